@@ -1,0 +1,21 @@
+# A round robin of classic strategies in the repeated prisoner's dilemma.
+name: prisoners-dilemma
+steps: 200
+
+environment:
+  matrix_game:
+    actions: [C, D]
+    payoffs: [[[3, 3], [0, 5]], [[5, 0], [1, 1]]]
+
+agents:
+  row: {count: 1, policy: tit_for_tat}
+  column: {count: 1, policy: tit_for_tat}
+
+sweep:
+  grid:
+    agents.row.policy: &strategies
+      - tit_for_tat
+      - grim
+      - win_stay_lose_shift
+      - {type: scripted, actions: [C, D]}
+    agents.column.policy: *strategies

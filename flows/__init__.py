@@ -1,0 +1,1 @@
+"""Prefect flows, and the Prefect server that they run against when the user names none."""

@@ -1,0 +1,52 @@
+"""Keeps Prefect's records of a sweep true, whatever became of earlier commands."""
+
+import hashlib
+import socket
+import time
+from pathlib import Path
+from uuid import UUID
+
+from prefect.client.orchestration import get_client
+from prefect.client.schemas import filters
+from prefect.client.schemas.objects import StateType
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
+from prefect.states import Crashed
+
+RECORDING_S = 10.0
+
+
+def folder_tag(out: Path) -> str:
+    """Return the tag of all flow runs that write to `out` on this machine."""
+    where = f"{socket.gethostname()} {out.resolve()}".encode(errors="replace")
+    return f"simsweep-{hashlib.sha256(where).hexdigest()[:12]}"
+
+
+def mark_crashed(tag: str) -> None:
+    """Close the flow runs that a kill left running. Only their folder's owner may call this."""
+    unfinished = filters.FlowRunFilterStateType(any_=[StateType.RUNNING, StateType.PENDING])
+    wanted = filters.FlowRunFilter(
+        tags=filters.FlowRunFilterTags(all_=[tag]),
+        state=filters.FlowRunFilterState(type=unfinished),
+    )
+    with get_client(sync_client=True) as client:
+        for run in client.read_flow_runs(flow_run_filter=wanted):
+            client.set_flow_run_state(
+                run.id, Crashed(message="Its command was killed."), force=True
+            )
+
+
+def flush(flow_run: UUID) -> None:
+    """Wait for the server to hold every task's end, which reaches it in the background."""
+    EventsWorker.drain_all(timeout=RECORDING_S)
+    APILogWorker.drain_all(timeout=RECORDING_S)
+    of_run = filters.FlowRunFilter(id=filters.FlowRunFilterId(any_=[flow_run]))
+    # Events arrive in order, so the last task's end means that all are there.
+    last = filters.TaskRunFilter(name=filters.TaskRunFilterName(any_=["summarise"]))
+    deadline = time.monotonic() + RECORDING_S
+    with get_client(sync_client=True) as client:
+        while time.monotonic() < deadline:
+            runs = client.read_task_runs(flow_run_filter=of_run, task_run_filter=last)
+            if runs and runs[0].state and runs[0].state.is_final():
+                return
+            time.sleep(0.1)

@@ -1,0 +1,1 @@
+"""Everything that simulates, stores and analyses. It knows nothing of Prefect."""

@@ -1,0 +1,1 @@
+"""Reading results: a sweep's status, and SQL over its tables."""

@@ -1,0 +1,78 @@
+"""SQL over a folder's tables. It follows the commits, so it is consistent even during a sweep."""
+
+import contextlib
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from sim_core.errors import InputError, brief, suggest
+from sim_core.store.compaction import lay_out, read_index
+from sim_core.store.disk import Folder
+from sim_core.store.frames import Damaged
+from sim_core.store.parquet import selected_rows, to_parquet
+from sim_core.store.schemas import SHARDED, TABLES
+from sim_core.store.view import View, open_view
+
+# DuckDB would otherwise download an extension for a query that names an address.
+_OFFLINE: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+}
+
+
+def read_table(folder: Folder, name: str) -> pa.Table:
+    """Return one whole table."""
+    if name not in TABLES:
+        raise InputError(f"There is no table {brief(name)}. {suggest(name, TABLES)}")
+    with _scratch() as scratch:
+        return _dataset(folder, open_view(folder), name, scratch).to_table()
+
+
+def run_query(folder: Folder, sql: str) -> pa.Table:
+    """Return the result of one SELECT statement. Raises `InputError` for any other."""
+    view = open_view(folder)
+    with _scratch() as scratch, duckdb.connect(config=_OFFLINE) as connection:
+        try:
+            statements = connection.extract_statements(sql)
+            if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+                raise InputError("A query is one SELECT statement. It cannot change anything.")
+            connection.execute("SET temp_directory = ?", [str(scratch / "spill")])
+            connection.execute("SET enable_progress_bar = false")
+            named = [name for name in TABLES if re.search(rf"\b{name}\b", sql, re.I)]
+            for name in named or TABLES:
+                connection.register(name, _dataset(folder, view, name, scratch))
+            return connection.sql(sql).to_arrow_table()
+        except duckdb.Error as error:
+            if missing := re.search(r"Table with name (\S+) does not exist", str(error)):
+                name = missing[1].strip('"')
+                raise InputError(f"There is no table {name!r}. {suggest(name, TABLES)}") from None
+            raise InputError(str(error)) from None
+
+
+@contextlib.contextmanager
+def _scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="simsweep-") as scratch:
+        yield Path(scratch)
+
+
+def _dataset(folder: Folder, view: View, table: str, scratch: Path) -> ds.Dataset:
+    if table == "runs":
+        return ds.dataset(view.runs_table())
+    found = lay_out(folder, view, read_index(folder), table)
+    files = [folder.root / part.name for part in found.parts]
+    for number, selections in enumerate(found.loose):
+        files.append(scratch / f"{table}-{number}.parquet")
+        try:
+            files[-1].write_bytes(to_parquet(SHARDED[table], selected_rows(folder, selections)))
+        except Damaged as damage:
+            raise InputError(
+                f"{folder.root / damage.name} is damaged or missing. "
+                "`simsweep run` computes its rows again, from the journal."
+            ) from None
+    return ds.dataset(list(map(str, files)), schema=SHARDED[table], format="parquet")

@@ -1,0 +1,134 @@
+"""How far a sweep is, what it has cost, and what it has found so far."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import msgspec
+
+from sim_core.store import layout
+from sim_core.store.disk import Folder
+from sim_core.store.frames import Damaged, load
+from sim_core.store.records import Spend, Usage
+from sim_core.store.view import View
+
+
+class Failure(NamedTuple):
+    """One cause of failure, how many runs it hit, and one of them."""
+
+    cause: str
+    runs: int
+    run_id: str
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The experiment's totals over all commands. `spent` also counts requests without a reply."""
+
+    name: str
+    out: str
+    runs: dict[str, int]
+    models: dict[str, Usage]
+    spent: Spend | None
+    failures: list[Failure]
+    running: bool
+    stopped_because: str | None
+    damaged: list[str]
+
+    @property
+    def model_calls(self) -> int:
+        """The number of rows in the table `calls`."""
+        return sum(usage.calls for usage in self.models.values())
+
+    @property
+    def cost_usd(self) -> float | None:
+        """What those calls cost, or None if the cost of any is unknown."""
+        if any(usage.unpriced for usage in self.models.values()):
+            return None
+        return math.fsum(usage.cost_usd for usage in self.models.values())
+
+    def as_json(self) -> dict[str, Any]:
+        """Return what `--json` prints."""
+        return {
+            "runs": self.runs,
+            "model_calls": self.model_calls,
+            "cost_usd": self.cost_usd,
+            "out": self.out,
+            "name": self.name,
+            "running": self.running,
+            "stopped_because": self.stopped_because,
+            "models": {name: msgspec.structs.asdict(usage) for name, usage in self.models.items()},
+            "spent": self.spent and msgspec.structs.asdict(self.spent),
+            "failures": [failure._asdict() for failure in self.failures],
+            "damaged": self.damaged,
+        }
+
+
+class Means(NamedTuple):
+    """Per condition: its swept values, its finished runs, and each metric's mean final value."""
+
+    header: list[str]
+    rows: list[list[Any]]
+
+
+def summarise(folder: Folder, view: View) -> Summary:
+    """Return the totals of what is committed."""
+    counts = Counter(map(view.status, view.runs))
+    runs = {"total": len(view.runs)} | {
+        s: counts[s] for s in ("done", "failed", "paused", "pending")
+    }
+    try:
+        spent = load(folder, layout.SPEND, Spend)
+    except (FileNotFoundError, Damaged):
+        spent = None
+    return Summary(
+        name=view.given.plan.name,
+        out=str(folder.root),
+        runs=runs | {"reused": view.given.reused},
+        models=_usage(view),
+        spent=spent,
+        failures=_failures(view),
+        running=view.live,
+        stopped_because=view.given.pause,
+        damaged=sorted(view.catalog.damaged - {*view.given.reported_damage}),
+    )
+
+
+def condition_means(view: View, most_conditions: int, most_metrics: int) -> Means:
+    """Return the means of the first conditions. A run without a value for a metric is left out."""
+    plan = view.given.plan
+    conditions = plan.conditions[:most_conditions]
+    finals: list[list[dict[str, Any]]] = [[] for _ in conditions]
+    for position, run in enumerate(view.runs[: len(conditions) * plan.replicates]):
+        if (progress := view.progress(run)) and progress.status == "done":
+            finals[position // plan.replicates].append(progress.metrics)
+    names = list({name: None for runs in finals for run in runs for name in run})[:most_metrics]
+    rows = []
+    for condition, runs in zip(conditions, finals, strict=True):
+        values = [[float(r[name]) for r in runs if r.get(name) is not None] for name in names]
+        means = [sum(of_one) / len(of_one) if of_one else None for of_one in values]
+        rows.append([*condition.values, len(runs), *means])
+    return Means([*plan.columns, "runs", *names], rows)
+
+
+def _usage(view: View) -> dict[str, Usage]:
+    totals: dict[str, Usage] = {}
+    for run in view.callers():
+        progress = view.progress(run)
+        for model, usage in progress.usage.items() if progress else ():
+            total = totals.setdefault(model, Usage())
+            for field in Usage.__struct_fields__:
+                setattr(total, field, getattr(total, field) + getattr(usage, field))
+    return totals
+
+
+def _failures(view: View) -> list[Failure]:
+    by_cause: dict[str, list[str]] = {}
+    for run in view.runs:
+        if (progress := view.progress(run)) and progress.error:
+            # A traceback ends with its cause, and a divergence goes on to show its prompts.
+            lines = progress.error.partition("\n\n--- ")[0].strip().splitlines()
+            by_cause.setdefault(lines[-1][:400], []).append(run.run_id)
+    failures = [Failure(cause, len(ids), ids[0]) for cause, ids in by_cause.items()]
+    return sorted(failures, key=lambda failure: -failure.runs)

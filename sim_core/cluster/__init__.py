@@ -1,0 +1,1 @@
+"""Ray: starting it, submitting jobs to it, and what those jobs run."""

@@ -1,0 +1,100 @@
+"""A private Ray on loopback, which lasts as long as the command and is replaced if it dies."""
+
+import os
+import secrets
+import site
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from sim_core import offline
+from sim_core.cluster.jobs_api import UNREACHABLE_S, Cluster
+from sim_core.errors import ServiceError
+from sim_core.tether import Tethered, free_port, python_module
+
+START_S = 180.0
+FAILED_STARTS = 4
+# Ray puts Unix sockets, whose paths are short, deep inside its temporary folder.
+LONGEST_TEMP_ROOT = 24
+
+
+class EmbeddedRay(Cluster):
+    """Starts at once, without waiting. Any thread may wait for it."""
+
+    is_embedded = True
+
+    def __init__(self, cores: int) -> None:
+        self.token = secrets.token_hex(32)
+        self._cores = cores
+        self._changing = threading.Lock()
+        super().__init__("127.0.0.1:0", self.token)
+        self.environment["HOME"] = str(Path.home())
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed by `close`)
+        self._start()
+
+    def wait_until_up(self, cancelled: Callable[[], bool]) -> None:
+        """Return once jobs can be submitted, or `cancelled`. Raises `ServiceError`."""
+        with self._changing:
+            for _ in range(FAILED_STARTS):
+                deadline = time.monotonic() + (UNREACHABLE_S if self._was_up else START_S)
+                while self._head.alive and time.monotonic() < deadline:
+                    if cancelled() or self.answers():
+                        self._was_up = True
+                        return
+                    time.sleep(0.1)
+                self._head.close()
+                self._start()
+            self._log.seek(0)
+            said = self._log.read()[-2000:].decode(errors="replace")
+            raise ServiceError(f"Ray does not start. --engine local needs none. It said:\n{said}")
+
+    def is_gone(self) -> bool:
+        """Return whether the head has ended, and all its jobs with it."""
+        return not self._head.alive
+
+    def close(self) -> None:
+        """End Ray and remove its files."""
+        self._head.close()
+        self._log.close()
+        super().close()
+
+    def _start(self) -> None:
+        offline.apply()
+        root = tempfile.gettempdir()
+        short = root if len(os.fsencode(root)) <= LONGEST_TEMP_ROOT else "/tmp"
+        home = Path(tempfile.mkdtemp(prefix="ss", dir=short))
+        # Only this file, in its home folder, keeps Ray from probing cloud metadata addresses.
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        port = free_port()
+        env = {name: value for name, value in os.environ.items() if "RAY_ADDRESS" not in name}
+        env |= {
+            "HOME": str(home),
+            "PYTHONUSERBASE": site.getuserbase(),
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": self.token,
+            "DASHBOARD_METRIC_PORT": str(free_port()),
+        }
+        command = python_module(
+            "ray.scripts.scripts",
+            "start",
+            "--head",
+            "--block",
+            f"--num-cpus={self._cores}",
+            f"--temp-dir={home}",
+            f"--dashboard-port={port}",
+            # Every other port is chosen by the system, so that two sweeps can run at once.
+            "--port=0",
+            "--dashboard-agent-listen-port=0",
+            "--min-worker-port=0",
+            "--max-worker-port=0",
+            "--ray-client-server-port=0",
+            "--object-store-memory=100000000",  # Results go through the store, not through Ray.
+            "--no-monitor",
+            "--include-log-monitor=false",
+            "--disable-usage-stats",
+        )
+        self._head = Tethered(command, env=env, output=self._log, cwd=home, scratch=home)
+        self._was_up = False
+        self.address = f"http://127.0.0.1:{port}"

@@ -1,0 +1,121 @@
+"""Turns the rows of many runs into a few Arrow batches, with text dictionary-encoded."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from sim_core.actions import Array, Choice
+from sim_core.engine.recorder import NO_VALUE_BITS, Rows
+from sim_core.llm.calls import as_text
+from sim_core.policies.policy import Status
+from sim_core.store.schemas import SHARDED
+
+_STATUS_WORDS = ["ok", "repaired", "fallback", "invalid"]
+_WORD_OF_STATUS = np.array([0, 1, 2, 3, 0], np.int32)  # Being idle is a decision like any other.
+
+
+def to_batches(runs: Sequence[Rows]) -> dict[str, list[pa.RecordBatch]]:
+    """Return the batches of each table."""
+    alike: dict[Any, list[Rows]] = defaultdict(list)
+    for rows in runs:
+        alike[rows.action_type, rows.groups].append(rows)
+    builders: dict[str, tuple[Callable[[list[Rows]], list[pa.Array]], Iterable[Sequence[Rows]]]] = {
+        "metrics": (_metrics, [runs]),
+        "decisions": (_decisions, alike.values()),
+        "agents": (_agents, alike.values()),
+        "calls": (_calls, [runs]),
+    }
+    return {
+        table: [
+            pa.record_batch(build(having), names=SHARDED[table].names)
+            for together in sets
+            if (having := [rows for rows in together if getattr(rows, table)])
+        ]
+        for table, (build, sets) in builders.items()
+    }
+
+
+def _metrics(runs: list[Rows]) -> list[pa.Array]:
+    steps, names, packed = zip(*(row for rows in runs for row in rows.metrics), strict=True)
+    counts = list(map(len, names))
+    codes: dict[str, int] = {}
+    coded = {of: [codes.setdefault(n, len(codes)) for n in of] for of in dict.fromkeys(names)}
+    values = np.frombuffer(b"".join(packed), "<f8")
+    return [
+        _run_ids(runs, [len(rows.metrics) for rows in runs], counts),
+        _array(np.repeat(np.array(steps, np.int64), counts)),
+        _words(np.array([code for of in names for code in coded[of]], np.int32), list(codes)),
+        _array(values, values.view("<u8") != NO_VALUE_BITS),
+    ]
+
+
+def _decisions(runs: list[Rows]) -> list[pa.Array]:
+    steps, rosters, *packed = zip(*(row for rows in runs for row in rows.decisions), strict=True)
+    action_type, counts = runs[0].action_type, [len(roster.agents) for roster in rosters]
+    actions, status, rewards = (
+        np.frombuffer(b"".join(parts), dtype)
+        for parts, dtype in zip(packed, (action_type.dtype, "u1", "<f8"), strict=True)
+    )
+    acted = status < Status.INVALID
+    if isinstance(action_type, Choice):
+        words = _words(actions.astype(np.int32), action_type.labels, acted)
+        numbers = _array(np.zeros(len(actions)), np.zeros(len(actions), bool))
+    else:
+        distinct = _array(actions, acted).dictionary_encode()
+        words = pa.DictionaryArray.from_arrays(distinct.indices, distinct.dictionary.cast("string"))
+        numbers = _array(actions.astype(np.float64), acted)
+    return [
+        _run_ids(runs, [len(rows.decisions) for rows in runs], counts),
+        _array(np.repeat(np.array(steps, np.int64), counts)),
+        _array(np.concatenate([roster.agents for roster in rosters])),
+        _words(np.concatenate([roster.group for roster in rosters]), runs[0].groups),
+        words,
+        numbers,
+        _array(rewards, ~np.isnan(rewards)),
+        _words(_WORD_OF_STATUS[status], _STATUS_WORDS),
+    ]
+
+
+def _agents(runs: list[Rows]) -> list[pa.Array]:
+    rosters = [rows.agents[0] for rows in runs]
+    return [
+        _run_ids(runs, 1, [len(roster.agents) for roster in rosters]),
+        _array(np.concatenate([roster.agents for roster in rosters])),
+        _words(np.concatenate([roster.group for roster in rosters]), runs[0].groups),
+    ]
+
+
+def _calls(runs: list[Rows]) -> list[pa.Array]:
+    entries = [entry for rows in runs for entry in rows.calls]
+    columns = [_run_ids(runs, [len(rows.calls) for rows in runs], 1)]
+    for field in list(SHARDED["calls"])[1:]:
+        if field.name == "prompt":
+            values: list[Any] = [as_text(entry.messages) for entry in entries]
+        elif field.name == "reply":
+            values = [entry.reply.text for entry in entries]
+        else:
+            holders = entries if hasattr(entries[0], field.name) else [e.reply for e in entries]
+            values = [getattr(holder, field.name) for holder in holders]
+        columns.append(pa.array(values, field.type))
+    return columns
+
+
+def _run_ids(runs: list[Rows], per_run: list[int] | int, per_entry: list[int] | int) -> pa.Array:
+    positions = np.arange(len(runs), dtype=np.int32).repeat(per_run).repeat(per_entry)
+    return _words(positions, [rows.run_id for rows in runs])
+
+
+def _words(positions: Array, words: Sequence[str], valid: Array | None = None) -> pa.Array:
+    dictionary = pa.array(words, pa.string())
+    return pa.DictionaryArray.from_arrays(_array(positions, valid), dictionary, safe=False)
+
+
+def _array(values: Array, valid: Array | None = None) -> pa.Array:
+    bitmap = None
+    if valid is not None and not valid.all():
+        bitmap = pa.py_buffer(np.packbits(valid, bitorder="little"))
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [bitmap, pa.py_buffer(values)])

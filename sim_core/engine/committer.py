@@ -1,0 +1,83 @@
+"""Gathers the progress of a job's runs, and commits it together when that is worth its cost."""
+
+import math
+from time import monotonic
+
+from sim_core.engine.batches import to_batches
+from sim_core.engine.recorder import Rows
+from sim_core.engine.simulation import COMMIT_BYTES, Simulation
+from sim_core.store.records import Progress, Status
+from sim_core.store.writer import CommitWriter
+
+# Commits start at the shorter interval, and thin out as a job ages, to keep its files few.
+SHORTEST_INTERVAL_S = 0.5
+LONGEST_INTERVAL_S = 15.0
+INTERVALS_PER_AGE = 50
+
+
+class Committer:
+    """`due` is the `time.monotonic` at which the next commit should be made."""
+
+    def __init__(self, writer: CommitWriter) -> None:
+        self._writer = writer
+        self._born = monotonic()
+        self.due = self._born + SHORTEST_INTERVAL_S
+        self._committed: dict[Simulation, int] = {}
+        self._progress: list[Progress] = []
+        self._states: dict[str, bytes] = {}
+        self._rows: list[Rows] = []
+        self._size = 0
+
+    def follow(self, simulation: Simulation) -> None:
+        """Include a run in commits from the step where it is now."""
+        self._committed[simulation] = simulation.step
+
+    def end(self, simulation: Simulation, status: Status, error: str | None = None) -> None:
+        """Note that a run goes no further in this job."""
+        self._note(simulation, status, error, simulation.keep_unfinished_calls())
+        del self._committed[simulation]
+        if self._size >= COMMIT_BYTES:
+            self.due = 0.0
+
+    def add(self, progress: Progress) -> None:
+        """Note the end of a run that never came to have a simulation."""
+        self._progress.append(progress)
+
+    def commit(self) -> None:
+        """Commit all that is new. Raises `Fenced` or `StoreUnwritable`."""
+        for simulation, step in self._committed.items():
+            if simulation.step > step:
+                self._note(simulation, "running")
+        if self._progress:
+            self._writer.commit(self._progress, self._states, to_batches(self._rows))
+            self._progress, self._states, self._rows, self._size = [], {}, [], 0
+        interval = (monotonic() - self._born) / INTERVALS_PER_AGE
+        self.due = monotonic() + min(max(interval, SHORTEST_INTERVAL_S), LONGEST_INTERVAL_S)
+
+    def _note(
+        self, simulation: Simulation, status: Status, error: str | None = None, cut: bool = False
+    ) -> None:
+        run, recorder = simulation.run, simulation.recorder
+        self._progress.append(
+            Progress(
+                run_id=run.run_id,
+                history=run.history,
+                status=status,
+                start=self._committed[simulation],
+                step=simulation.step,
+                code=run.condition.code,
+                digest=recorder.digest.hex() if status == "done" else None,
+                error=error,
+                metrics={
+                    str(name): value if value is None or math.isfinite(value) else str(value)
+                    for name, value in simulation.final_metrics.items()
+                },
+                usage=recorder.usage,
+                unfinished_step=cut,
+            )
+        )
+        if status in ("running", "paused") and simulation.checkpoint:
+            self._states[run.run_id] = simulation.checkpoint
+        self._size += recorder.size
+        self._rows.append(recorder.take_rows())
+        self._committed[simulation] = simulation.step

@@ -1,0 +1,66 @@
+"""Decides what enters a run's id: only what can change its result, and differs from its default."""
+
+import functools
+from typing import Any
+
+from pydantic import BaseModel
+
+from sim_core.engine.blueprint import Blueprint, Recipe
+from sim_core.experiment.schema import OPERATIONAL_OF_MODEL, Model
+from sim_core.experiment.spec import fingerprint
+
+
+def identify(blueprint: Blueprint) -> tuple[str, str]:
+    """Return a condition's `identity` and `lineage`."""
+    spec = blueprint.spec
+    groups, judging = [], []
+    for group, recipe in zip(spec.groups, blueprint.policies, strict=True):
+        entry = {"name": group.name, "count": group.count, "policy": _describe(recipe)}
+        params = entry["policy"]["params"]  # type: ignore[index]
+        if group.model is not None:
+            # The model enters by its settings, not by what the file calls it.
+            params["model"] = changed(Model(**spec.models[group.model]), OPERATIONAL_OF_MODEL)
+            # This only judges a run, so changing it must not cost the run's replies.
+            judging.append(params.pop("max_invalid", None))
+        groups.append(entry)
+    history: dict[str, Any] = {
+        "seed": spec.seed,
+        "modules": list(map(_describe, blueprint.modules)),
+        "groups": groups,
+    }
+    if blueprint.uses_horizon:
+        history["steps"] = spec.steps
+    rest = {"steps": spec.steps, "record": [spec.record_decisions, spec.record_every]}
+    return fingerprint({**history, **rest, "max_invalid": judging}), fingerprint(history)
+
+
+def changed(values: BaseModel, leaving_out: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Return the fields that differ from their defaults, as JSON data."""
+    defaults = _defaults(type(values))
+    keys = {
+        key
+        for key in values.model_fields_set - {*leaving_out}
+        if key not in defaults or not _equal(getattr(values, key), defaults[key])
+    }
+    return values.model_dump(mode="json", include=keys, exclude_defaults=False) if keys else {}
+
+
+def _describe(recipe: Recipe[Any]) -> dict[str, Any]:
+    return {
+        "name": recipe.cls.name,
+        "version": recipe.cls.version,
+        "params": changed(recipe.params),
+    }
+
+
+def _equal(value: Any, default: Any) -> bool:
+    return bool(value == default) and isinstance(value, bool) == isinstance(default, bool)
+
+
+@functools.cache
+def _defaults(schema: type[BaseModel]) -> dict[str, Any]:
+    return {
+        key: field.get_default(call_default_factory=True)
+        for key, field in schema.model_fields.items()
+        if not field.is_required()
+    }

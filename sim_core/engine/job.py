@@ -1,0 +1,228 @@
+"""One attempt at a pack of runs. The env actor and the local engine's workers both call `run_job`."""
+
+import asyncio
+import contextlib
+import os
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from time import monotonic
+
+from sim_core.engine import messages
+from sim_core.engine.blueprint import Blueprint
+from sim_core.engine.committer import Committer
+from sim_core.engine.link import Link
+from sim_core.engine.population import Roster
+from sim_core.engine.registry import Registry, registry_with
+from sim_core.engine.simulation import Simulation
+from sim_core.errors import Fenced, Paused, RunFailed, StoreUnwritable
+from sim_core.experiment.schema import Model
+from sim_core.experiment.spec import Condition, Run, fingerprint
+from sim_core.llm import keys
+from sim_core.llm.calls import Calls
+from sim_core.llm.endpoint import Endpoint
+from sim_core.store.disk import Folder
+from sim_core.store.frames import Damaged, load
+from sim_core.store.journal import Journal
+from sim_core.store.records import Progress
+from sim_core.store.writer import CommitWriter, read_checkpoint
+
+GRACE_S = 4.0
+MAX_RUNS_AT_ONCE = 2048
+MAX_ERROR_CHARACTERS = 50_000
+
+
+def _exit_at_once() -> None:
+    os._exit(1)
+
+
+def run_job(folder: Folder, attempt: str, on_orphaned: Callable[[], None] = _exit_at_once) -> None:
+    """Carry out an attempt's ticket. `on_orphaned` is called, in a thread, if the owner hangs up."""
+    ticket = load(folder, messages.ticket_name(attempt), messages.Ticket)
+    with registry_with(ticket.plugins) as registry, contextlib.suppress(Fenced):
+        asyncio.run(_Job(folder, attempt, ticket, registry).run(on_orphaned))
+
+
+class _Job:
+    def __init__(
+        self, folder: Folder, attempt: str, ticket: messages.Ticket, registry: Registry
+    ) -> None:
+        self.ticket = ticket
+        self.committer = Committer(CommitWriter(folder, attempt))
+        self.stopping = False
+        self._folder = folder
+        self._registry = registry
+        self._journal = Journal(folder, attempt)
+        self._runs = [Run.of(ticket.conditions[index], n) for index, n in ticket.runs]
+        self._endpoints: dict[str, Endpoint] = {}
+        self._prepared: tuple[Condition, Blueprint, Roster, dict[str, Endpoint]] | None = None
+        self._checkpoints: dict[str, bytes] = {}
+
+    async def run(self, on_orphaned: Callable[[], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.link = Link(self.ticket, self._stop, on_orphaned)
+        bye = None
+        try:
+            self.link.listen()
+            os.environ.update(self.link.variables)
+            await self._run_all()
+            bye = messages.Bye()
+        except* StoreUnwritable as errors:
+            bye = messages.Bye(str(errors.exceptions[0]))
+        except* Fenced:
+            pass
+        finally:
+            for endpoint in self._endpoints.values():
+                await endpoint.close()
+            self.link.close(bye)
+
+    def _stop(self) -> None:
+        self.stopping = True
+        self.committer.due = 0.0
+        self._loop.call_soon_threadsafe(self._hurry)
+
+    def _hurry(self) -> None:
+        for endpoint in self._endpoints.values():
+            endpoint.hurry(GRACE_S)
+
+    async def _run_all(self) -> None:
+        # Runs that share a history take turns, so that the later ones find its replies journaled.
+        histories: dict[str, list[Run]] = defaultdict(list)
+        for run in self._runs:
+            histories[run.history].append(run)
+        specs = [condition.spec for condition in self.ticket.conditions if condition.spec.models]
+        models = [Model(**settings) for spec in specs for settings in spec.models.values()]
+        keys.protect(models)
+        self._load_past(histories)
+        # Twice the calls that may be in flight, so that runs between steps leave no slot idle.
+        wanted = 2 * max((model.limits.concurrency for model in models), default=0)
+        fewest = max(min((spec.model_agents for spec in specs), default=1), 1)
+        at_once = min(max(-(-wanted // fewest), 1), MAX_RUNS_AT_ONCE, len(histories))
+        queue = iter(histories.values())
+        async with asyncio.TaskGroup() as group:
+            clock = group.create_task(self._commit_while_waiting())
+            await asyncio.wait([group.create_task(self._work(queue)) for _ in range(at_once)])
+            clock.cancel()
+        self.committer.commit()
+
+    def _load_past(self, histories: dict[str, list[Run]]) -> None:
+        for run_id, progress in self.ticket.resume.items():
+            assert progress.checkpoint
+            try:
+                self._checkpoints[run_id] = read_checkpoint(self._folder, progress.checkpoint)
+            except Damaged as damage:
+                self.link.send(messages.Notice(f"{damage.name} is damaged. Its runs start over."))
+        reached = {run_id: self.ticket.resume[run_id].step for run_id in self._checkpoints}
+        after = {h: min(reached.get(r.run_id, 0) for r in runs) for h, runs in histories.items()}
+        self._journal.shared = {history for history, runs in histories.items() if len(runs) > 1}
+        self._journal.load(self.ticket.journals, after)
+
+    async def _commit_while_waiting(self) -> None:
+        while True:
+            await asyncio.sleep(0.1)
+            if monotonic() >= self.committer.due:
+                self.committer.commit()
+
+    async def _work(self, queue: Iterator[list[Run]]) -> None:
+        for runs in queue:
+            for run in runs:
+                if self.stopping:
+                    return
+                await self._run_one(run)
+                if monotonic() >= self.committer.due:
+                    self.committer.commit()
+            self._journal.forget(runs[0].history)
+
+    async def _run_one(self, run: Run) -> None:
+        simulation, turn, error = None, _Turn(self, run), None
+        try:
+            turn.begin()
+            blueprint, everyone, endpoints = self._prepare(run.condition)
+            simulation = Simulation(run, blueprint, everyone, Calls(run, self._journal, endpoints))
+            try:
+                simulation.start(self._checkpoints.pop(run.run_id, None))
+            finally:
+                self.committer.follow(simulation)
+            await simulation.advance(turn)
+            self.committer.end(simulation, "done")
+        except (Fenced, StoreUnwritable, asyncio.CancelledError):
+            raise
+        except Paused:
+            assert simulation
+            self.committer.end(simulation, "paused")
+        except RunFailed as failure:
+            error = str(failure)
+        except BaseException:  # A plug-in's sys.exit included.
+            error = traceback.format_exc().rstrip()
+        finally:
+            turn.end()
+            if run.condition.spec.models:
+                self.link.send(messages.Ended(run.run_id))
+        if error is not None:
+            error = _shortened(keys.redact(error))
+            if simulation:
+                self.committer.end(simulation, "failed", error)
+            else:
+                code = run.condition.code
+                self.committer.add(
+                    Progress(run.run_id, run.history, "failed", 0, 0, code, None, error)
+                )
+
+    def _prepare(self, condition: Condition) -> tuple[Blueprint, Roster, dict[str, Endpoint]]:
+        if self._prepared is None or self._prepared[0] is not condition:
+            blueprint = Blueprint(condition.spec, self._registry)
+            blueprint.check()
+            endpoints = {}
+            for name, settings in condition.spec.models.items():
+                key = fingerprint([name, settings])
+                if key not in self._endpoints:
+                    self._endpoints[key] = Endpoint(name, Model(**settings), self.link)
+                endpoints[name] = self._endpoints[key]
+            everyone = Roster(list(blueprint.groups.values()))
+            self._prepared = (condition, blueprint, everyone, endpoints)
+        return self._prepared[1:]
+
+
+class _Turn:
+    """One run's use of the job's process, timed against `run_timeout`."""
+
+    def __init__(self, job: _Job, run: Run) -> None:
+        self._job = job
+        self._run_id = run.run_id
+        self._seconds_left = job.ticket.run_timeout
+        self._began = 0.0
+
+    @property
+    def due(self) -> float:
+        return 0.0 if self._job.stopping else self._job.committer.due
+
+    def between_steps(self) -> None:
+        if self._job.stopping:
+            raise Paused
+        with self.waiting():
+            self._job.committer.commit()
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        self.end()
+        try:
+            yield
+        finally:
+            self.begin()
+
+    def notice(self, text: str) -> None:
+        self._job.link.send(messages.Notice(text))
+
+    def begin(self) -> None:
+        self._began = monotonic()
+        self._job.link.computing(self._run_id, self._seconds_left)
+
+    def end(self) -> None:
+        self._job.link.computing(None)
+        if self._seconds_left is not None:
+            self._seconds_left -= monotonic() - self._began
+
+
+def _shortened(text: str) -> str:
+    half = MAX_ERROR_CHARACTERS // 2
+    return text if len(text) <= 2 * half else f"{text[:half]}\n[...]\n{text[-half:]}"

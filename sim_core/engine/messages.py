@@ -1,0 +1,106 @@
+"""What passes between the sweep's owner and a job: one ticket, then lines of JSON on a socket."""
+
+from msgspec import Struct
+
+from sim_core.experiment.spec import Condition, Plugins
+from sim_core.llm.permits import Outcome, Request
+from sim_core.store import layout
+from sim_core.store.records import Progress
+
+
+class Ticket(Struct, frozen=True):
+    """A job's whole task, as plain data.
+
+    `runs` are pairs of a position in `conditions` and a replicate. `resume` has the progress of
+    those with a checkpoint, and `journals` the attempts whose replies they may need. A `watched`
+    job reports which run is computing, so that its death can be laid at that run's door.
+    """
+
+    host: str
+    port: int
+    token: str
+    conditions: list[Condition]
+    runs: list[tuple[int, int]]
+    resume: dict[str, Progress]
+    journals: list[str]
+    plugins: Plugins
+    run_timeout: float | None
+    watched: bool
+
+
+def ticket_name(attempt: str) -> str:
+    """Return where in the store an attempt's ticket is."""
+    return f"{layout.JOBS}/{attempt}"
+
+
+class _Message(Struct, frozen=True, array_like=True, tag=True):
+    pass
+
+
+class Hello(_Message, frozen=True):
+    """A job's first line."""
+
+    token: str
+
+
+class Ask(_Message, frozen=True):
+    """Asks for a permit."""
+
+    permit: int
+    request: Request
+
+
+class Settle(_Message, frozen=True):
+    """Gives a permit back."""
+
+    permit: int
+    outcome: Outcome
+
+
+class Computing(_Message, frozen=True):
+    """Names the run whose code is executing from now on, if any."""
+
+    run_id: str | None
+
+
+class Ended(_Message, frozen=True):
+    """A run will ask for no more permits."""
+
+    run_id: str
+
+
+class Notice(_Message, frozen=True):
+    """Something to tell the user."""
+
+    text: str
+
+
+class Ping(_Message, frozen=True):
+    """The job is alive."""
+
+
+class Bye(_Message, frozen=True):
+    """The job ends in order. `unwritable` is why it could not commit, if it could not."""
+
+    unwritable: str | None = None
+
+
+class Welcome(_Message, frozen=True):
+    """The owner's first line: the environment variables that hold the models' keys."""
+
+    variables: dict[str, str]
+
+
+class Verdict(_Message, frozen=True):
+    """Grants a permit, or refuses it for good."""
+
+    permit: int
+    granted: bool
+
+
+class Stop(_Message, frozen=True):
+    """The user interrupted the sweep."""
+
+
+FromJob = Hello | Ask | Settle | Computing | Ended | Notice | Ping | Bye
+FromOwner = Welcome | Verdict | Stop

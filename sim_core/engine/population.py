@@ -1,0 +1,144 @@
+"""A run's groups of agents: asks each policy, and joins their answers into one checked batch."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from sim_core.actions import ActionType, Array
+from sim_core.engine.blueprint import Blueprint
+from sim_core.env.streams import stream
+from sim_core.errors import RunFailed, brief
+from sim_core.policies.policy import Decisions, Observations, Outcomes, Policy, Status
+
+# Up to this many values, Python finds the extremes sooner than NumPy does.
+_FEW = 64
+
+
+class Seat(NamedTuple):
+    """One group's present `agents`: their `rows` in an observation, and their `span` in a batch."""
+
+    group: int
+    agents: Array
+    rows: slice | Array
+    span: slice
+
+
+class Roster:
+    """The agents that take part in a step. A run in which nobody comes or goes needs only one."""
+
+    def __init__(self, groups: Sequence[range], present: Array | None = None) -> None:
+        self.present = present
+        self.agents = np.arange(groups[-1].stop) if present is None else np.flatnonzero(present)
+        self.agents.flags.writeable = False
+        edges = np.searchsorted(self.agents, [0, *(group.stop for group in groups)]).tolist()
+        self.seats = []
+        for index, span in enumerate(map(slice, edges, edges[1:])):
+            if len(agents := self.agents[span]):
+                self.seats.append(Seat(index, agents, span if present is None else agents, span))
+        self.group = np.repeat(np.arange(len(groups), dtype=np.int32), np.diff(edges))
+        self.all_ok = bytes(len(self.agents))
+        self.hash = xxhash.xxh3_128_digest(self.agents.astype("<i8").tobytes())
+
+
+class Population:
+    """The policies of a run, each with its random stream."""
+
+    def __init__(self, blueprint: Blueprint, policies: list[Policy], replicate: int) -> None:
+        self.policies = policies
+        seed = blueprint.spec.seed
+        self.streams = [stream(seed, replicate, f"group {name}") for name in blueprint.groups]
+        self.learns = [type(policy).learn is not Policy.learn for policy in policies]
+        self._n_agents = blueprint.n_agents
+        self._action_type: ActionType = blueprint.action_type
+
+    def decide(self, step: int, roster: Roster, fields: Mapping[str, Any]) -> list[Any]:
+        """Return what the policy of each seat answers."""
+        return [
+            self.policies[index].decide(
+                Observations(step, agents, rows, self._n_agents, fields), self.streams[index]
+            )
+            for index, agents, rows, _ in roster.seats
+        ]
+
+    def join(self, roster: Roster, answers: Sequence[Any]) -> tuple[Array, Array | None]:
+        """Return everyone's action, and status unless all are `OK`. Raises `RunFailed`."""
+        action_type, status = self._action_type, None
+        actions = np.empty(len(roster.agents), action_type.dtype)
+        for seat, answer in zip(roster.seats, answers, strict=True):
+            if type(answer) is not np.ndarray or answer.dtype != actions.dtype:
+                answer, statuses = self._convert(seat, answer)
+                if statuses.any():
+                    status = np.zeros(len(actions), np.uint8) if status is None else status
+                    status[seat.span] = statuses
+            if answer.shape != seat.agents.shape:
+                raise self._broken(seat, f"an array of shape {answer.shape}")
+            actions[seat.span] = answer
+        taken = actions if status is None else actions[status < Status.INVALID]
+        if not _in_range(taken, action_type):
+            wrong = ~((actions >= action_type.low) & (actions <= action_type.high))
+            first = np.flatnonzero(wrong if status is None else wrong & (status < Status.INVALID))[
+                0
+            ]
+            seat = next(seat for seat in roster.seats if first < seat.span.stop)
+            raise self._broken(seat, f"{actions[first]} for agent {roster.agents[first]}")
+        return actions, status
+
+    def learn(
+        self, step: int, roster: Roster, actions: Array, status: Array | None, rewards: Array
+    ) -> None:
+        """Tell the policies that learn what came of their decisions."""
+        for index, agents, _, span in roster.seats:
+            if self.learns[index]:
+                acted = (
+                    np.ones(len(agents), bool) if status is None else status[span] < Status.INVALID
+                )
+                outcomes = Outcomes(step, agents, actions[span].copy(), acted, rewards[span].copy())
+                self.policies[index].learn(outcomes)
+
+    def _convert(self, seat: Seat, answer: Any) -> Decisions:
+        dtype, count = self._action_type.dtype, len(seat.agents)
+        status = np.zeros(count, np.uint8)
+        if isinstance(answer, Decisions):
+            answer, status = (
+                np.where(answer.status < Status.INVALID, answer.actions, 0),
+                answer.status,
+            )
+        if type(answer) is np.ndarray and answer.dtype.kind in "biuf":
+            with np.errstate(invalid="ignore"):
+                converted = answer.astype(dtype)
+            if not np.array_equal(converted, answer, equal_nan=answer.dtype.kind == "f"):
+                raise self._broken(seat, brief(answer[converted != answer][0].item()))
+            return Decisions(converted, status)
+        if isinstance(answer, np.ndarray):
+            answer = answer.tolist()  # Labels, or a masked array, whose gaps become None.
+        if not isinstance(answer, list | tuple) or len(answer) != count:
+            raise self._broken(seat, brief(answer))
+        actions = np.zeros(count, dtype)
+        for row, action in enumerate(answer):
+            if action is None:
+                status[row] = Status.IDLE
+                continue
+            try:
+                actions[row] = self._action_type.encode(action)
+            except ValueError:
+                raise self._broken(seat, f"{brief(action)} for agent {seat.agents[row]}") from None
+        return Decisions(actions, status)
+
+    def _broken(self, seat: Seat, what: str) -> RunFailed:
+        policy = self.policies[seat.group]
+        return RunFailed(
+            f"The policy {policy.name} of group {policy.group!r} returned {what}. It must return "
+            f"{len(seat.agents)} action(s), each {self._action_type.describe()}."
+        )
+
+
+def _in_range(actions: Array, action_type: ActionType) -> bool:
+    low, high = action_type.low, action_type.high
+    if len(actions) > _FEW:
+        return bool(low <= actions.min() and actions.max() <= high)
+    for action in actions.tolist():  # noqa: SIM110  (a generator would double its cost)
+        if not low <= action <= high:
+            return False
+    return True

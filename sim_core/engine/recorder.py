@@ -1,0 +1,120 @@
+"""Takes down what happens in a run: its digest, its totals, and the rows not yet committed."""
+
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import xxhash
+
+from sim_core.actions import ActionType, Choice
+from sim_core.engine.population import Roster
+from sim_core.env.world import Metrics
+from sim_core.errors import RunFailed, brief
+from sim_core.store.records import Entry, Usage
+
+# A NaN that no arithmetic produces, which marks a metric without a value.
+NO_VALUE_BITS = 0x7FF8_0000_DEAD_BEEF
+_NO_VALUE: float = struct.unpack("<d", NO_VALUE_BITS.to_bytes(8, "little"))[0]
+_ROW_OVERHEAD = 200
+
+
+class Rows(NamedTuple):
+    """One run's rows since its last commit. Arrays are held as bytes, which nobody can change."""
+
+    run_id: str
+    action_type: ActionType
+    groups: tuple[str, ...]
+    agents: list[Roster]
+    decisions: list[tuple[int, Roster, bytes, bytes, bytes]]  # Step, actions, status, rewards.
+    metrics: list[tuple[int, tuple[str, ...], bytes]]
+    calls: list[Entry]
+
+
+class _Layout(NamedTuple):
+    names: tuple[str, ...]
+    hash: bytes
+    packer: struct.Struct
+
+
+class Recorder:
+    """The digest is a hash chained step by step over decisions and metrics, in fixed dtypes."""
+
+    def __init__(self, run_id: str, action_type: ActionType, groups: Sequence[str]) -> None:
+        self.rows = Rows(run_id, action_type, tuple(groups), [], [], [], [])
+        self.size = 0
+        self.usage: dict[str, Usage] = {}
+        labels = action_type.labels if isinstance(action_type, Choice) else action_type.dtype.str
+        self.digest = xxhash.xxh3_128_digest(msgspec.json.encode(labels))
+        self._layouts: dict[tuple[str, ...], _Layout] = {}
+
+    def add_step(
+        self,
+        step: int,
+        roster: Roster,
+        actions: bytes,
+        status: bytes,
+        rewards: bytes,
+        metrics: Metrics,
+        keep_metrics: bool,
+        keep_decisions: bool,
+    ) -> None:
+        """Add a finished step to the digest, and to the rows if they are kept."""
+        names, names_hash, packer = self._layouts.get(tuple(metrics)) or self._lay_out(metrics)
+        values = packer.pack(*[_NO_VALUE if metrics[n] is None else metrics[n] for n in names])
+        self.digest = xxhash.xxh3_128_digest(
+            b"".join((self.digest, roster.hash, status, actions, rewards, names_hash, values))
+        )
+        if keep_metrics:
+            self.rows.metrics.append((step, names, values))
+            self.size += 3 * len(values) + _ROW_OVERHEAD
+        if keep_decisions:
+            self.rows.decisions.append((step, roster, actions, status, rewards))
+            self.size += 5 * len(actions) + _ROW_OVERHEAD
+
+    def add_agents(self, everyone: Roster) -> None:
+        """Add the rows of the table `agents`."""
+        self.rows.agents.append(everyone)
+        self.size += 16 * len(everyone.agents) + _ROW_OVERHEAD
+
+    def add_calls(self, entries: list[Entry]) -> None:
+        """Move `entries` into the rows and the totals, in an order that timing does not touch."""
+        for entry in sorted(entries, key=lambda e: (e.agent, e.purpose, e.attempt)):
+            self.rows.calls.append(entry)
+            self.size += sum(len(message["content"]) for message in entry.messages)
+            usage = self.usage_of(entry.model)
+            usage.calls += 1
+            usage.cost_usd += entry.cost_usd or 0.0
+            usage.unpriced += entry.cost_usd is None
+        entries.clear()
+
+    def usage_of(self, model: str) -> Usage:
+        """Return the run's totals for a model, to add to."""
+        return self.usage.setdefault(model, Usage())
+
+    def take_rows(self) -> Rows:
+        """Return the rows gathered so far, and start anew."""
+        rows = self.rows
+        self.rows, self.size = rows._replace(agents=[], decisions=[], metrics=[], calls=[]), 0
+        return rows
+
+    def get_state(self) -> tuple[bytes, dict[str, Any]]:
+        """Return what a checkpoint must hold."""
+        return self.digest, msgspec.to_builtins(self.usage)
+
+    def set_state(self, state: tuple[bytes, dict[str, Any]]) -> None:
+        """Take back what `get_state` returned."""
+        self.digest, self.usage = state[0], msgspec.convert(state[1], dict[str, Usage])
+
+    def _lay_out(self, metrics: Metrics) -> _Layout:
+        for name in metrics:
+            if not isinstance(name, str) or not name or not name.isprintable():
+                raise RunFailed(f"A metric's name must be printable text, not {brief(name)}.")
+        if len(self._layouts) > 100:
+            self._layouts.clear()
+        names = tuple(sorted(map(str, metrics)))
+        names_hash = xxhash.xxh3_128_digest(msgspec.json.encode(names))
+        layout = self._layouts[tuple(metrics)] = _Layout(
+            names, names_hash, struct.Struct(f"<{len(names)}d")
+        )
+        return layout

@@ -1,0 +1,1 @@
+"""The module interface, and the world that modules make up."""

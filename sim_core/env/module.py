@@ -1,0 +1,70 @@
+"""The interface of a module. Built-in worlds and users' plug-ins are written against it alike."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import ArrayLike
+
+from sim_core.actions import ActionType, Array
+from sim_core.env.component import Component
+
+
+class Module(Component):
+    """One part of a world. A step calls `present`, `observe`, `act`, `advance`, `metrics`, `done`.
+
+    Only the one module that has an `action_type` is asked for `present`, `observe` and `act`.
+    """
+
+    observes: ClassVar[tuple[str, ...] | None] = None
+    """The keys of `observe`. Declaring them lets `check` refuse a policy that needs others."""
+
+    n_agents: int
+    groups: Mapping[str, range]
+    horizon: int | None
+    rng: Generator
+
+    def action_type(self) -> ActionType | None:
+        """Return what an agent may do, from the parameters alone. None if it takes no actions."""
+        return None
+
+    def present(self) -> ArrayLike | None:
+        """Return one truth value per agent: whether it takes part in this step. None for all."""
+        return None
+
+    def observe(self) -> Mapping[str, Any]:
+        """Return what agents see. An array or list has one row per agent; all see anything else."""
+        return {}
+
+    def act(self, agents: Array, actions: Array) -> ArrayLike | None:
+        """Apply the `actions` of the `agents` that acted, and return their rewards.
+
+        An agent that abstained is in neither array. Rewards may also be given for all agents,
+        with NaN for none.
+        """
+        return None
+
+    def advance(self) -> None:
+        """Let time pass, after the actions."""
+
+    def metrics(self) -> Mapping[str, Any]:
+        """Return numbers to record for this step, with None for one that has no value."""
+        return {}
+
+    def done(self) -> bool:
+        """Return whether the run ends with this step."""
+        return False
+
+    def rules(self) -> str:
+        """Return the rules, for a model's prompt. By default, the class's docstring."""
+        return " ".join((type(self).__doc__ or "").split())
+
+    def describe(self, agent: int, seen: Mapping[str, Any]) -> str:
+        """Return in words what `agent` sees now, which is its row of `observe`."""
+        plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in seen.items()}
+        return "\n".join(f"{key}: {value}" for key, value in plain.items())
+
+    def recount(self, agent: int) -> str:
+        """Return in words what `agent` learnt from the step, besides its own action and reward."""
+        return ""

@@ -1,0 +1,54 @@
+"""The errors that reach users as a message rather than a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class SimsweepError(Exception):
+    """A problem whose message says what was wrong, where, and what to do."""
+
+    exit_code = 2
+
+
+class InputError(SimsweepError):
+    """The user gave something that cannot be used."""
+
+
+class StoreUnwritable(SimsweepError):
+    """The output folder refused a write. Everything committed before it stands."""
+
+    exit_code = 3
+
+
+class ServiceError(SimsweepError):
+    """Prefect or Ray could not be kept running."""
+
+    exit_code = 3
+
+
+class RunFailed(Exception):
+    """One run cannot go on, for a reason that needs no traceback."""
+
+
+class Paused(Exception):
+    """The sweep sends no more model calls, so a run that needs one stops where it is."""
+
+
+class Fenced(Exception):
+    """This job's logs were sealed: its runs belong to another job."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return a sentence naming the nearest of `known`, or listing them if none is near."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    if near := get_close_matches(name.lower()[:100], by_lower, n=1):
+        return f"Did you mean {by_lower[near[0]]!r}?"
+    if not by_lower:
+        return "There are none."
+    return f"Choose from: {', '.join(list(by_lower.values())[:30])}."
+
+
+def brief(value: object, limit: int = 60) -> str:
+    """Return `repr(value)`, cut to fit in a message."""
+    text = repr(value)
+    return text if len(text) <= limit else text[: limit - 3] + "..."

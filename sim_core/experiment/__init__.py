@@ -1,0 +1,1 @@
+"""The experiment file: reading it, its schema, sweep designs, run specs and their ids."""

@@ -1,0 +1,192 @@
+"""The keys of an experiment file. Modules and policies check their own parameters."""
+
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+from sim_core.experiment.mistakes import STRICT
+
+MAX_RUNS = 1_000_000
+MAX_AGENTS = 100_000_000
+MAX_STEPS = 1_000_000_000
+
+# Keys that say how a sweep is carried out. They enter no id, and cannot be swept.
+OPERATIONAL = ("name", "replicates", "budget", "run_timeout", "plugins", "sweep")
+OPERATIONAL_OF_MODEL = (
+    "api_base",
+    "api_key_env",
+    "price",
+    "limits",
+    "timeout",
+    "patience",
+    "transport",
+)
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
+_KEY_LIKE = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z0-9]{20,}|^AIza|^(hf|gsk|sk)_\w{20,}")
+_RESERVED_OPTION = re.compile(
+    r"model|messages|stream|n|response_format|temperature|max_(completion_)?tokens|timeout"
+    r"|api_base|base_url|(max|num)_retries|.*fallback.*|mock_.*|drop_params"
+)
+_SECRET_OPTION = re.compile(r"(^|[-_])(api-?key|key|token|secret|password|authorization)$", re.I)
+
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=1, le=2**53)]
+Seconds = Annotated[float, Field(gt=0, le=1e8)]
+
+
+class Section(BaseModel):
+    """A part of the file: no unknown key, no value retyped."""
+
+    model_config = STRICT
+
+
+class Price(Section):
+    """US dollars per million tokens."""
+
+    input: NonNegative
+    output: NonNegative
+    cached_input: NonNegative | None = None
+
+
+class Limits(Section):
+    """What one model may be sent, over all jobs of the sweep."""
+
+    concurrency: Count = 32
+    rpm: Positive | None = None
+    tpm: Positive | None = None
+
+
+class Model(Section):
+    """Everything needed to call a model but its key, so it can be stored and sent to jobs."""
+
+    model: Annotated[str, Field(min_length=1)]
+    api_base: str | None = None
+    api_key_env: str | None = None
+    temperature: NonNegative | None = None
+    max_tokens: Count | None = None
+    response_schema: bool = True
+    options: dict[str, Any] = {}
+    price: Price | None = None
+    limits: Limits = Limits()
+    timeout: Seconds = 60
+    patience: NonNegative = 300
+    transport: Literal["litellm", "direct"] = "litellm"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_key(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "api_key" in given:
+            raise ValueError(
+                "api_key is refused, as keys do not belong in files. Put the key in an "
+                "environment variable, and give the variable's name as api_key_env."
+            )
+        return given
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _names_a_variable(cls, name: str | None) -> str | None:
+        if name is not None and (not _VARIABLE.fullmatch(name) or _KEY_LIKE.search(name)):
+            raise ValueError(
+                "this looks like a key. Give the name of the environment variable that holds "
+                "the key, such as MY_KEY."
+            )
+        return name
+
+    @field_validator("api_base")
+    @classmethod
+    def _is_a_plain_address(cls, address: str | None) -> str | None:
+        if address is None:
+            return None
+        parts = urlsplit(address)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("give an address such as http://127.0.0.1:8080/v1.")
+        if "@" in parts.netloc or parts.query:
+            raise ValueError("the address is stored, so it may hold no password and no '?' part.")
+        return address
+
+    @field_validator("options")
+    @classmethod
+    def _leaves_our_settings_alone(cls, options: dict[str, Any]) -> dict[str, Any]:
+        for name, value in options.items():
+            if _RESERVED_OPTION.fullmatch(name):
+                raise ValueError(f"{name!r} is set by simsweep, and cannot be an option.")
+            if any(map(_SECRET_OPTION.search, [name, *(value if type(value) is dict else ())])):
+                raise ValueError(f"{name!r} would put a secret in the store. Use api_key_env.")
+        return options
+
+    @model_validator(mode="after")
+    def _can_be_reached(self) -> "Model":
+        if self.transport == "direct" and self.api_base is None:
+            raise ValueError("transport: direct needs api_base.")
+        return self
+
+
+class Group(Section):
+    """Agents that share a policy."""
+
+    count: Annotated[int, Field(ge=0, le=MAX_AGENTS)] = 1
+    policy: dict[str, Any]
+
+
+class Record(Section):
+    """Which rows are kept."""
+
+    decisions: bool = True
+    every: Count = 1
+
+
+class Budget(Section):
+    """The most that one output folder may ever spend."""
+
+    usd: NonNegative | None = None
+    calls: Annotated[int, Field(ge=0, le=2**53)] | None = None
+
+
+class Sweep(Section):
+    """The conditions to compare."""
+
+    grid: Annotated[dict[str, Any], Field(min_length=1)]
+
+
+class Operation(Section):
+    """The keys that are the same for every condition."""
+
+    name: str | None = None
+    replicates: Annotated[int, Field(ge=1, le=MAX_RUNS)] = 1
+    sweep: Sweep | None = None
+    budget: Budget = Budget()
+    run_timeout: Seconds | None = None
+    plugins: list[str] = []
+
+
+class Experiment(Operation):
+    """One condition's whole file."""
+
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    steps: Annotated[int, Field(ge=1, le=MAX_STEPS)]
+    environment: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
+    agents: Annotated[dict[str, Group], Field(min_length=1)]
+    models: dict[str, Model] = {}
+    record: Record = Record()
+
+
+def spell_out(data: dict[str, Any]) -> dict[str, Any]:
+    """Return `data` with its short forms written in full, so that dotted paths reach into them."""
+    data = dict(data)
+    environment = data.get("environment")
+    if isinstance(environment, str):
+        data["environment"] = {environment: {}}
+    elif isinstance(environment, dict):
+        data["environment"] = {k: {} if v is None else v for k, v in environment.items()}
+    if isinstance(data.get("agents"), dict):
+        data["agents"] = {
+            name: {**group, "policy": {"type": group["policy"]}}
+            if isinstance(group, dict) and isinstance(group.get("policy"), str)
+            else group
+            for name, group in data["agents"].items()
+        }
+    return data

@@ -1,0 +1,134 @@
+"""A validated experiment as plain data, and the ids of its runs."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+
+class Part(Struct, frozen=True):
+    """A module or policy: its registered name and the parameters that the user gave."""
+
+    name: str
+    params: dict[str, Any]
+
+
+class GroupSpec(Struct, frozen=True):
+    """Agents that share a policy. `model` is a key of `Spec.models`, if the policy calls one."""
+
+    name: str
+    count: int
+    policy: Part
+    model: str | None = None
+
+
+class Spec(Struct, frozen=True):
+    """All that the runs of one condition need, apart from their replicate number."""
+
+    seed: int
+    steps: int
+    modules: list[Part]
+    groups: list[GroupSpec]
+    models: dict[str, dict[str, Any]]
+    record_decisions: bool
+    record_every: int
+
+    @property
+    def model_agents(self) -> int:
+        """How many agents call a model."""
+        return sum(group.count for group in self.groups if group.model is not None)
+
+
+class Condition(Struct, frozen=True):
+    """One point of the sweep.
+
+    `identity` hashes all that can change a run's rows, and `lineage` only what can change its
+    prompts. `code` hashes the plug-in source that it uses, and is empty if it uses none.
+    """
+
+    label: str
+    values: list[Any]
+    spec: Spec
+    identity: str
+    lineage: str
+    code: str
+
+
+class Source(Struct, frozen=True):
+    """One Python file of a user's, as it was when the sweep started."""
+
+    path: str
+    text: str
+    is_package: bool = False
+
+
+class Plugins(Struct, frozen=True):
+    """Plug-in files and the files they import, by module name. `entries` names the former.
+
+    `folder` is the experiment's, and is their working folder.
+    """
+
+    entries: list[str] = []
+    sources: dict[str, Source] = {}
+    folder: str = ""
+
+
+class Run(NamedTuple):
+    """One replicate of a condition. Runs with the same `history` share their model replies."""
+
+    run_id: str
+    history: str
+    condition: Condition
+    replicate: int
+
+    @classmethod
+    def of(cls, condition: Condition, replicate: int) -> "Run":
+        """Return the run with its ids."""
+        return cls(
+            _hash(f"run {condition.identity} {replicate}")[:16],
+            _hash(f"history {condition.lineage} {replicate}")[:16],
+            condition,
+            replicate,
+        )
+
+
+class Plan(Struct, frozen=True):
+    """A whole experiment. `columns` names the entries of each condition's `values`."""
+
+    name: str
+    replicates: int
+    columns: list[str]
+    paths: list[str]
+    conditions: list[Condition]
+    plugins: Plugins
+    run_timeout: float | None = None
+    budget_usd: float | None = None
+    budget_calls: int | None = None
+
+    def runs(self) -> Iterator[Run]:
+        """Yield every run, condition by condition."""
+        for condition in self.conditions:
+            for replicate in range(self.replicates):
+                yield Run.of(condition, replicate)
+
+
+def canonical(value: Any) -> Any:
+    """Return JSON data with its keys sorted and `2.0` as `2`, so that spelling changes no id."""
+    if isinstance(value, dict):
+        return {key: canonical(value[key]) for key in sorted(value)}
+    if isinstance(value, list | tuple):
+        return [canonical(item) for item in value]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value
+
+
+def fingerprint(value: Any) -> str:
+    """Return a hash of JSON data in canonical form."""
+    return _hash(json.dumps(canonical(value), separators=(",", ":")))[:32]
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

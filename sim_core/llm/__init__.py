@@ -1,0 +1,1 @@
+"""Model calls: transports, faults, prices, the journal's use, and reading replies."""

@@ -1,0 +1,160 @@
+"""Gets one reply from a model: a permit for every request, and retries for passing faults."""
+
+import asyncio
+import contextlib
+import json
+import math
+import random
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from sim_core.errors import Paused, RunFailed, StoreUnwritable
+from sim_core.experiment.schema import Model
+from sim_core.llm.faults import Fault
+from sim_core.llm.permits import Outcome, Permits, Request, gate_of
+from sim_core.llm.prices import Tariff
+from sim_core.llm.transport import Messages, Schema, Transport
+from sim_core.store.records import Reply
+
+FIRST_BACKOFF_S = 0.5
+LONGEST_BACKOFF_S = 30.0
+# What a chat template may add to the text that we send, in tokens.
+TOKENS_PER_MESSAGE = 16
+TOKENS_PER_REQUEST = 64
+
+
+class Answer(NamedTuple):
+    """A reply and the circumstances of the request that brought it."""
+
+    reply: Reply
+    with_schema: bool
+    cost_usd: float | None
+    latency_s: float
+
+
+class Endpoint:
+    """One model of the experiment, for all runs of a job. Make it inside the event loop."""
+
+    def __init__(self, name: str, model: Model, permits: Permits) -> None:
+        self.model = model
+        self._gate = gate_of(name, model)
+        self._permits = permits
+        self._tariff = Tariff(model)
+        self._transport: Transport | None = None
+        self._takes_schema = model.response_schema
+        self._has_answered = False
+        self._hidden_tokens = 0
+        self._jitter = random.Random()
+        self._timeouts: set[asyncio.Timeout] = set()
+        self._deadline = math.inf
+
+    @contextlib.asynccontextmanager
+    async def answer(
+        self, messages: Messages, schema: Schema, run_id: str, calls_left: int, *, midway: bool
+    ) -> AsyncIterator[Answer]:
+        """Give a reply, and hold its permit until the block has ended.
+
+        `midway` says that the run has had replies before. Raises `Paused` or `RunFailed`.
+        """
+        transport = self._transport = self._transport or _open(self.model)
+        # No tokenizer makes more than one token of a byte.
+        visible = sum(len(m["content"].encode()) + TOKENS_PER_MESSAGE for m in messages)
+        visible += len(json.dumps(schema)) + TOKENS_PER_REQUEST
+        failures, with_schema = 0, True
+        while True:
+            bounds = (visible + self._hidden_tokens, self.model.max_tokens or 0)
+            usd, delay = self._tariff.ceiling(*bounds), self._backoff(failures)
+            permit = await self._permits.acquire(
+                Request(self._gate, self.model.model, run_id, calls_left, sum(bounds), usd, delay)
+            )
+            with_schema &= self._takes_schema
+            outcome = Outcome(None, None, fault="outage", message="the job is ending")
+            try:
+                answer = await self._send(transport, messages, schema if with_schema else None)
+            except Fault as fault:
+                kind, used = fault.kind, None if fault.billed else 0
+                if kind == "rejected" and not (midway or self._has_answered):
+                    kind = "settings"
+                outcome = Outcome(used, used, fault.sent, kind, fault.message, fault.retry_after)
+                if kind == "no_schema":
+                    with_schema = False
+                elif kind in ("busy", "outage"):
+                    failures += 1
+                elif kind in ("too_long", "rejected"):
+                    raise RunFailed(_why_refused(self.model, fault)) from None
+                else:
+                    raise Paused from None
+            else:
+                reply = answer.reply
+                self._has_answered = True
+                self._takes_schema &= with_schema
+                self._hidden_tokens = max(self._hidden_tokens, (reply.input_tokens or 0) - visible)
+                tokens = reply.input_tokens and reply.input_tokens + (reply.output_tokens or 0)
+                outcome = Outcome(tokens, answer.cost_usd)
+                try:
+                    yield answer
+                except StoreUnwritable as error:
+                    outcome = Outcome(tokens, answer.cost_usd, fault="unsaved", message=str(error))
+                    raise
+                return
+            finally:
+                self._permits.release(permit, outcome)
+
+    def hurry(self, seconds: float) -> None:
+        """Give up on whatever has not answered `seconds` from now."""
+        self._deadline = min(self._deadline, asyncio.get_running_loop().time() + seconds)
+        for timeout in self._timeouts:
+            if not timeout.expired():
+                timeout.reschedule(min(timeout.when() or math.inf, self._deadline))
+
+    async def close(self) -> None:
+        """Release connections."""
+        if self._transport:
+            await self._transport.close()
+
+    async def _send(
+        self, transport: Transport, messages: Messages, schema: Schema | None
+    ) -> Answer:
+        clock = asyncio.get_running_loop().time
+        start = clock()
+        timeout = asyncio.timeout_at(min(start + self.model.timeout, self._deadline))
+        try:
+            async with timeout:
+                self._timeouts.add(timeout)
+                reply = await transport.send(messages, schema)
+        except TimeoutError:
+            raise Fault(
+                "busy", f"no reply within the timeout of {self.model.timeout:g} s"
+            ) from None
+        except Fault as fault:
+            if fault.kind != "refusal":
+                raise
+            reply = Reply(fault.message, finish_reason="content_filter")
+        finally:
+            self._timeouts.discard(timeout)
+        return Answer(reply, schema is not None, self._tariff.cost(reply), clock() - start)
+
+    def _backoff(self, failures: int) -> float:
+        if not failures:
+            return 0.0
+        longest = min(FIRST_BACKOFF_S * 2.0 ** min(failures - 1, 16), LONGEST_BACKOFF_S)
+        return self._jitter.uniform(longest / 4, longest)
+
+
+def _why_refused(model: Model, fault: Fault) -> str:
+    if fault.kind == "too_long":
+        return (
+            f"The prompt is too long for {model.model}. Lower the policy's `history` or the "
+            f"model's `max_tokens`. {fault.message}"
+        )
+    return f"{model.model} rejected a request of this run. {fault.message}"
+
+
+def _open(model: Model) -> Transport:
+    if model.transport == "direct":
+        from sim_core.llm.direct import DirectTransport
+
+        return DirectTransport(model)
+    from sim_core.llm.via_litellm import LitellmTransport
+
+    return LitellmTransport(model)

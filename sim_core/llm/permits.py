@@ -1,0 +1,50 @@
+"""How a job asks the sweep's owner for leave to send a request, and reports how it went."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from sim_core.experiment.schema import Model
+from sim_core.experiment.spec import fingerprint
+from sim_core.llm.faults import Kind
+
+
+class Request(Struct, frozen=True, array_like=True):
+    """One request, at its worst: `tokens` and `usd` are the most it can take.
+
+    `calls_left` is what its run expects to need from this step on, and `delay` is its backoff.
+    """
+
+    gate: str
+    model: str
+    run_id: str
+    calls_left: int
+    tokens: int
+    usd: float
+    delay: float = 0.0
+
+
+class Outcome(Struct, frozen=True, array_like=True):
+    """How a request ended. `tokens` and `usd` are None where unknown, and `fault` after a reply."""
+
+    tokens: int | None
+    usd: float | None
+    sent: bool = True
+    fault: Kind | None = None
+    message: str = ""
+    retry_after: float | None = None
+
+
+class Permits(Protocol):
+    """The job's side of the sweep's limits and budget."""
+
+    async def acquire(self, request: Request) -> int:
+        """Wait for a permit and return its number. Raises `Paused` if none will come."""
+
+    def release(self, permit: int, outcome: Outcome) -> None:
+        """Give a permit back."""
+
+
+def gate_of(name: str, model: Model) -> str:
+    """Return a key that is the same for all conditions that share a model's limits."""
+    return fingerprint([name, model.api_base, model.limits.model_dump(), model.patience])[:8]

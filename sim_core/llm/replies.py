@@ -1,0 +1,177 @@
+"""The one reader of model replies. It returns an action only where no other reading is possible."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from sim_core.actions import ActionType, Choice, Integer
+from sim_core.errors import brief
+from sim_core.store.records import Reply
+
+MAX_CHARACTERS = 100_000
+MAX_DEPTH = 20
+
+_THOUGHT_ENDS = re.compile(r"</(?:think|thinking|reasoning)>", re.I)
+_THOUGHT_STARTS = re.compile(r"<(?:think|thinking|reasoning)>", re.I)
+_STRUCTURE = re.compile(r"""[{}\[\]]|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?""", re.S)
+_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,30})(\.[0-9]{1,60})?([eE][-+]?[0-9]{1,3})?")
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.000")
+_LEAD_IN = re.compile(r"(?:(?:my )?(?:action|answer|choice)\**\s*[:=]|I(?: choose| pick)? )", re.I)
+_FENCE = re.compile(r"```(?:[a-z]+\n)?(.*)```", re.S)
+# Words by which the text next to an object disowns it.
+_DISOWNS = re.compile(
+    r"\b(not|no|never|cannot|instead|rather|actually|wait|or|if|example|e\.g|such as|format|error"
+    r"|invalid|last|previous(ly)?|earlier|but|however|correction)\b|n['\u2019]t\b",
+    re.I,
+)
+
+
+class Unusable(Exception):
+    """The reply states no legal action. The message says why, in words fit for the model."""
+
+
+def read_action(reply: Reply, action_type: ActionType) -> float:
+    """Return the array form of the action in `reply`, or raise `Unusable`."""
+    if reply.finish_reason == "length":
+        raise Unusable("it was cut off by the token limit")
+    if reply.finish_reason in ("content_filter", "refusal"):
+        raise Unusable("it was a refusal")
+    text = reply.text or ""
+    if not text.lstrip().startswith("{"):
+        text = _THOUGHT_ENDS.split(text)[-1]
+        if _THOUGHT_STARTS.search(text):
+            raise Unusable("it ended before its reasoning did")
+    text = text.strip()
+    if not text:
+        raise Unusable("it was empty")
+    if len(text) > MAX_CHARACTERS:
+        raise Unusable(f"it was longer than {MAX_CHARACTERS:,} characters")
+    if "{" not in text or (isinstance(action_type, Choice) and text in action_type.labels):
+        return _read_bare(text, action_type)
+    stated = {_encode(value, action_type) for value in _stated_actions(text)}
+    if len(stated) != 1:
+        raise Unusable("it gave more than one action" if stated else 'it had no "action" key')
+    return stated.pop()
+
+
+def _read_bare(text: str, action_type: ActionType) -> float:
+    """Read a reply that is nothing but the action, under at most a few layers of decoration."""
+    for _ in range(8):
+        if isinstance(action_type, Choice):
+            if _matching_labels(text, action_type):
+                return _encode(text, action_type)
+        elif _NUMBER.fullmatch(text):
+            return _encode(text, action_type)
+        if fenced := _FENCE.fullmatch(text):
+            text = fenced[1]
+        elif len(text) > 2 and text[0] == text[-1] and text[0] in "*_`\"'":
+            text = text[1:-1]
+        elif text.endswith((".", "!")) and not text.endswith(".."):
+            text = text[:-1]
+        elif lead_in := _LEAD_IN.match(text):
+            text = text[lead_in.end() :]
+        else:
+            break
+        text = text.strip()
+    raise Unusable('it was not a JSON object with an "action" key')
+
+
+def _stated_actions(text: str) -> Iterator[Any]:
+    spans = list(_objects(text))
+    edges = [0, *(edge for span in spans for edge in span), len(text)]
+    prose = [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+    for index, (start, end) in enumerate(spans):
+        before = prose[index].replace("```json", "").rstrip("` \n")
+        before = re.split(r"[.!?]\s|\n", before + " ")[-1]
+        if "action" not in text[start:end].lower():
+            continue
+        if _DISOWNS.search(before) or _DISOWNS.search(prose[index + 1]):
+            raise Unusable("the text around its JSON object left the action in doubt")
+        yield from (value for key, value in _pairs(text[start:end]) if key.lower() == "action")
+
+
+def _objects(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the spans of the outermost pairs of braces."""
+    position = 0
+    while (start := text.find("{", position)) >= 0:
+        depth = 0
+        for token in _STRUCTURE.finditer(text, start):
+            depth += (token[0] in ("{", "[")) - (token[0] in ("}", "]"))
+            if depth > MAX_DEPTH:
+                raise Unusable(f"it was nested more than {MAX_DEPTH} levels deep")
+            if depth == 0:
+                position = token.end()
+                break
+        else:
+            raise Unusable("its JSON object was not closed")
+        yield start, position
+
+
+class _Pairs(list[tuple[str, Any]]):
+    """An object's members as written, so that a repeated key is seen."""
+
+
+def _pairs(text: str) -> _Pairs:
+    try:
+        parsed: _Pairs = json.loads(
+            text, object_pairs_hook=_Pairs, parse_float=Decimal, parse_int=Decimal, strict=False
+        )
+        return parsed
+    except (ValueError, ArithmeticError):
+        pass
+    try:  # Single quotes or a trailing comma. Parsed only, never evaluated.
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text, mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        tree = None
+    if not isinstance(tree, ast.Dict):
+        raise Unusable("its JSON was malformed")
+    return _Pairs(
+        (str(key.value), _literal(value, text))
+        for key, value in zip(tree.keys, tree.values, strict=True)
+        if isinstance(key, ast.Constant) and str(key.value).lower() == "action"
+    )
+
+
+def _literal(node: ast.expr, source: str) -> Any:
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        return node.value
+    written = ast.get_source_segment(source, node) or ""
+    return Decimal(written) if _NUMBER.fullmatch(written) else None
+
+
+def _encode(value: Any, action_type: ActionType) -> float:
+    illegal = Unusable(
+        f"{brief(value) if isinstance(value, str) else 'its action'} "
+        f"is not {action_type.describe()}"
+    )
+    if not isinstance(value, str | Decimal):
+        raise illegal
+    if isinstance(action_type, Choice):
+        matches = _matching_labels(str(value), action_type)
+        if len(matches) != 1:
+            raise illegal
+        return matches[0]
+    if isinstance(value, str):
+        # As text, 1.000 is a thousand in much of the world.
+        if not _NUMBER.fullmatch(value.strip()) or _THOUSANDS.fullmatch(value.strip()):
+            raise illegal
+        value = Decimal(value)
+    if not Decimal(str(action_type.low)) <= value <= Decimal(str(action_type.high)):
+        raise illegal
+    if not isinstance(action_type, Integer):
+        return float(value) + 0.0
+    if value != value.to_integral_value():
+        raise illegal
+    return int(value)
+
+
+def _matching_labels(text: str, choice: Choice) -> list[int]:
+    if text in choice.labels:
+        return [choice.labels.index(text)]
+    wanted = text.strip().casefold()
+    return [i for i, label in enumerate(choice.labels) if label.strip().casefold() == wanted]

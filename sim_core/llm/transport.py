@@ -1,0 +1,72 @@
+"""What a transport is, and the chat-completion shape that every transport speaks."""
+
+from typing import Any, Protocol
+
+from sim_core.experiment.schema import Model
+from sim_core.llm.faults import Fault
+from sim_core.llm.keys import redact
+from sim_core.store.records import Reply
+
+Messages = list[dict[str, str]]
+Schema = dict[str, Any]
+
+# The provider broke off. What it had written by then is no answer of the model's.
+_BROKEN_OFF = ("error", "network_error", "abort", "insufficient_system_resource")
+
+
+class Transport(Protocol):
+    """Sends exactly one request per `send`. Retries, limits and the journal are not its job."""
+
+    async def send(self, messages: Messages, schema: Schema | None) -> Reply:
+        """Return the model's reply, or raise `Fault`."""
+
+    async def close(self) -> None:
+        """Release connections."""
+
+
+def request_body(model: Model, messages: Messages, schema: Schema | None) -> dict[str, Any]:
+    """Return the parameters of a chat completion, but for the model's name."""
+    body: dict[str, Any] = {**model.options, "messages": [dict(m) for m in messages]}
+    if model.temperature is not None:
+        body["temperature"] = model.temperature
+    if model.max_tokens is not None:
+        body["max_tokens"] = model.max_tokens
+    if schema is not None:
+        named = {"name": "decision", "strict": True, "schema": schema}
+        body["response_format"] = {"type": "json_schema", "json_schema": named}
+    return body
+
+
+def read_completion(body: Any) -> Reply:
+    """Return the reply in a chat completion. Raises `Fault` if it holds none."""
+    try:
+        choice = body["choices"][0]
+        message, finish = choice["message"], choice.get("finish_reason")
+        native = (choice.get("provider_specific_fields") or {}).get("native_finish_reason")
+        text = message.get("content")
+        if isinstance(text, list):
+            text = "".join(part["text"] for part in text if part["type"] == "text")
+        refusal = message.get("refusal") or (message.get("provider_specific_fields") or {}).get(
+            "refusal"
+        )
+        if refusal:
+            text, finish = refusal, "content_filter"
+        if str(native or finish).lower() in _BROKEN_OFF or choice.get("error"):
+            raise Fault("outage", "the provider broke off its reply")
+        usage = body.get("usage") or {}
+        # litellm fills in zeros where the server reported nothing, and no prompt is that short.
+        counted = _count(usage.get("prompt_tokens"))
+        return Reply(
+            text=None if text is None else redact(text),
+            finish_reason=None if finish is None else redact(str(finish)),
+            served_by=redact(str(body["model"])) if body.get("model") else None,
+            input_tokens=counted or None,
+            output_tokens=_count(usage.get("completion_tokens")) if counted else None,
+            cached_tokens=_count((usage.get("prompt_tokens_details") or {}).get("cached_tokens")),
+        )
+    except (LookupError, TypeError, AttributeError):
+        raise Fault("outage", f"the response holds no reply: {body}") from None
+
+
+def _count(value: object) -> int | None:
+    return value if type(value) is int and 0 <= value < 2**40 else None

@@ -1,0 +1,34 @@
+"""The settings that keep Ray, Prefect and litellm from contacting outside addresses.
+
+Each library reads them when first imported, so `apply` comes before that. Ray's probe of cloud
+metadata addresses has no setting; `sim_core.cluster.embedded` deals with it.
+"""
+
+import os
+
+SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+    # Despite its name, this is what keeps Ray on loopback on every platform.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
+    "DO_NOT_TRACK": "1",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_MODE": "PRODUCTION",
+}
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+def apply() -> None:
+    """Put `SETTINGS` in the environment, but for those that the user has set."""
+    for name, value in SETTINGS.items():
+        os.environ.setdefault(name, value)
+    # Through a proxy, requests meant for this machine would leave it.
+    given = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")  # noqa: SIM112
+    if given != "*":
+        hosts = dict.fromkeys([*filter(None, given.split(",")), *LOOPBACK[:2]])
+        os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(hosts)  # noqa: SIM112

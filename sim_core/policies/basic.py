@@ -1,0 +1,52 @@
+"""Policies that work in any world."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.random import Generator
+from pydantic import Field
+
+from sim_core.policies.policy import Actions, Decisions, Observations, Policy, Status
+
+
+class Constant(Policy):
+    """Takes the same action in every step."""
+
+    action: Any
+
+    def check(self) -> None:
+        self.action_type.encode(self.action)
+
+    def setup(self) -> None:
+        self.batch = np.full(len(self.agents), self.action_type.encode(self.action))
+
+    def decide(self, seen: Observations, rng: Generator) -> Actions:
+        return self.batch[: len(seen.agents)]
+
+
+class Scripted(Policy):
+    """Takes the given actions in turn, and then starts over."""
+
+    actions: Annotated[list[Any], Field(min_length=1)]
+
+    def check(self) -> None:
+        for action in self.actions:
+            self.action_type.encode(action)
+
+    def decide(self, seen: Observations, rng: Generator) -> Actions:
+        action = self.actions[(seen.step - 1) % len(self.actions)]
+        return np.full(len(seen), self.action_type.encode(action))
+
+
+class Random(Policy):
+    """Takes any legal action, each as likely as the next."""
+
+    def decide(self, seen: Observations, rng: Generator) -> Actions:
+        return self.action_type.sample(len(seen), rng)
+
+
+class Idle(Policy):
+    """Takes no action."""
+
+    def decide(self, seen: Observations, rng: Generator) -> Actions:
+        return Decisions(np.zeros(len(seen), int), np.full(len(seen), Status.IDLE, np.uint8))

@@ -1,0 +1,28 @@
+"""Schelling's rule."""
+
+from typing import Annotated
+
+import numpy as np
+from numpy.random import Generator
+from pydantic import Field
+
+from sim_core.actions import Choice
+from sim_core.policies.policy import Actions, Observations, Policy
+
+
+class Threshold(Policy):
+    """Moves if it has no neighbours, or fewer than the share `homophily` of them are alike."""
+
+    needs = ("alike", "neighbours")
+
+    homophily: Annotated[float, Field(ge=0, le=1)] = 0.4
+
+    def check(self) -> None:
+        if self.action_type != Choice(["stay", "move"]):
+            raise ValueError("it needs a world whose actions are stay and move")
+
+    def decide(self, seen: Observations, rng: Generator) -> Actions:
+        neighbours = seen["neighbours"]
+        share = seen["alike"] / np.maximum(neighbours, 1)
+        moves: Actions = ((share < self.homophily) | (neighbours == 0)).astype(np.int64)
+        return moves

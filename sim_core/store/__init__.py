@@ -1,0 +1,1 @@
+"""Commits, checkpoints, the reply journal, shards and their compaction into Parquet."""

@@ -1,0 +1,141 @@
+"""Keeps `tables/` equal to the committed rows of the experiment, rewriting as little as it can."""
+
+import contextlib
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from sim_core.store import layout
+from sim_core.store.disk import Folder
+from sim_core.store.frames import Damaged, checksum, load, read_checked, save
+from sim_core.store.parquet import selected_rows, to_parquet
+from sim_core.store.schemas import SHARDED, TABLES
+from sim_core.store.view import Selection, View
+
+PART_BYTES = 256_000_000  # Of rows in memory, not of the file.
+SMALL_BYTES = PART_BYTES // 16
+THREADS = 4
+
+_OUR_FILE = re.compile(r"part-[0-9a-f]{16}\.parquet")
+
+
+class Part(Struct, frozen=True):
+    """One Parquet file, and the hashes of the selections that it holds."""
+
+    name: str
+    checksum: str
+    selections: list[str]
+    size: int
+
+
+class TableIndex(Struct, frozen=True):
+    """The Parquet files that count, by table."""
+
+    parts: dict[str, list[Part]] = {}
+
+
+class Layout(NamedTuple):
+    """A table's rows: the files that are still right, and the selections that they lack."""
+
+    parts: list[Part]
+    loose: list[list[Selection]]
+    damaged: list[str]
+
+
+def read_index(folder: Folder) -> TableIndex:
+    """Return the index of `tables/`, or an empty one if it is lost."""
+    try:
+        return load(folder, layout.TABLE_INDEX, TableIndex)
+    except (FileNotFoundError, Damaged):
+        return TableIndex()
+
+
+def lay_out(folder: Folder, view: View, index: TableIndex, table: str) -> Layout:
+    """Compare one of the `SHARDED` tables with the commits."""
+    wanted = {_key(selection): selection for selection in view.selections(table)}
+    parts, damaged = [], []
+    for part in index.parts.get(table, []):
+        if all(key in wanted for key in part.selections) and (part.selections or not wanted):
+            if _is_intact(folder, part):
+                parts.append(part)
+            else:
+                damaged.append(part.name)
+    if sum(len(part.selections) for part in parts) < len(wanted):
+        parts = [part for part in parts if part.size >= SMALL_BYTES]
+    for part in parts:
+        for key in part.selections:
+            del wanted[key]
+    # Even a table without rows has a file, so that readers find its columns.
+    loose: list[list[Selection]] = [[]] if wanted or not parts else []
+    size = 0
+    for selection in wanted.values():
+        if size >= PART_BYTES:
+            loose.append([])
+            size = 0
+        loose[-1].append(selection)
+        size += selection.shard.size
+    return Layout(parts, loose, damaged)
+
+
+def compact(folder: Folder, view: View, scheduler: Any = "threads") -> list[str]:
+    """Bring `tables/` up to date on a Dask `scheduler`, and return the damaged files it replaced.
+
+    Raises `Damaged` for a shard, and `StoreUnwritable`.
+    """
+    index = read_index(folder)
+    layouts = {table: lay_out(folder, view, index, table) for table in SHARDED}
+    parts = {table: list(found.parts) for table, found in layouts.items()}
+    damaged = [name for found in layouts.values() for name in found.damaged]
+    todo = [(table, group) for table, found in layouts.items() for group in found.loose]
+    if todo:
+        from dask.base import compute
+        from dask.delayed import delayed
+
+        # Encoded, so that Dask passes the selections on without searching them for tasks.
+        tasks = [delayed(_write_rows)(folder, t, msgspec.json.encode(group)) for t, group in todo]
+        written = compute(*tasks, scheduler=scheduler, num_workers=THREADS)  # type: ignore[no-untyped-call]
+        for (table, _), part in zip(todo, written, strict=True):
+            parts[table].append(part)
+
+    runs = view.runs_table()
+    content = to_parquet(runs.schema, runs.to_batches())
+    parts["runs"] = [part := _part("runs", content, [])]
+    if not _is_intact(folder, part):
+        damaged += [part.name] if index.parts.get("runs") == [part] else []
+        folder.replace(part.name, content)
+
+    if parts != index.parts:
+        save(folder, layout.TABLE_INDEX, TableIndex(parts))
+    for table in TABLES:
+        for name in filter(_OUR_FILE.fullmatch, folder.names(f"{layout.TABLES}/{table}")):
+            if not any(part.name.endswith(name) for part in parts[table]):
+                folder.delete(f"{layout.TABLES}/{table}/{name}")
+    return damaged
+
+
+def _write_rows(folder: Folder, table: str, encoded: bytes) -> Part:
+    selections = msgspec.json.decode(encoded, type=list[Selection])
+    content = to_parquet(SHARDED[table], selected_rows(folder, selections))
+    part = _part(table, content, selections)
+    folder.replace(part.name, content)
+    return part
+
+
+def _part(table: str, content: bytes, selections: Sequence[Selection]) -> Part:
+    keys, digest = list(map(_key, selections)), checksum(content)
+    name = f"{layout.TABLES}/{table}/part-{digest}.parquet"
+    return Part(name, digest, keys, sum(selection.shard.size for selection in selections))
+
+
+def _key(selection: Selection) -> str:
+    return checksum(msgspec.json.encode(selection, order="deterministic"))
+
+
+def _is_intact(folder: Folder, part: Part) -> bool:
+    with contextlib.suppress(Damaged):
+        read_checked(folder, part.name, part.checksum)
+        return True
+    return False

@@ -1,0 +1,115 @@
+"""What an output folder holds, and who may write to it."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from sim_core.errors import InputError
+from sim_core.store.disk import SCRATCH, Folder
+from sim_core.store.frames import FORMAT, require_known
+from sim_core.store.log import Log
+
+MARKER = "store/format.json"
+LOCK = "store/lock"
+EXPERIMENT = "store/experiment"
+SPEND = "store/spend"
+TABLE_INDEX = "store/tables"
+JOBS = "store/jobs"
+COMMITS = "store/commits"
+JOURNAL = "store/journal"
+SHARDS = "store/shards"
+CHECKPOINTS = "store/checkpoints"
+TABLES = "tables"
+
+
+def commit_log(folder: Folder, attempt: str) -> Log:
+    """Return the log of one job attempt's progress."""
+    return Log(folder, f"{COMMITS}/{attempt}")
+
+
+def journal_log(folder: Folder, attempt: str) -> Log:
+    """Return the log of one job attempt's model replies."""
+    return Log(folder, f"{JOURNAL}/{attempt}")
+
+
+def attempts(folder: Folder, under: str) -> list[str]:
+    """Return the attempts that have an entry in the folder `under`, oldest first."""
+    return sorted(filter(str.isdecimal, folder.names(under)), key=int)
+
+
+def holds_store(folder: Folder) -> bool:
+    """Return whether `folder` holds a store, or False if it is empty or absent.
+
+    Raises `InputError` if it holds anything else, or a store of a later format.
+    """
+    try:
+        entries = folder.names("")
+        inside = set(folder.names("store")) if "store" in entries else set()
+    except OSError as error:
+        raise InputError(f"{folder.root} cannot be used as a folder: {error.strerror}.") from None
+    if {"format.json", "lock"} <= inside or {"experiment", "commits"} <= inside:
+        require_known(_marked_format(folder) or FORMAT, folder.root)
+        return True
+    if entries and (entries != ["store"] or not inside <= {"lock", "tmp", "format.json"}):
+        raise InputError(
+            f"{folder.root} holds other files (such as {entries[0]!r}) and no results of "
+            "simsweep. Choose a new or empty folder."
+        )
+    return False
+
+
+@contextlib.contextmanager
+def owned(folder: Folder) -> Iterator[list[str]]:
+    """Be the folder's one owner, making it if need be. Gives the names of any files it mended."""
+    existed = holds_store(folder)
+    with contextlib.ExitStack() as stack:
+        try:
+            folder.make(folder.root / SCRATCH)
+            _wait_for_lock(stack, folder)
+        except OSError as error:
+            raise InputError(f"Cannot write to {folder.root}: {error.strerror}.") from None
+        for name in folder.names(SCRATCH):
+            folder.delete(f"{SCRATCH}/{name}")
+        unmarked = _marked_format(folder) is None
+        if unmarked:
+            folder.replace(MARKER, json.dumps({"format": FORMAT}).encode())
+        yield [MARKER] if existed and unmarked else []
+
+
+def is_busy(folder: Folder) -> bool:
+    """Return whether a sweep owns the folder now."""
+    try:
+        with folder.disk.lock(folder.root / LOCK):
+            return False
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+
+
+def _wait_for_lock(stack: contextlib.ExitStack, folder: Folder) -> None:
+    # `is_busy` holds the lock for an instant, so one refusal proves nothing.
+    for _ in range(10):
+        with contextlib.suppress(BlockingIOError):
+            stack.enter_context(folder.disk.lock(folder.root / LOCK))
+            return
+        time.sleep(0.05)
+    raise InputError(
+        f"{folder.root} is in use: another sweep is running there. Wait for it, or choose "
+        "another --out."
+    )
+
+
+def _marked_format(folder: Folder) -> int | None:
+    try:
+        version = json.loads(folder.read(MARKER))["format"]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
+    return version if type(version) is int and version >= 1 else None
+
+
+def open_folder(path: str | Path) -> Folder:
+    """Return the folder at `path`, which need not exist."""
+    if "://" in str(path):
+        raise InputError(f"{path}: results are kept in a local folder, not at an address.")
+    return Folder(Path(path).expanduser().absolute())

@@ -1,0 +1,118 @@
+"""The records that the store holds, in format 1. A field added later needs a default."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from sim_core.experiment.spec import Plan
+
+Status = Literal["running", "paused", "done", "failed"]
+
+
+class Shard(Struct, frozen=True):
+    """An Arrow IPC file of one table's rows, for any number of runs."""
+
+    name: str
+    checksum: str
+    rows: int
+    size: int
+
+
+class Checkpoint(Struct, frozen=True):
+    """Where one run's state lies in a file that may hold several."""
+
+    name: str
+    checksum: str
+    offset: int
+    size: int
+
+
+class Usage(Struct, omit_defaults=True):
+    """A run's totals for one model. `unpriced` calls are left out of `cost_usd`."""
+
+    calls: int = 0
+    cost_usd: float = 0.0
+    unpriced: int = 0
+    decisions: int = 0
+    repaired: int = 0
+    invalid: int = 0
+
+
+class Progress(Struct, frozen=True, omit_defaults=True):
+    """A run went on from step `start` to step `step`. Those steps' rows are in the same commit.
+
+    A run that stops in mid-step also leaves that step's calls there, and sets `unfinished_step`.
+    JSON has no NaN or infinity, so `metrics` spells those as text.
+    """
+
+    run_id: str
+    history: str
+    status: Status
+    start: int
+    step: int
+    code: str = ""
+    digest: str | None = None
+    error: str | None = None
+    metrics: dict[str, float | str | None] = {}
+    usage: dict[str, Usage] = {}
+    checkpoint: Checkpoint | None = None
+    unfinished_step: bool = False
+
+
+class Commit(Struct, frozen=True):
+    """What makes data files count. `shards` is by table."""
+
+    runs: list[Progress]
+    shards: dict[str, Shard] = {}
+
+
+class Reply(Struct, frozen=True):
+    """What a model answered. Whatever the provider did not report is None."""
+
+    text: str | None
+    finish_reason: str | None = None
+    served_by: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+
+
+class Entry(Struct, frozen=True):
+    """One reply in the journal. `history` comes first, so it can be read without parsing."""
+
+    history: str
+    step: int
+    agent: int
+    purpose: str
+    attempt: int
+    prompt_hash: str
+    code: str
+    model: str
+    messages: list[dict[str, str]]
+    with_schema: bool
+    reply: Reply
+    cost_usd: float | None
+    latency_s: float
+    received_at: float
+
+
+class Spend(Struct, frozen=True):
+    """An upper bound on what the folder has ever sent to models."""
+
+    calls: int = 0
+    usd: float = 0.0
+
+
+class Given(Struct, frozen=True):
+    """The experiment as last given, and what its command decided.
+
+    `kept` and `redone` hold the changes of plug-in hash, as (old, new), for which the user chose
+    to keep or to redo the finished runs.
+    """
+
+    plan: Plan
+    kept: list[tuple[str, str]] = []
+    redone: list[tuple[str, str]] = []
+    reused: int = 0
+    reported_damage: list[str] = []
+    pause: str | None = None

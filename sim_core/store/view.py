@@ -1,0 +1,155 @@
+"""The runs of one experiment within a store, which may hold those of many."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+from msgspec import Struct
+
+from sim_core.actions import LARGEST_EXACT
+from sim_core.errors import InputError
+from sim_core.experiment.design import show
+from sim_core.experiment.spec import Run
+from sim_core.store import layout
+from sim_core.store.catalog import Catalog, State
+from sim_core.store.disk import Folder
+from sim_core.store.frames import Damaged, load
+from sim_core.store.records import Given, Progress, Shard
+from sim_core.store.schemas import REAL, RUNS, SHARDED, TEXT, WHOLE, column
+
+
+class Selection(Struct, frozen=True):
+    """The rows of a shard that count: those of `runs`, up to the step in `until` if it has one."""
+
+    shard: Shard
+    runs: list[str]
+    until: dict[str, int]
+
+
+class View:
+    """The experiment `given`, seen through `catalog`. It is `live` if its sweep is running."""
+
+    def __init__(self, given: Given, catalog: Catalog, *, live: bool = False) -> None:
+        self.given = given
+        self.live = live
+        self.catalog = catalog
+        self.runs = list(given.plan.runs())
+
+    def state(self, run: Run) -> State | None:
+        """Return what is stored of `run`, unless plug-in code that was not kept made it."""
+        state = self.catalog.states.get(run.run_id)
+        if state is None or state.progress.code == run.condition.code:
+            return state
+        change = (state.progress.code, run.condition.code)
+        return state if state.progress.status == "done" and change in self.given.kept else None
+
+    def progress(self, run: Run) -> Progress | None:
+        """Return how far `run` has come, if it has started."""
+        state = self.state(run)
+        return state.progress if state else None
+
+    def status(self, run: Run) -> str:
+        """Return `done`, `failed`, `paused` (stopped part of the way) or `pending`."""
+        progress = self.progress(run)
+        if progress is None:
+            return "pending"
+        if progress.status == "running":
+            return "pending" if self.live else "paused"
+        return progress.status
+
+    def callers(self) -> list[Run]:
+        """Return the runs that calls are listed under: of those that share them, the longest."""
+        longest: dict[str, tuple[tuple[int, bool], Run]] = {}
+        for run in self.runs:
+            if run.condition.spec.models and (progress := self.progress(run)):
+                reach = (progress.step, progress.unfinished_step)
+                if run.history not in longest or reach > longest[run.history][0]:
+                    longest[run.history] = (reach, run)
+        return [run for _, run in longest.values()]
+
+    def selections(self, table: str) -> list[Selection]:
+        """Return where the rows of one of the `SHARDED` tables are."""
+        assert table in SHARDED
+        found: dict[str, Selection] = {}
+        for run in self.callers() if table == "calls" else self.runs:
+            state = self.state(run)
+            for piece in state.pieces if state else ():
+                if shard := piece.shards.get(table):
+                    if shard.name not in found:
+                        found[shard.name] = Selection(shard, [], {})
+                    found[shard.name].runs.append(run.run_id)
+                    # A later piece has the calls of the step that this one left unfinished.
+                    superseded = piece.unfinished_step and state and piece is not state.pieces[-1]
+                    if superseded and table == "calls":
+                        found[shard.name].until[run.run_id] = piece.end
+        for selection in found.values():
+            selection.runs.sort()
+        return [found[name] for name in sorted(found)]
+
+    def runs_table(self) -> pa.Table:
+        """Return the table `runs`."""
+        plan, progress = self.given.plan, [self.progress(run) for run in self.runs]
+        columns: dict[str, list[Any]] = {
+            "run_id": [run.run_id for run in self.runs],
+            "condition": [run.condition.label for run in self.runs],
+            "replicate": [run.replicate for run in self.runs],
+            "arm": [None] * len(self.runs),
+            "status": [self.status(run) for run in self.runs],
+            "error": [p and p.error for p in progress],
+            "steps": [p.step if p else 0 for p in progress],
+            "digest": [p and p.digest for p in progress],
+            "plugin_hash": [(p and p.code) or None for p in progress],
+        }
+        fields = list(RUNS)
+        for position, (name, path) in enumerate(zip(plan.columns, plan.paths, strict=True)):
+            kind, values = _one_type([c.values[position] for c in plan.conditions])
+            fields.append(column(name, kind, f"The swept value of {path}"))
+            columns[name] = [value for value in values for _ in range(plan.replicates)]
+        for metric, values in self._final_metrics(progress):
+            name = metric
+            while name.lower() in map(str.lower, columns):
+                name = f"metric_{name}"
+            fields.append(column(name, REAL, f"The final value of {metric}; null unless done"))
+            columns[name] = values
+        return pa.table(columns, schema=pa.schema(fields))
+
+    @staticmethod
+    def _final_metrics(progress: list[Progress | None]) -> Iterator[tuple[str, list[Any]]]:
+        columns: dict[str, list[float | None]] = defaultdict(lambda: [None] * len(progress))
+        for row, run in enumerate(progress):
+            for name, value in run.metrics.items() if run else ():
+                columns[name][row] = None if value is None else float(value)
+        return iter(columns.items())
+
+
+def open_view(folder: Folder) -> View:
+    """Return the experiment last given in `folder`, as far as it is committed now."""
+    holds_store = layout.holds_store(folder)
+    try:
+        given = load(folder, layout.EXPERIMENT, Given) if holds_store else None
+    except (FileNotFoundError, Damaged):
+        raise InputError(
+            f"{folder.root / layout.EXPERIMENT} is damaged or not written yet. "
+            "`simsweep run` writes it, and reuses what is finished."
+        ) from None
+    if given is None:
+        raise InputError(f"{folder.root} holds no results. Give the --out of a `simsweep run`.")
+    live = layout.is_busy(folder)
+    catalog = Catalog(folder)
+    catalog.refresh()
+    return View(given, catalog, live=live)
+
+
+def _one_type(values: list[Any]) -> tuple[pa.DataType, list[Any]]:
+    """Return a type that holds all the swept `values` without loss, and them in that type."""
+    given = [value for value in values if value is not None]
+    kinds = set(map(type, given))
+    if kinds == {bool}:
+        return pa.bool_(), values
+    if kinds == {int} and all(abs(value) < 2**63 for value in given):
+        return WHOLE, values
+    exact = all(abs(value) <= LARGEST_EXACT for value in given if type(value) is int)
+    if kinds and kinds <= {int, float} and exact:
+        return REAL, values
+    return TEXT, [None if value is None else show(value) for value in values]

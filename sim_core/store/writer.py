@@ -1,0 +1,98 @@
+"""Writes one job attempt's progress: data files first, then the commit that makes them count."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import msgspec
+import pyarrow as pa
+
+from sim_core.store import layout
+from sim_core.store.disk import Folder
+from sim_core.store.frames import FORMAT, checksum, read_checked, require_known
+from sim_core.store.records import Checkpoint, Commit, Progress, Shard
+
+_FORMAT_KEY = b"simsweep_format"
+
+
+class CommitWriter:
+    """The only writer of an attempt's commits, shards and checkpoints."""
+
+    def __init__(self, folder: Folder, attempt: str) -> None:
+        self._folder = folder
+        self._attempt = attempt
+        self._log = layout.commit_log(folder, attempt)
+        self._commits = 0
+        self._file_of_run: dict[str, str] = {}
+        self._users: Counter[str] = Counter()
+
+    def commit(
+        self,
+        runs: Sequence[Progress],
+        states: Mapping[str, bytes],
+        rows: Mapping[str, Sequence[pa.RecordBatch]],
+    ) -> None:
+        """Store progress, checkpoints (by run id) and rows (by table), all or none.
+
+        Raises `Fenced` if the attempt was sealed, and `StoreUnwritable`.
+        """
+        self._commits += 1
+        stem = f"{self._attempt}-{self._commits:06}"
+        shards = {
+            table: self._write_shard(f"{layout.SHARDS}/{stem}.{table}.arrows", batches)
+            for table, batches in rows.items()
+            if batches
+        }
+        saved = self._write_states(f"{layout.CHECKPOINTS}/{stem}", states)
+        runs = [
+            msgspec.structs.replace(run, checkpoint=saved[run.run_id])
+            if run.run_id in saved
+            else run
+            for run in runs
+        ]
+        self._log.append([Commit(runs, shards)])
+        self._drop_superseded(runs)
+
+    def _write_shard(self, name: str, batches: Sequence[pa.RecordBatch]) -> Shard:
+        sink = pa.BufferOutputStream()
+        schema = batches[0].schema.with_metadata({_FORMAT_KEY: str(FORMAT)})
+        options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 1), use_threads=False)
+        with pa.ipc.new_stream(sink, schema, options=options) as stream:
+            for batch in batches:
+                stream.write_batch(batch)
+        content = sink.getvalue().to_pybytes()
+        self._folder.replace(name, content)
+        rows, size = sum(map(len, batches)), sum(batch.nbytes for batch in batches)
+        return Shard(name, checksum(content), rows, size)
+
+    def _write_states(self, name: str, states: Mapping[str, bytes]) -> dict[str, Checkpoint]:
+        saved, offset = {}, 0
+        for run_id, state in states.items():
+            saved[run_id] = Checkpoint(name, checksum(state), offset, len(state))
+            offset += len(state)
+        if states:
+            self._folder.replace(name, b"".join(states.values()))
+        return saved
+
+    def _drop_superseded(self, runs: Sequence[Progress]) -> None:
+        for run in runs:
+            if run.checkpoint:
+                self._users[run.checkpoint.name] += 1
+            if before := self._file_of_run.pop(run.run_id, None):
+                self._users[before] -= 1
+                if not self._users[before]:
+                    del self._users[before]
+                    self._folder.delete(before)
+            if run.checkpoint:
+                self._file_of_run[run.run_id] = run.checkpoint.name
+
+
+def read_shard(folder: Folder, shard: Shard) -> pa.RecordBatchReader:
+    """Return a shard's batches. Raises `Damaged`."""
+    reader = pa.ipc.open_stream(read_checked(folder, shard.name, shard.checksum))
+    require_known(int(reader.schema.metadata[_FORMAT_KEY]), shard.name)
+    return reader
+
+
+def read_checkpoint(folder: Folder, saved: Checkpoint) -> bytes:
+    """Return a run's encoded state. Raises `Damaged`."""
+    return read_checked(folder, saved.name, saved.checksum, saved.offset, saved.size)

@@ -1,0 +1,281 @@
+"""A sweep in progress, as held by the one process that owns its folder."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+
+from sim_core.engine.messages import Ticket, ticket_name
+from sim_core.errors import InputError, StoreUnwritable
+from sim_core.experiment.schema import Model
+from sim_core.experiment.spec import Plan, Run
+from sim_core.llm import keys
+from sim_core.llm.permits import gate_of
+from sim_core.store import layout
+from sim_core.store.compaction import compact
+from sim_core.store.disk import Folder
+from sim_core.store.frames import Damaged, save
+from sim_core.store.records import Progress
+from sim_core.store.writer import CommitWriter
+from sim_core.sweep.budget import Budget
+from sim_core.sweep.gate import Gate
+from sim_core.sweep.grants import Grants, Halt
+from sim_core.sweep.packing import Pack, pack_runs
+from sim_core.sweep.recovery import PluginChoice, recover, remove_orphans, seal
+from sim_core.sweep.switchboard import Line, Switchboard
+
+LOOPBACK = "127.0.0.1"
+
+
+def usable_cores() -> int:
+    """Return the number of cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a sweep is carried out. `host` is this machine's address as the jobs reach it."""
+
+    workers: int = field(default_factory=usable_cores)
+    runs_per_job: int | None = None
+    changed_plugins: PluginChoice | None = None
+    host: str = LOOPBACK
+
+
+class Attempt(NamedTuple):
+    """One job's go at a pack. `name` names its ticket and its logs."""
+
+    name: str
+    line: Line
+
+
+class Tally(NamedTuple):
+    """How far this command has come. `work` is the share done of what it found to do."""
+
+    ended: int
+    failed: int
+    total: int
+    work: float
+    calls: int
+    cost_usd: float | None
+
+
+@contextlib.contextmanager
+def own(
+    folder: Folder, plan: Plan, options: Options, notice: Callable[[str], None]
+) -> Iterator["Sweep"]:
+    """Own `folder` for `plan`. Raises `InputError` if it is busy, foreign or too new."""
+    with layout.owned(folder) as mended:
+        for name in mended:
+            notice(f"{name} is damaged or missing. It is written anew.")
+        sweep = Sweep(folder, plan, options, notice)
+        try:
+            yield sweep
+        finally:
+            sweep.close()
+
+
+class Sweep:
+    """Hands out attempts and takes in what they commit. Any thread may call it."""
+
+    def __init__(
+        self, folder: Folder, plan: Plan, options: Options, notice: Callable[[str], None]
+    ) -> None:
+        self.folder, self.plan, self.options = folder, plan, options
+        self._show, self._shown = notice, set[str]()
+        self._lock = threading.RLock()
+        self.view, self._journal, spent, self._last_attempt = recover(
+            folder, plan, options.changed_plugins, self.notice
+        )
+        # A run that failed in an earlier command gets another try.
+        self._todo = {r.run_id: r for r in self.view.runs if self.view.status(r) != "done"}
+        self._found_to_do = len(self._todo)
+        self._shares: dict[str, float] = {}
+        self._failed = 0
+        self._open: set[str] = set()
+        self._compacted = False
+
+        named = self._models_to_call()
+        self._variables = keys.variables_of(model for _, model in named)
+        keys.protect(model for _, model in named)
+        save(folder, layout.EXPERIMENT, self.view.given)
+        self._budget = Budget(folder, spent, plan.budget_calls, plan.budget_usd)
+        gates = {gate_of(name, model): Gate(name, model) for name, model in named}
+        self._grants = Grants(gates, self._budget, self.notice)
+        self._board = Switchboard(options.host, self._grants, self.notice)
+
+    @property
+    def halt(self) -> Halt | None:
+        """Why the sweep is stopping short, if it is."""
+        return self._grants.halt
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether the user has asked it to stop."""
+        return self.halt is not None and self.halt.kind == "interrupted"
+
+    def stop(self, halt: Halt) -> None:
+        """Send no more model calls."""
+        self._board.halt(halt)
+
+    def notice(self, text: str) -> None:
+        """Tell the user something, once."""
+        if text not in self._shown:
+            self._shown.add(text)
+            self._show(keys.redact(text))
+
+    def packs(self) -> list[Pack]:
+        """Return the runs that are left, in packs. Those that have started come first."""
+        with self._lock:
+            runs = sorted(self._todo.values(), key=lambda run: self.step_of(run) == 0)
+        return pack_runs(runs, self.options.workers, self.options.runs_per_job)
+
+    def left_in(self, pack: Pack) -> list[Run]:
+        """Return the runs that a job could now get on with."""
+        if self.interrupted or (self.halt and pack.calls_models):
+            return []
+        with self._lock:
+            return [run for run in pack.runs if run.run_id in self._todo]
+
+    def step_of(self, run: Run) -> int:
+        """Return the step of the checkpoint from which `run` would continue, or 0."""
+        progress = self.view.progress(run)
+        return progress.step if progress and progress.checkpoint else 0
+
+    def begin(self, runs: list[Run], *, watched: bool) -> Attempt:
+        """Write the ticket of a job for `runs`. Raises `StoreUnwritable`."""
+        conditions = {run.condition.identity: run.condition for run in runs}
+        position = {identity: index for index, identity in enumerate(conditions)}
+        histories = {run.history for run in runs if run.condition.spec.models}
+        # Keys do not cross a network. The nodes of a remote cluster need their own.
+        line = self._board.expect(self._variables if self.options.host == LOOPBACK else {})
+        with self._lock:
+            name = self._next_attempt()
+            ticket = Ticket(
+                host=self.options.host,
+                port=self._board.port,
+                token=line.token,
+                conditions=list(conditions.values()),
+                runs=[(position[run.condition.identity], run.replicate) for run in runs],
+                resume={p.run_id: p for r in runs if (p := self.view.progress(r)) and p.checkpoint},
+                journals=self._journal.attempts_of(histories),
+                plugins=self.plan.plugins,
+                run_timeout=self.plan.run_timeout,
+                watched=watched or self.plan.run_timeout is not None,
+            )
+            save(self.folder, ticket_name(name), ticket, private=True)
+            self._journal.add(name, histories)
+            self._open.add(name)
+        return Attempt(name, line)
+
+    def end(self, attempt: Attempt) -> None:
+        """Fence an attempt off, and take in all it committed. Raises `StoreUnwritable`."""
+        self._board.cut(attempt.line)
+        with self._lock:
+            try:
+                seal(self.folder, attempt.name)
+            finally:
+                self._open.discard(attempt.name)
+                self._take_in([attempt.name])
+
+    def fail(self, runs: list[Run], error: str) -> None:
+        """Record that runs failed in a way that their job could not report."""
+        records = []
+        with self._lock:
+            for run in runs:
+                before = self.view.progress(run)
+                step, usage = (before.step, before.usage) if before else (0, {})
+                code, why = run.condition.code, keys.redact(error)
+                records.append(
+                    Progress(
+                        run.run_id, run.history, "failed", step, step, code, None, why, {}, usage
+                    )
+                )
+            name = self._next_attempt()
+            CommitWriter(self.folder, name).commit(records, {}, {})
+            self._take_in([name])
+
+    def tally(self) -> Tally:
+        """Take in the latest commits, and return how far the sweep is."""
+        with self._lock:
+            self._take_in(sorted(self._open))
+            total, left = len(self.view.runs), len(self._todo)
+            work = (self._found_to_do - left + sum(self._shares.values())) / (
+                self._found_to_do or 1
+            )
+        return Tally(
+            total - left, self._failed, total, work, self._grants.replies, self._grants.cost_usd
+        )
+
+    def compact(self) -> None:
+        """Bring `tables/` up to date. Raises `StoreUnwritable`."""
+        with self._lock:
+            if self._compacted:
+                return
+            self._compacted, view = True, self.view
+        try:
+            try:
+                replaced = compact(self.folder, view)
+            except Damaged:
+                for name in view.catalog.verify(run.run_id for run in view.runs):
+                    self.stop(
+                        Halt("paused", f"{name} is damaged. Run the same command to mend it.")
+                    )
+                replaced = compact(self.folder, view)
+        except BaseException:
+            self._compacted = False
+            raise
+        for name in replaced:
+            self.notice(f"{name} was damaged or missing. It is written anew.")
+
+    def close(self) -> None:
+        """Stop serving jobs, and store what `status` will want to know."""
+        self._board.close()
+        # None of this is needed to resume, so a full disk must not hide why the sweep stopped.
+        with contextlib.suppress(StoreUnwritable):
+            self._budget.close()
+            remove_orphans(self.folder, self.view.catalog)
+            if self.halt:
+                given = msgspec.structs.replace(self.view.given, pause=self.halt.message)
+                save(self.folder, layout.EXPERIMENT, given)
+
+    def _next_attempt(self) -> str:
+        self._last_attempt += 1
+        return f"{self._last_attempt:06}"
+
+    def _take_in(self, attempts: list[str]) -> None:
+        for progress in self.view.catalog.refresh(attempts):
+            self._compacted = False
+            if progress.status in ("done", "failed"):
+                self._failed += progress.status == "failed"
+                self._todo.pop(progress.run_id, None)
+                self._shares.pop(progress.run_id, None)
+            elif run := self._todo.get(progress.run_id):
+                self._shares[run.run_id] = progress.step / run.condition.spec.steps
+
+    def _models_to_call(self) -> list[tuple[str, Model]]:
+        distinct = {
+            (name, msgspec.json.encode(settings)): settings
+            for condition in {
+                id(run.condition): run.condition for run in self._todo.values()
+            }.values()
+            for name, settings in condition.spec.models.items()
+        }
+        named = [(name, Model(**settings)) for (name, _), settings in distinct.items()]
+        for name, model in named:
+            variable = model.api_key_env
+            if (
+                variable
+                and self.options.host == LOOPBACK
+                and not os.environ.get(variable, "").strip()
+            ):
+                # The name is shown only if it is spelled as variables are, and not as keys are.
+                shown = variable if variable.isupper() else "that it names"
+                raise InputError(
+                    f"models.{name}.api_key_env: the environment variable {shown} is not set."
+                )
+        return named

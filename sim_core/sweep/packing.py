@@ -1,0 +1,49 @@
+"""Divides runs into packs. A job costs seconds to start, so each carries as many as it can."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sim_core.experiment.spec import Run
+
+MAX_RUNS_PER_PACK = 50_000
+
+
+@dataclass(eq=False)
+class Pack:
+    """The runs of one job, and what its attempts so far have shown."""
+
+    number: int
+    runs: list[Run]
+    attempts: int = 0
+    silences: int = 0
+    fruitless: int = 0
+    strikes: Counter[tuple[str, int]] = field(default_factory=Counter)
+
+    @property
+    def calls_models(self) -> bool:
+        """Whether its runs wait on models. A pack holds only such runs, or none."""
+        return bool(self.runs[0].condition.spec.models)
+
+
+def pack_runs(runs: Sequence[Run], workers: int, runs_per_job: int | None) -> list[Pack]:
+    """Return packs that keep the order of `runs`, with those that call no model first.
+
+    Runs that share model replies stay together, even past `runs_per_job`.
+    """
+    rule_based = [[run] for run in runs if not run.condition.spec.models]
+    histories: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        if run.condition.spec.models:
+            histories[run.history].append(run)
+    packs: list[Pack] = []
+    for units in (rule_based, list(histories.values())):
+        count = -(-len(units) // (runs_per_job or MAX_RUNS_PER_PACK))
+        if runs_per_job is None:
+            count = min(len(units), -(-count // workers) * workers)
+        for first in range(count):
+            # Dealt like cards, so that costly conditions spread over all packs.
+            packs.append(
+                Pack(len(packs) + 1, [run for unit in units[first::count] for run in unit])
+            )
+    return packs

@@ -1,0 +1,126 @@
+"""Sees one attempt at a pack through, on either engine, and judges its death if it dies."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from sim_core.engine.job import GRACE_S
+from sim_core.errors import StoreUnwritable
+from sim_core.experiment.spec import Run
+from sim_core.llm.keys import redact
+from sim_core.sweep.grants import Halt
+from sim_core.sweep.owner import Sweep
+from sim_core.sweep.packing import Pack
+from sim_core.sweep.switchboard import Line
+
+POLL_S = 0.25
+STRIKES = 3
+FRUITLESS_ATTEMPTS = 6
+
+
+class Job(Protocol):
+    """A process, or a Ray job, that is carrying out an attempt."""
+
+    def is_alive(self) -> bool:
+        """Return whether it is running, or yet to start."""
+
+    def finish(self) -> None:
+        """Let it go, after it has ended its attempt in order."""
+
+    def kill(self) -> str:
+        """End it, and return what is known of why it failed."""
+
+
+class JobDied(Exception):
+    """A job died with runs left. Another attempt continues them from their checkpoints."""
+
+
+def attempt_pack(sweep: Sweep, pack: Pack, start: Callable[[str], Job]) -> None:
+    """Run one job for what is left of `pack`. `start` is given the attempt's name."""
+    if not (runs := sweep.left_in(pack)):
+        return
+    before = _standing(sweep, runs)
+    try:
+        attempt = sweep.begin(runs, watched=pack.attempts > 0)
+        pack.attempts += 1
+        try:
+            job = start(attempt.name)
+            silent = _watch(sweep, pack, attempt.line, job)
+            if attempt.line.bye:
+                job.finish()
+                return
+            diagnosis = job.kill()
+        finally:
+            sweep.end(attempt)
+        if not (runs := sweep.left_in(pack)):
+            return
+        if silent:
+            pack.silences += 1
+            diagnosis = "it stopped responding"
+        blamed = not silent and _blame(sweep, pack, runs, attempt.line, diagnosis)
+        pack.fruitless = 0 if blamed or _standing(sweep, runs) != before else pack.fruitless + 1
+        if pack.fruitless >= FRUITLESS_ATTEMPTS:
+            sweep.fail(runs, f"Its job died {pack.fruitless} times with no progress: {diagnosis}")
+    except StoreUnwritable as error:
+        sweep.stop(Halt("paused", str(error)))
+        return
+    if sweep.left_in(pack):
+        last_line = diagnosis.strip().rpartition("\n")[2]
+        raise JobDied(redact(f"The job of pack {pack.number} died: {last_line}"))
+
+
+def _standing(sweep: Sweep, runs: list[Run]) -> tuple[int, int, int]:
+    """Return something that changes whenever a job gets anywhere."""
+    replies = sweep.tally().calls if runs[0].condition.spec.models else 0
+    return len(runs), sum(map(sweep.step_of, runs)), replies
+
+
+def _watch(sweep: Sweep, pack: Pack, line: Line, job: Job) -> bool:
+    """Wait until the job is over or must be given up. Return whether it went silent."""
+    # A plug-in that holds the interpreter for long looks the same, so each try gets longer.
+    allowed = float(os.environ.get("SIMSWEEP_SILENCE_S", 30)) * 2**pack.silences
+    heard, silence, deadline = 0, 0.0, None
+    while not line.over.wait(POLL_S):
+        if not job.is_alive():
+            line.over.wait(1.0 if line.connection else 0)  # For its last words.
+            break
+        if sweep.interrupted:
+            deadline = deadline or time.monotonic() + GRACE_S + 3
+            if line.connection is None or time.monotonic() > deadline:
+                break
+        # Counted in polls, not by the clock, so that a suspended laptop condemns nobody.
+        silence = silence + POLL_S if line.connection and line.heard == heard else 0.0
+        heard = line.heard
+        if silence > allowed + (sweep.plan.run_timeout or 0) * bool(line.computing):
+            return True
+    return False
+
+
+def _blame(sweep: Sweep, pack: Pack, runs: list[Run], line: Line, diagnosis: str) -> bool:
+    """Fail the run that was computing, if the death was its doing. Return whether it was."""
+    suspect = next((run for run in runs if run.run_id == line.computing), None)
+    if suspect is None:
+        return False
+    words = "\n".join(line.last_words).strip()
+    if timeout := re.search(r"Timeout \(.*?\)!", words):
+        # Every thread is listed, and the main one, which runs the steps, comes last.
+        stack = "Stack" + words[timeout.end() :].rpartition("Thread 0x")[2].lstrip(
+            "0123456789abcdef"
+        )
+        error = f"{stack}\nThe run exceeded its run_timeout of {sweep.plan.run_timeout:g} s."
+    elif crash := re.search(r"Fatal Python error: (.*)", words):
+        error = f"{words.partition('Extension modules')[0]}The run crashed its process: {crash[1]}."
+    else:
+        # Anything may kill a process once. Dying in the same place again and again is the run.
+        place = (suspect.run_id, sweep.step_of(suspect))
+        pack.strikes[place] += 1
+        if pack.strikes[place] < STRIKES:
+            return False
+        error = (
+            f"{diagnosis}\nIts process died {STRIKES} times while this run was computing. A "
+            "plug-in may be exiting, or running out of memory."
+        )
+    sweep.fail([suspect], error)
+    return True

@@ -1,0 +1,127 @@
+"""Child processes that cannot outlive the process that started them, even after SIGKILL.
+
+A small keeper stands between the two. It holds one end of a socket, and when the other end closes
+or the child exits, it kills everything that descends from it.
+"""
+
+import contextlib
+import ctypes
+import os
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def python_module(name: str, *arguments: str) -> list[str]:
+    """Return the command that runs a module without the working folder on its import path."""
+    return [sys.executable, "-P", "-m", name, *arguments]
+
+
+def free_port() -> int:
+    """Return a loopback port that nothing listens on at this moment."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port: int = probe.getsockname()[1]
+        return port
+
+
+class Tethered:
+    """A running command. `scratch` is a folder to remove once it has ended."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        env: Mapping[str, str],
+        output: IO[bytes] | int,
+        cwd: Path | None = None,
+        scratch: Path | None = None,
+        pass_fd: int | None = None,
+    ) -> None:
+        self._line, theirs = socket.socketpair()
+        self._closing = threading.Lock()
+        shared = [] if pass_fd is None else [pass_fd]
+        with theirs:
+            self._keeper = subprocess.Popen(
+                python_module(__name__, str(scratch or ""), str(pass_fd or ""), *command),
+                env=env,
+                cwd=cwd,
+                stdin=theirs,
+                stdout=output,
+                stderr=output,
+                pass_fds=shared,
+                start_new_session=True,  # Ctrl-C is for the owner alone, which stops in order.
+            )
+
+    @property
+    def alive(self) -> bool:
+        """Whether the command still runs."""
+        with self._closing:
+            return self._line.fileno() >= 0 and not select.select([self._line], [], [], 0)[0]
+
+    def close(self) -> int:
+        """End the command and all it started, and return its exit code."""
+        with self._closing:
+            if self._line.fileno() >= 0:
+                with self._line, contextlib.suppress(OSError):
+                    self._line.settimeout(10)
+                    self._line.shutdown(socket.SHUT_WR)
+                    self._line.recv(1)
+                # In case the keeper itself was killed. Until it is reaped its id is still ours.
+                with contextlib.suppress(OSError):
+                    os.killpg(self._keeper.pid, signal.SIGKILL)
+            return self._keeper.wait()
+
+
+def _keep(scratch: str, pass_fd: str, *command: str) -> None:
+    if sys.platform == "linux":
+        # Adopt orphans, so that none escapes by outliving its parent or changing session.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    shared = [int(pass_fd)] if pass_fd else []
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=shared)
+    for fd in shared:
+        os.close(fd)
+    over = threading.Event()
+    codes = []
+
+    def reap() -> None:
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                pid, status = os.wait()
+                if pid == child.pid:
+                    codes.append(os.waitstatus_to_exitcode(status))
+                    over.set()
+
+    def watch_owner() -> None:
+        with contextlib.suppress(OSError):
+            os.read(0, 1)
+        over.set()
+
+    signal.signal(signal.SIGTERM, lambda *_: over.set())
+    reaper = threading.Thread(target=reap, daemon=True)
+    reaper.start()
+    threading.Thread(target=watch_owner, daemon=True).start()
+    over.wait()
+
+    import psutil
+
+    while reaper.is_alive():
+        for descendant in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                descendant.kill()
+        reaper.join(0.05)
+    if scratch:
+        shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(codes[0] if codes[0] >= 0 else 128 - codes[0])
+
+
+if __name__ == "__main__":
+    _keep(*sys.argv[1:])

@@ -1,0 +1,1 @@
+"""The built-in modules. Every file here is searched for modules."""

@@ -1,0 +1,76 @@
+"""The linear public-goods game."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from sim_core.actions import Array, Integer
+from sim_core.env.module import Module
+from sim_core.policies.prompts import spell
+
+
+class PublicGoods(Module):
+    """Agents put part of an endowment into a pot, which is multiplied and shared equally.
+
+    An agent that takes no action sits the step out: it neither gives nor shares.
+    """
+
+    observes = ("others_mean",)
+
+    endowment: Annotated[int, Field(ge=0, le=10**12)] = 20
+    multiplier: Annotated[float, Field(ge=0)] = 1.6
+    group_size: Annotated[int, Field(ge=1)] | None = None
+
+    def check(self) -> None:
+        if self.n_agents % self._size():
+            raise ValueError(f"{self.n_agents} agents do not form groups of {self.group_size}")
+
+    def action_type(self) -> Integer:
+        return Integer(0, self.endowment)
+
+    def setup(self) -> None:
+        self.others_mean = np.full(self.n_agents, math.nan)
+        self.means: tuple[float | None, float | None] = (None, None)
+
+    def observe(self) -> Mapping[str, Any]:
+        return {"others_mean": self.others_mean}
+
+    def act(self, agents: Array, actions: Array) -> Array:
+        group = agents // self._size()
+        pot, players = np.bincount(group, actions)[group], np.bincount(group)[group]
+        payoffs: Array = self.endowment - actions + self.multiplier * pot / players
+        # An agent with nobody else in its pot has seen nothing new.
+        accompanied = players > 1
+        others = (pot - actions)[accompanied] / (players[accompanied] - 1)
+        self.others_mean[agents[accompanied]] = others
+        self.informed = agents[accompanied]
+        count = len(agents)
+        self.means = (actions.sum() / count, payoffs.sum() / count) if count else (None, None)
+        return payoffs
+
+    def metrics(self) -> Mapping[str, Any]:
+        return {"mean_contribution": self.means[0], "mean_payoff": self.means[1]}
+
+    def rules(self) -> str:
+        return (
+            f"You are in a group of {self._size()}. In every step, each member receives "
+            f"{self.endowment} coins and decides how many of them to put into the group's pot. "
+            f"The pot is multiplied by {spell(self.multiplier)} and shared equally among the "
+            "members. You get the coins that you kept plus your share of the pot. Your action is "
+            "the number of coins that you put in."
+        )
+
+    def describe(self, agent: int, seen: Mapping[str, Any]) -> str:
+        return f"You have {self.endowment} coins."
+
+    def recount(self, agent: int) -> str:
+        position = np.searchsorted(self.informed, agent)
+        if agent not in self.informed[position : position + 1]:
+            return ""
+        return f"The others put in {spell(self.others_mean[agent])} on average."
+
+    def _size(self) -> int:
+        return self.group_size or self.n_agents

@@ -1,0 +1,51 @@
+"""Batch experiments on simulated societies.
+
+`run` runs an experiment file and returns its `Results`. `Module` and `Policy` are what plug-ins
+subclass. Everything is imported on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sim_core.actions import Array as Array
+    from sim_core.actions import Choice as Choice
+    from sim_core.actions import Integer as Integer
+    from sim_core.actions import Number as Number
+    from sim_core.env.module import Module as Module
+    from sim_core.errors import InputError as InputError
+    from sim_core.errors import SimsweepError as SimsweepError
+    from sim_core.policies.policy import AgentPolicy as AgentPolicy
+    from sim_core.policies.policy import Observations as Observations
+    from sim_core.policies.policy import Outcomes as Outcomes
+    from sim_core.policies.policy import Policy as Policy
+    from simsweep.api import Results as Results
+    from simsweep.api import check as check
+    from simsweep.api import query as query
+    from simsweep.api import run as run
+    from simsweep.api import status as status
+    from simsweep.library import available as available
+    from simsweep.library import new as new
+
+_HOMES = {
+    "sim_core.actions": ("Array", "Choice", "Integer", "Number"),
+    "sim_core.env.module": ("Module",),
+    "sim_core.errors": ("InputError", "SimsweepError"),
+    "sim_core.policies.policy": ("AgentPolicy", "Observations", "Outcomes", "Policy"),
+    "simsweep.api": ("Results", "check", "query", "run", "status"),
+    "simsweep.library": ("available", "new"),
+}
+__all__ = sorted(name for names in _HOMES.values() for name in names)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("simsweep")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(home), name)
+    raise AttributeError(f"module 'simsweep' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,181 @@
+"""The commands, for Python."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, Literal
+
+from sim_core.errors import InputError, SimsweepError
+from sim_core.store.layout import open_folder
+from sim_core.tether import python_module
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Changes = Mapping[str, Any] | None
+Location = str | os.PathLike[str]
+
+
+class Results:
+    """The results in an output folder. `exit_code` is that of the `run` that returned them."""
+
+    def __init__(self, out: Location, exit_code: int | None = None) -> None:
+        self._folder = open_folder(os.fspath(out))
+        self.out = self._folder.root
+        self.exit_code = exit_code
+
+    def table(self, name: str) -> "pa.Table":
+        """Return a whole table. Its `to_pandas()` and `to_pylist()` convert it."""
+        from sim_core.analysis.query import read_table
+
+        return read_table(self._folder, name)
+
+    def query(self, sql: str) -> "pa.Table":
+        """Return the result of a SELECT statement, in DuckDB's SQL."""
+        from sim_core.analysis.query import run_query
+
+        return run_query(self._folder, sql)
+
+    def status(self) -> dict[str, Any]:
+        """Return what `simsweep status --json` prints."""
+        from sim_core.analysis.status import summarise
+        from sim_core.store.view import open_view
+
+        return summarise(self._folder, open_view(self._folder)).as_json()
+
+    def __repr__(self) -> str:
+        return f"Results({str(self.out)!r}, exit_code={self.exit_code})"
+
+
+def run(
+    file: Location,
+    out: Location | None = None,
+    *,
+    set: Changes = None,  # noqa: A002  (named as the flag is)
+    sweep: Changes = None,
+    engine: Literal["ray", "local"] = "ray",
+    workers: int | None = None,
+    runs_per_job: int | None = None,
+    ray_address: str | None = None,
+    changed_plugins: Literal["keep", "redo"] | None = None,
+) -> Results:
+    """Run or resume an experiment, as `simsweep run` does. `set` and `sweep` are by dotted path.
+
+    Raises `InputError` for bad input. Failed or paused runs raise nothing: see `exit_code`.
+    """
+    options = {
+        "out": None if out is None else os.fspath(out),
+        "engine": engine,
+        "workers": workers,
+        "runs-per-job": runs_per_job,
+        "ray-address": ray_address,
+        "changed-plugins": changed_plugins,
+    }
+    flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
+    sets, sweeps = _assignments(set, sweep)
+    flags += [f"--set={text}" for text in sets] + [f"--sweep={text}" for text in sweeps]
+    code, printed = _call(["run", "--json", "--for-python", *flags, "--", os.fspath(file)])
+    if code == 130:
+        raise KeyboardInterrupt
+    if "runs" not in printed or code == InputError.exit_code:
+        kind = InputError if code == InputError.exit_code else SimsweepError
+        raise kind(printed.get("error", f"simsweep ended with exit code {code}."))
+    return Results(printed["out"], code)
+
+
+def check(file: Location, *, set: Changes = None, sweep: Changes = None) -> dict[str, Any]:  # noqa: A002
+    """Return what `simsweep check --json` prints, or raise `InputError`."""
+    return describe(Path(file), *_assignments(set, sweep))
+
+
+def status(out: Location) -> dict[str, Any]:
+    """Return what `simsweep status --json` prints."""
+    return Results(out).status()
+
+
+def query(out: Location, sql: str) -> "pa.Table":
+    """Return the result of a SELECT statement over the tables in `out`."""
+    return Results(out).query(sql)
+
+
+def describe(file: Path, sets: list[str], sweeps: list[str]) -> dict[str, Any]:
+    """Return an experiment's conditions and their run ids, or raise `InputError`."""
+    from sim_core.engine.resolve import resolve
+    from sim_core.experiment.spec import Run
+
+    plan, notices = resolve(file, sets, sweeps)
+    return {
+        "name": plan.name,
+        "runs": len(plan.conditions) * plan.replicates,
+        "replicates": plan.replicates,
+        "conditions": [
+            {
+                "condition": condition.label,
+                "values": dict(zip(plan.columns, condition.values, strict=True)),
+                "run_ids": [Run.of(condition, n).run_id for n in range(plan.replicates)],
+            }
+            for condition in plan.conditions
+        ],
+        "notices": notices,
+    }
+
+
+def _assignments(sets: Changes, sweeps: Changes) -> tuple[list[str], list[str]]:
+    def several(values: Any) -> Iterable[Any]:
+        is_one = isinstance(values, str | Mapping) or not isinstance(values, Iterable)
+        return [values] if is_one else values
+
+    return (
+        [f"{path}={_spell(value)}" for path, value in (sets or {}).items()],
+        [f"{path}={','.join(map(_spell, several(of)))}" for path, of in (sweeps or {}).items()],
+    )
+
+
+def _spell(value: Any) -> str:
+    def plain(other: Any) -> Any:
+        return other.tolist() if hasattr(other, "tolist") else os.fspath(other)
+
+    try:
+        return json.dumps(value, default=plain, allow_nan=False)
+    except (TypeError, ValueError):
+        raise InputError(f"{value!r} is not a value that an experiment file could hold.") from None
+
+
+def _call(arguments: list[str]) -> tuple[int, dict[str, Any]]:
+    """Run the command in a process of its own, and return its exit code and JSON.
+
+    The caller's event loop, signal handlers, imports and environment are thereby left alone.
+    """
+    child = subprocess.Popen(
+        python_module("simsweep", *arguments),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=None if sys.stderr is sys.__stderr__ else subprocess.PIPE,
+        start_new_session=True,
+    )
+    assert child.stdin and child.stdout
+    relay = threading.Thread(target=_relay, args=[child.stderr], daemon=True)
+    relay.start()
+    with child:
+        try:
+            printed = child.stdout.read()
+        except KeyboardInterrupt:
+            child.stdin.close()  # Which the command takes as Ctrl-C.
+            child.stdout.read()
+            raise
+        finally:
+            relay.join()
+    with contextlib.suppress(ValueError):
+        return child.returncode, json.loads(printed)
+    return child.returncode, {}
+
+
+def _relay(stream: IO[bytes] | None) -> None:
+    for line in stream or ():
+        sys.stderr.write(line.decode(errors="replace"))
+        sys.stderr.flush()

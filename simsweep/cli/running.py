@@ -1,0 +1,163 @@
+"""`simsweep run`: own the folder, run an engine in a thread, and mind the user meanwhile."""
+
+import contextlib
+import dataclasses
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from sim_core import offline
+from sim_core.analysis.status import summarise
+from sim_core.engine.resolve import resolve
+from sim_core.errors import InputError, ServiceError, StoreUnwritable
+from sim_core.store.layout import open_folder
+from sim_core.sweep.grants import AGAIN, Halt
+from sim_core.sweep.local import run_locally
+from sim_core.sweep.owner import Options, Sweep, own
+from sim_core.sweep.recovery import PluginChoice
+from simsweep.cli import INTERRUPTED
+from simsweep.cli.output import Result, say
+from simsweep.cli.pages import count, summary_page
+from simsweep.cli.progress import showing_progress
+from simsweep.library import EXPERIMENT
+
+if TYPE_CHECKING:
+    from sim_core.cluster.jobs_api import Cluster
+
+_EXIT_CODES = {"interrupted": INTERRUPTED, "paused": 3, "refused": InputError.exit_code}
+
+
+class Request(NamedTuple):
+    """The command's arguments. `for_python` says that `simsweep.run` holds its standard input."""
+
+    file: Path
+    out: str | None
+    sets: list[str]
+    sweeps: list[str]
+    local: bool
+    workers: int | None
+    runs_per_job: int | None
+    ray_address: str | None
+    changed_plugins: PluginChoice | None
+    for_python: bool
+
+
+def run_sweep(request: Request) -> Result:
+    """Run or resume a sweep, leave its tables up to date, and return its summary."""
+    offline.apply()
+    if request.for_python:
+        threading.Thread(target=_interrupt_when_input_ends, daemon=True).start()
+    plan, notices = resolve(request.file, request.sets, request.sweeps)
+    for notice in notices:
+        say(notice)
+    folder = open_folder(_default_out(request.file) if request.out is None else request.out)
+    cluster = _given_cluster(request)
+    options = Options(runs_per_job=request.runs_per_job, changed_plugins=request.changed_plugins)
+    options = dataclasses.replace(
+        options,
+        workers=request.workers or options.workers,
+        host=cluster.owner_host() if cluster else options.host,
+    )
+    with own(folder, plan, options, say) as sweep, _interruptions() as interrupted:
+        try:
+            if left := len(sweep.view.runs) - sweep.view.given.reused:
+                how = "the local engine" if request.local else "Prefect and Ray"
+                say(f"Starting {how} for {count(left, 'run')}.")
+                _attend(sweep, _engine(request.local, cluster), interrupted)
+        except (ServiceError, StoreUnwritable) as error:
+            sweep.stop(Halt("paused", str(error)))
+        try:
+            sweep.compact()
+        except StoreUnwritable as error:
+            sweep.stop(Halt("paused", str(error)))
+            say(f"The tables are not up to date. {error}")
+    return _result(sweep, request.for_python)
+
+
+def _result(sweep: Sweep, for_python: bool) -> Result:
+    summary, halt = summarise(sweep.folder, sweep.view), sweep.halt
+    code = _EXIT_CODES[halt.kind] if halt else int(summary.runs["done"] < summary.runs["total"])
+    data = summary.as_json() | {"new_model_calls": sweep.tally().calls}
+    if halt:
+        data |= {"stopped_because": halt.message, "error": halt.message}
+    elif summary.failures:
+        say(
+            f"{count(summary.runs['failed'], 'run')} failed. Most often: {summary.failures[0].cause}"
+        )
+    if for_python and code != InputError.exit_code:
+        say(summary_page(summary, sweep.view) + (f"\n\n{halt.message}" if halt else ""))
+    return Result(
+        lambda: data, lambda: summary_page(summary, sweep.view), code, halt and halt.message
+    )
+
+
+def _default_out(file: Path) -> Path:
+    is_generic = file.name == EXPERIMENT and file.absolute().parent != Path.cwd()
+    return Path("results", file.resolve().parent.name if is_generic else file.stem)
+
+
+def _given_cluster(request: Request) -> "Cluster | None":
+    if request.ray_address is None:
+        return None
+    if request.local:
+        raise InputError("--ray-address has no use with --engine local. Give one or the other.")
+    from sim_core.cluster.jobs_api import Cluster
+
+    cluster = Cluster(request.ray_address)
+    cluster.check()
+    return cluster
+
+
+def _engine(local: bool, cluster: "Cluster | None") -> Callable[[Sweep], None]:
+    if local:
+        return run_locally
+    from flows.services import run_with_prefect
+
+    return lambda sweep: run_with_prefect(sweep, cluster)
+
+
+def _attend(sweep: Sweep, engine: Callable[[Sweep], None], interrupted: Callable[[], bool]) -> None:
+    # In a thread, the engine (and Prefect in it) cannot take over the signals.
+    with_models = any(condition.spec.models for condition in sweep.plan.conditions)
+    with ThreadPoolExecutor(1) as thread, showing_progress(with_models) as show:
+        working = thread.submit(engine, sweep)
+        try:
+            while not working.done():
+                wait([working], timeout=0.1)
+                if interrupted() and not sweep.interrupted:
+                    sweep.stop(Halt("interrupted", f"Interrupted. Nothing is lost: {AGAIN}"))
+                    say("Stopping, once the replies in flight are in. Ctrl-C again quits at once.")
+                show(sweep.tally())
+        except BaseException:
+            sweep.stop(Halt("interrupted", "The command failed."))
+            raise
+        working.result()
+
+
+@contextlib.contextmanager
+def _interruptions() -> Iterator[Callable[[], bool]]:
+    """Give a function that says whether a signal came. A second Ctrl-C ends the process."""
+    received: list[int] = []
+
+    def handle(number: int, frame: object) -> None:
+        if number == signal.SIGINT and received:
+            os._exit(INTERRUPTED)  # As safe as a kill: all that counts is committed.
+        received.append(number)
+
+    signals = [signal.SIGINT, signal.SIGTERM]
+    signals += [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+    before = {number: signal.signal(number, handle) for number in signals}
+    try:
+        yield lambda: bool(received)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _interrupt_when_input_ends() -> None:
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)

@@ -1,0 +1,76 @@
+"""What comes with simsweep: its worlds, policies and examples."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from sim_core.errors import InputError, brief, suggest
+
+DEFAULT_EXAMPLE = "free-riding"
+EXPERIMENT = "experiment.yaml"
+
+
+def available() -> dict[str, list[dict[str, Any]]]:
+    """Return what `simsweep list --json` prints."""
+    from sim_core.engine.registry import Registry
+
+    registry = Registry()
+    return {
+        "worlds": [_describe(cls) for _, cls in sorted(registry.modules.items())],
+        "policies": [_describe(cls) for _, cls in sorted(registry.policies.items())],
+        "examples": [
+            {
+                "name": name,
+                "summary": (path / EXPERIMENT).read_text().partition("\n")[0].lstrip("# "),
+            }
+            for name, path in _examples().items()
+        ],
+    }
+
+
+def new(name: str | os.PathLike[str], template: str | None = None) -> Path:
+    """Copy an example into the folder `name`, and return the path of its experiment file.
+
+    A `name` that ends in .yaml is the file itself. No existing file is overwritten.
+    """
+    target, examples = Path(name), _examples()
+    template = template or (target.stem if target.stem in examples else DEFAULT_EXAMPLE)
+    if template not in examples:
+        raise InputError(f"There is no example {brief(template)}. {suggest(template, examples)}")
+    file = target if target.suffix in (".yaml", ".yml") else target / EXPERIMENT
+    copies = {
+        source: file if source.name == EXPERIMENT else file.with_name(source.name)
+        for source in examples[template].iterdir()
+        if source.is_file()
+    }
+    try:
+        for copy in filter(Path.exists, copies.values()):
+            raise InputError(f"{copy} exists already. Choose another name.")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        for source, copy in copies.items():
+            shutil.copyfile(source, copy)
+    except OSError as error:
+        raise InputError(f"Cannot write {file}: {error.strerror}.") from None
+    return file
+
+
+def _examples() -> dict[str, Path]:
+    package = Path(__file__).parent
+    # Inside the package once installed, and beside it in a checkout.
+    root = package / "examples" if (package / "examples").is_dir() else package.parent / "examples"
+    return {file.parent.name: file.parent for file in sorted(root.glob(f"*/{EXPERIMENT}"))}
+
+
+def _describe(cls: Any) -> dict[str, Any]:
+    from sim_core.env.component import parameters_of
+
+    return {
+        "name": cls.name,
+        "version": cls.version,
+        "summary": cls.__doc__.partition("\n")[0],
+        "parameters": {
+            key: {"required": True} if field.is_required() else {"default": field.default}
+            for key, field in parameters_of(cls).model_fields.items()
+        },
+    }

@@ -1,0 +1,19 @@
+"""The live objects that a flow run works with. They cannot be parameters, which Prefect stores."""
+
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from sim_core.cluster.jobs_api import Cluster
+from sim_core.sweep.owner import Sweep
+from sim_core.sweep.packing import Pack
+
+
+class Context(NamedTuple):
+    """A sweep that this process owns, the cluster for its jobs, and its packs by number."""
+
+    sweep: Sweep
+    cluster: Cluster
+    packs: dict[int, Pack]
+
+
+current: ContextVar[Context] = ContextVar("simsweep")

@@ -1,0 +1,48 @@
+"""The task that sees one pack of runs through."""
+
+from typing import Any
+
+from prefect import State, task
+from prefect.cache_policies import NO_CACHE
+from prefect.logging import get_run_logger
+
+from sim_core.cluster.jobs_api import RayJob
+from sim_core.sweep.supervision import JobDied, attempt_pack
+from tasks.context import current
+
+
+def _job_died(task: Any, task_run: Any, state: State[Any]) -> bool:
+    return isinstance(state.data, JobDied)
+
+
+# `attempt_pack` stops raising once more attempts are pointless, so the count is no limit.
+@task(
+    name="run-pack",
+    task_run_name="pack {number}",
+    retries=1_000_000,
+    retry_condition_fn=_job_died,
+    cache_policy=NO_CACHE,
+    persist_result=False,
+)
+def run_pack(number: int) -> None:
+    """Submit a Ray job for what is left of a pack, and watch it.
+
+    The store's checkpoints are this task's state: a retry continues from them.
+    """
+    sweep, cluster, packs = current.get()
+    if not sweep.left_in(packs[number]):
+        return
+    cluster.wait_until_up(lambda: sweep.interrupted)
+
+    def submit(attempt: str) -> RayJob:
+        job = cluster.submit(f"pack{number}-{attempt}", "run", str(sweep.folder.root), attempt)
+        get_run_logger().info(
+            "Ray job %s has %d runs.", job.name, len(sweep.left_in(packs[number]))
+        )
+        return job
+
+    try:
+        attempt_pack(sweep, packs[number], submit)
+    except JobDied as death:
+        sweep.notice(f"{death}. Another continues from its checkpoints.")
+        raise
