@@ -1,4 +1,4 @@
-"""A private Prefect server on loopback, which lasts as long as the command and is restarted if it dies.
+"""A private Prefect server on loopback, which ends with the command and is restarted if it dies.
 
 Its database is kept between commands, in a folder that one command uses at a time. A new folder
 starts from a copy of the first migrated database, as migrating takes longer than all else.

@@ -63,7 +63,7 @@ def _run_flow(sweep: Sweep, cluster: Cluster) -> None:
     configured = sweep_flow.with_options(
         # Prefect reads braces in a name as a template.
         flow_run_name=re.sub(r"[^\w .,=-]+", "-", sweep.plan.name)[:100],
-        task_runner=ThreadPoolTaskRunner(max_workers=sweep.options.workers),  # type: ignore[arg-type]
+        task_runner=ThreadPoolTaskRunner(max_workers=sweep.options.workers),
     )
     for _ in range(FLOW_RUNS):
         try:

@@ -7,7 +7,7 @@ from prefect.futures import wait
 from prefect.states import Cancelled, Completed, Failed
 
 from sim_core.errors import SimsweepError
-from sim_core.sweep.grants import AGAIN, Halt
+from sim_core.sweep.grants import Halt
 from tasks.context import current
 from tasks.packs import run_pack
 from tasks.summary import publish_summary
@@ -26,7 +26,7 @@ def sweep_flow(experiment: str, out: str) -> State[Any]:
         try:
             future.result()
         except SimsweepError as error:
-            sweep.stop(Halt("paused", f"{error} Mend that, and {AGAIN}"))
+            sweep.stop(Halt("broken", str(error)))
     compact_tables()
     publish_summary()
 

@@ -28,7 +28,7 @@ def apply() -> None:
     for name, value in SETTINGS.items():
         os.environ.setdefault(name, value)
     # Through a proxy, requests meant for this machine would leave it.
-    given = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")  # noqa: SIM112
+    given = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     if given != "*":
         hosts = dict.fromkeys([*filter(None, given.split(",")), *LOOPBACK[:2]])
-        os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(hosts)  # noqa: SIM112
+        os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(hosts)

@@ -50,11 +50,11 @@ class Tethered:
         self._closing = threading.Lock()
         shared = [] if pass_fd is None else [pass_fd]
         with theirs:
-            self._keeper = subprocess.Popen(
+            self._keeper: subprocess.Popen[bytes] = subprocess.Popen(
                 python_module(__name__, str(scratch or ""), str(pass_fd or ""), *command),
                 env=env,
                 cwd=cwd,
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=output,
                 stderr=output,
                 pass_fds=shared,

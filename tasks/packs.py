@@ -7,6 +7,8 @@ from prefect.cache_policies import NO_CACHE
 from prefect.logging import get_run_logger
 
 from sim_core.cluster.jobs_api import RayJob
+from sim_core.errors import ServiceError
+from sim_core.sweep.grants import Halt
 from sim_core.sweep.supervision import JobDied, attempt_pack
 from tasks.context import current
 
@@ -32,7 +34,11 @@ def run_pack(number: int) -> None:
     sweep, cluster, packs = current.get()
     if not sweep.left_in(packs[number]):
         return
-    cluster.wait_until_up(lambda: sweep.interrupted)
+    try:
+        cluster.wait_until_up(lambda: sweep.interrupted)
+    except ServiceError as error:
+        sweep.stop(Halt("broken", str(error)))
+        raise
 
     def submit(attempt: str) -> RayJob:
         job = cluster.submit(f"pack{number}-{attempt}", "run", str(sweep.folder.root), attempt)

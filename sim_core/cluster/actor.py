@@ -1,6 +1,7 @@
 """The env actor: the Ray process that owns the worlds of one job."""
 
 import sys
+from typing import Any
 
 import ray
 
@@ -23,5 +24,5 @@ class EnvActor:
 
 def run_in_actor(folder: Folder, attempt: str) -> None:
     """Run an attempt in a new actor. Ray restarts nothing: that is for the Prefect task."""
-    actor = ray.remote(num_cpus=1, max_restarts=0)(EnvActor).remote(folder)
+    actor: Any = ray.remote(num_cpus=1, max_restarts=0)(EnvActor).remote(folder)
     ray.get(actor.run.remote(attempt))

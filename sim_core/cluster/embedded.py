@@ -28,6 +28,7 @@ class EmbeddedRay(Cluster):
     def __init__(self, cores: int) -> None:
         self.token = secrets.token_hex(32)
         self._cores = cores
+        self._was_up = False
         self._changing = threading.Lock()
         super().__init__("127.0.0.1:0", self.token)
         self.environment["HOME"] = str(Path.home())
@@ -84,12 +85,12 @@ class EmbeddedRay(Cluster):
             f"--num-cpus={self._cores}",
             f"--temp-dir={home}",
             f"--dashboard-port={port}",
+            f"--ray-client-server-port={free_port()}",
             # Every other port is chosen by the system, so that two sweeps can run at once.
             "--port=0",
             "--dashboard-agent-listen-port=0",
             "--min-worker-port=0",
             "--max-worker-port=0",
-            "--ray-client-server-port=0",
             "--object-store-memory=100000000",  # Results go through the store, not through Ray.
             "--no-monitor",
             "--include-log-monitor=false",

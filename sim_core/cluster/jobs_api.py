@@ -20,6 +20,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from sim_core.errors import InputError, ServiceError
+from sim_core.sweep.grants import AGAIN
 from sim_core.sweep.local import job_environment
 from sim_core.sweep.owner import LOOPBACK
 
@@ -73,7 +74,9 @@ class Cluster:
         deadline = time.monotonic() + UNREACHABLE_S
         while not (self.answers() or cancelled()):
             if time.monotonic() > deadline:
-                raise ServiceError(f"Ray at {self.address} has stopped answering.")
+                raise ServiceError(
+                    f"Ray at {self.address} has stopped answering. Once it is back, {AGAIN}"
+                )
             time.sleep(0.5)
 
     def answers(self) -> bool:

@@ -57,7 +57,7 @@ def _decisions(runs: list[Rows]) -> list[pa.Array]:
     action_type, counts = runs[0].action_type, [len(roster.agents) for roster in rosters]
     actions, status, rewards = (
         np.frombuffer(b"".join(parts), dtype)
-        for parts, dtype in zip(packed, (action_type.dtype, "u1", "<f8"), strict=True)
+        for parts, dtype in zip(packed, (action_type.dtype.str, "u1", "<f8"), strict=True)
     )
     acted = status < Status.INVALID
     if isinstance(action_type, Choice):

@@ -1,4 +1,4 @@
-"""A spec with its names looked up and its parameters checked: what each of its runs is built from."""
+"""A spec with its names looked up and its parameters checked: what its runs are built from."""
 
 from collections.abc import Mapping
 from typing import Any, Generic, NamedTuple, TypeVar

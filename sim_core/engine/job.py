@@ -1,4 +1,4 @@
-"""One attempt at a pack of runs. The env actor and the local engine's workers both call `run_job`."""
+"""One attempt at a pack of runs. The env actor and the local workers both call `run_job`."""
 
 import asyncio
 import contextlib
@@ -37,7 +37,7 @@ def _exit_at_once() -> None:
 
 
 def run_job(folder: Folder, attempt: str, on_orphaned: Callable[[], None] = _exit_at_once) -> None:
-    """Carry out an attempt's ticket. `on_orphaned` is called, in a thread, if the owner hangs up."""
+    """Carry out an attempt's ticket. `on_orphaned` is called in a thread if the owner hangs up."""
     ticket = load(folder, messages.ticket_name(attempt), messages.Ticket)
     with registry_with(ticket.plugins) as registry, contextlib.suppress(Fenced):
         asyncio.run(_Job(folder, attempt, ticket, registry).run(on_orphaned))

@@ -80,7 +80,7 @@ class Link:
         self.send(messages.Settle(permit, outcome))
 
     def computing(self, run_id: str | None, seconds_left: float | None = None) -> None:
-        """Name the run whose code executes now. The process ends if that outlasts `seconds_left`."""
+        """Name the run whose code executes now. After `seconds_left` of it, the process ends."""
         if not self._watched:
             return
         self.send(messages.Computing(run_id))

@@ -146,7 +146,7 @@ def _check_budget(experiment: Experiment, spec: Spec) -> None:
             raise Mistake(
                 at,
                 f"budget.usd needs the price of {model.model}, which litellm does not know. Give "
-                f"it in {dotted(at)}, in USD per million tokens: price: {{input: 0.15, output: 0.6}}",
+                f"it in {dotted(at)}, in USD per million tokens, as price: {{input: 1, output: 4}}",
             )
         if model.max_tokens is None:
             raise Mistake(at, f"budget.usd needs {dotted(at)}.max_tokens, to bound a call's cost.")

@@ -1,7 +1,6 @@
 """What modules and policies share: a name, a version, parameters, and state."""
 
 import copy
-import functools
 import inspect
 import re
 from typing import Any, ClassVar, Self, get_origin, get_type_hints
@@ -23,6 +22,7 @@ class Component:
     uses_horizon: ClassVar[bool] = False
     """Whether it needs `self.horizon`, the number of steps. Without this, that is None."""
 
+    _schema: ClassVar[type[BaseModel]]
     _given: BaseModel
 
     def __init_subclass__(cls) -> None:
@@ -59,9 +59,14 @@ class Component:
         return component
 
 
-@functools.cache
 def parameters_of(cls: type[Component]) -> type[BaseModel]:
     """Return the schema of a component's parameters. Raises `TypeError` if it cannot be made."""
+    if "_schema" not in vars(cls):
+        cls._schema = _make_schema(cls)
+    return cls._schema
+
+
+def _make_schema(cls: type[Component]) -> type[BaseModel]:
     own = {key for base in cls.__mro__ if not _is_interface(base) for key in _annotated(base)}
     hints = {
         key: hint
@@ -77,8 +82,7 @@ def parameters_of(cls: type[Component]) -> type[BaseModel]:
     return create_model(cls.__name__, __config__=STRICT, **fields)
 
 
-@functools.cache
-def _provided(cls: type[Component]) -> set[str]:
+def _provided(cls: type) -> set[str]:
     """Return the attributes that the engine sets."""
     return {key for base in filter(_is_interface, cls.__mro__) for key in _annotated(base)}
 

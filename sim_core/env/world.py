@@ -19,7 +19,7 @@ _FLOAT = np.dtype("<f8")
 
 
 class World:
-    """Modules, of which `actor` takes the actions. Raises `RunFailed` if one breaks its contract."""
+    """Modules, of which `actor` takes the actions. A broken contract raises `RunFailed`."""
 
     def __init__(self, modules: Sequence[Module], actor: Module | None, n_agents: int) -> None:
         self.modules = modules

@@ -23,7 +23,7 @@ def key_of(model: Model) -> str | None:
 
 def variables_of(models: Iterable[Model]) -> dict[str, str]:
     """Return the environment variables that calls to these models read."""
-    found = {}
+    found: dict[str, str] = {}
     for model in models:
         if model.api_key_env:
             names = [name for name in os.environ if name == model.api_key_env]

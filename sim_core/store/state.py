@@ -16,7 +16,9 @@ from sim_core.store.frames import FORMAT, require_known
 
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _FACTORIES = {kind.__name__: kind for kind in (bool, int, float, str, list, dict, set)}
-_MAPPINGS = {kind.__name__: kind for kind in (dict, Counter, OrderedDict, defaultdict)}
+_MAPPINGS: dict[str, Any] = {
+    kind.__name__: kind for kind in (dict, Counter, OrderedDict, defaultdict)
+}
 
 
 class NotData(Exception):
@@ -82,8 +84,8 @@ class _Encoder:
             self._refuse_overlap(value)
             return ["array", *self._array(value)]
         if kind is Generator and type(value.bit_generator) is PCG64:
-            seeds = value.bit_generator.seed_seq.state  # What `spawn` continues from.
-            return ["generator", value.bit_generator.state, seeds]
+            seeds: Any = value.bit_generator.seed_seq  # What `spawn` continues from.
+            return ["generator", value.bit_generator.state, seeds.state]
         if kind is random.Random:
             return ["random", *value.getstate()]
         if kind in (set, frozenset):
@@ -135,7 +137,7 @@ class _Decoder:
                 stream.setstate((version, tuple(words), gauss))
                 return stream
             case ["list" | "deque" as tag, items, *maxlen]:
-                sequence = self._kept([] if tag == "list" else deque([], *maxlen))
+                sequence = self._kept([] if tag == "list" else deque(maxlen=maxlen[0]))
                 sequence.extend(map(self.decode, items))
                 return sequence
             case [tag, items, factory]:

@@ -17,9 +17,13 @@ AGAIN = "run the same command to continue."
 
 
 class Halt(NamedTuple):
-    """Why a sweep stopped short: it was `interrupted`, `paused`, or `refused` by a provider."""
+    """Why a sweep stopped short.
 
-    kind: Literal["interrupted", "paused", "refused"]
+    When it is `paused` or `refused` by a provider, the runs that call no model go on. When it is
+    `interrupted`, or `broken` by a full disk or a lost service, no job starts.
+    """
+
+    kind: Literal["interrupted", "broken", "paused", "refused"]
     message: str
 
 
@@ -90,9 +94,11 @@ class Grants:
 
     def close(self, halt: Halt) -> None:
         """Refuse every request from now on."""
-        if self.halt is None or halt.kind == "interrupted":
+        urgency = ("paused", "refused", "broken", "interrupted").index
+        if self.halt is None or urgency(halt.kind) > urgency(self.halt.kind):
             self.halt = halt
-        for waiting in (*self._queues.values(), *self._applicants.values(), self._backing_off):
+        lines: list[deque[Permit] | list[Permit] | set[Permit]] = [self._backing_off]
+        for waiting in (*lines, *self._queues.values(), *self._applicants.values()):
             for permit in waiting:
                 permit.answer(False)
             waiting.clear()
@@ -123,7 +129,7 @@ class Grants:
                     Halt("paused", f"{where} is out of credit ({said}). Add some, and {AGAIN}")
                 )
             case "unsaved":
-                self.close(Halt("paused", said))
+                self.close(Halt("broken", said))
             case "key":
                 source = gate.model.api_key_env
                 fix = f"Check the key in {source}." if source else "Name its key with api_key_env."
@@ -192,7 +198,7 @@ class Grants:
         try:
             self._budget.secure()
         except StoreUnwritable as error:
-            self.close(Halt("paused", str(error)))
+            self.close(Halt("broken", str(error)))
         for permit in granted:
             if self.halt:
                 self.settle(permit, Outcome(0, 0.0, sent=False, fault="rejected"))

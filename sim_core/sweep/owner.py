@@ -136,7 +136,7 @@ class Sweep:
 
     def left_in(self, pack: Pack) -> list[Run]:
         """Return the runs that a job could now get on with."""
-        if self.interrupted or (self.halt and pack.calls_models):
+        if self.halt and (pack.calls_models or self.halt.kind in ("interrupted", "broken")):
             return []
         with self._lock:
             return [run for run in pack.runs if run.run_id in self._todo]
@@ -223,7 +223,7 @@ class Sweep:
             except Damaged:
                 for name in view.catalog.verify(run.run_id for run in view.runs):
                     self.stop(
-                        Halt("paused", f"{name} is damaged. Run the same command to mend it.")
+                        Halt("broken", f"{name} is damaged. Run the same command to mend it.")
                     )
                 replaced = compact(self.folder, view)
         except BaseException:

@@ -105,7 +105,7 @@ def _decide_on_changes(
             f"Plug-in code has changed since {undecided} finished run(s) were made"
             f"{' (' + ', '.join(files) + ')' if files else ''}. Add one of:\n"
             "  --changed-plugins keep   if the change alters no result\n"
-            "  --changed-plugins redo   to run them again; a model is asked only where a prompt changed"
+            "  --changed-plugins redo   to run them again, paying only for prompts that changed"
         )
     return sorted(kept), sorted(redone)
 

@@ -64,7 +64,7 @@ def attempt_pack(sweep: Sweep, pack: Pack, start: Callable[[str], Job]) -> None:
         if pack.fruitless >= FRUITLESS_ATTEMPTS:
             sweep.fail(runs, f"Its job died {pack.fruitless} times with no progress: {diagnosis}")
     except StoreUnwritable as error:
-        sweep.stop(Halt("paused", str(error)))
+        sweep.stop(Halt("broken", str(error)))
         return
     if sweep.left_in(pack):
         last_line = diagnosis.strip().rpartition("\n")[2]

@@ -162,7 +162,7 @@ class _Connection(asyncio.Protocol):
             case messages.Bye(unwritable):
                 line.bye = message
                 if unwritable:
-                    self._board.grants.close(Halt("paused", unwritable))
+                    self._board.grants.close(Halt("broken", unwritable))
 
     def _answer(self, number: int, granted: bool) -> None:
         if not granted:

@@ -6,12 +6,15 @@ import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
 from sim_core.errors import SimsweepError
 from simsweep.cli import output
+
+if TYPE_CHECKING:
+    from sim_core.sweep.recovery import PluginChoice
 
 INTERRUPTED = 130
 
@@ -110,7 +113,7 @@ def run(
                 workers,
                 runs_per_job,
                 ray_address,
-                changed_plugins and ("keep" if changed_plugins is Remedy.KEEP else "redo"),
+                cast("PluginChoice | None", changed_plugins),
                 for_python,
             )
         )

@@ -28,7 +28,12 @@ from simsweep.library import EXPERIMENT
 if TYPE_CHECKING:
     from sim_core.cluster.jobs_api import Cluster
 
-_EXIT_CODES = {"interrupted": INTERRUPTED, "paused": 3, "refused": InputError.exit_code}
+_EXIT_CODES = {
+    "interrupted": INTERRUPTED,
+    "broken": 3,
+    "paused": 3,
+    "refused": InputError.exit_code,
+}
 
 
 class Request(NamedTuple):
@@ -69,11 +74,11 @@ def run_sweep(request: Request) -> Result:
                 say(f"Starting {how} for {count(left, 'run')}.")
                 _attend(sweep, _engine(request.local, cluster), interrupted)
         except (ServiceError, StoreUnwritable) as error:
-            sweep.stop(Halt("paused", str(error)))
+            sweep.stop(Halt("broken", str(error)))
         try:
             sweep.compact()
         except StoreUnwritable as error:
-            sweep.stop(Halt("paused", str(error)))
+            sweep.stop(Halt("broken", str(error)))
             say(f"The tables are not up to date. {error}")
     return _result(sweep, request.for_python)
 
@@ -85,9 +90,7 @@ def _result(sweep: Sweep, for_python: bool) -> Result:
     if halt:
         data |= {"stopped_because": halt.message, "error": halt.message}
     elif summary.failures:
-        say(
-            f"{count(summary.runs['failed'], 'run')} failed. Most often: {summary.failures[0].cause}"
-        )
+        say(f"{count(summary.runs['failed'], 'run')} failed: {summary.failures[0].cause}")
     if for_python and code != InputError.exit_code:
         say(summary_page(summary, sweep.view) + (f"\n\n{halt.message}" if halt else ""))
     return Result(
