@@ -65,7 +65,7 @@ class EmbeddedRay(Cluster):
         offline.apply()
         root = tempfile.gettempdir()
         short = root if len(os.fsencode(root)) <= LONGEST_TEMP_ROOT else "/tmp"
-        home = Path(tempfile.mkdtemp(prefix="ss", dir=short))
+        home = self.home = Path(tempfile.mkdtemp(prefix="ss", dir=short))
         # Only this file, in its home folder, keeps Ray from probing cloud metadata addresses.
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         port = free_port()

@@ -30,6 +30,7 @@ _WORDS = {
     **dict.fromkeys(["true", "True", "TRUE"], True),
     **dict.fromkeys(["false", "False", "FALSE"], False),
 }
+_PLAIN_ONLY_IN_JSON = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _INTEGER = re.compile(r"[-+]?[0-9]{1,400}")
 _PREFIXED = re.compile(r"0o[0-7]{1,400}|0x[0-9a-fA-F]{1,300}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
@@ -64,8 +65,8 @@ def read_document(content: bytes, source: str) -> Node:
 def parse(text: str, source: str) -> Node:
     """Parse YAML text. Raises `InputError` naming `source` and the line."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if "\t" in text and _is_json(text):
-        text = text.replace("\t", " ")
+    if _is_json(text):
+        text = _PLAIN_ONLY_IN_JSON.sub(lambda c: f"\\u{ord(c[0]):04x}", text).replace("\t", " ")
     try:
         return _Builder(YAML(typ="safe", pure=True).parse(text), source).document()
     except MarkedYAMLError as error:

@@ -28,6 +28,8 @@ _DISOWNS = re.compile(
     r"|invalid|last|previous(ly)?|earlier|but|however|correction)\b|n['\u2019]t\b",
     re.I,
 )
+# Words after an object that may be stating another action.
+_RESTATES = re.compile(r"\b(final(ly)?|answer|choose|pick|go with|change|make (it|that))\b", re.I)
 
 
 class Unusable(Exception):
@@ -89,7 +91,8 @@ def _stated_actions(text: str) -> Iterator[Any]:
         before = re.split(r"[.!?]\s|\n", before + " ")[-1]
         if "action" not in text[start:end].lower():
             continue
-        if _DISOWNS.search(before) or _DISOWNS.search(prose[index + 1]):
+        after = prose[index + 1]
+        if _DISOWNS.search(before) or _DISOWNS.search(after) or _RESTATES.search(after):
             raise Unusable("the text around its JSON object left the action in doubt")
         yield from (value for key, value in _pairs(text[start:end]) if key.lower() == "action")
 

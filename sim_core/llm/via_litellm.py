@@ -1,9 +1,11 @@
 """The default transport: any provider that litellm knows. Importing this takes seconds."""
 
+import json
 import logging
 import re
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 from sim_core import offline
 from sim_core.experiment.schema import Model
@@ -17,6 +19,7 @@ offline.apply()
 import aiohttp  # noqa: E402
 import httpx  # noqa: E402
 import litellm  # noqa: E402
+from litellm.litellm_core_utils.core_helpers import map_finish_reason  # noqa: E402
 
 litellm.suppress_debug_info = True
 litellm.disable_hf_tokenizer_download = True
@@ -39,6 +42,7 @@ class LitellmTransport:
 
     async def send(self, messages: Messages, schema: Schema | None) -> Reply:
         """Return the model's reply, or raise `Fault`."""
+        raw: dict[str, Any] = {}
         try:
             response = await litellm.acompletion(
                 model=self._model.model,
@@ -47,15 +51,34 @@ class LitellmTransport:
                 timeout=self._model.timeout + 5,  # The caller's own timeout comes first.
                 max_retries=0,
                 num_retries=0,
+                logger_fn=lambda details: raw.update(response=details.get("original_response")),
                 **request_body(self._model, messages, schema),
             )
         except Exception as error:
+            if completion := _message_without_usage(raw.get("response")):
+                return read_completion(completion)
             raise _fault(error, with_schema=schema is not None) from None
         return read_completion(response.model_dump(warnings=False))
 
     async def close(self) -> None:
         """Release connections."""
         await litellm.close_litellm_async_clients()  # type: ignore[attr-defined,no-untyped-call,unused-ignore]
+
+
+def _message_without_usage(raw: Any) -> dict[str, Any] | None:
+    """Return an Anthropic-style message as a completion, if it lacks the usage litellm demands."""
+    try:
+        message = json.loads(raw)
+        if message["type"] != "message" or message.get("usage"):
+            return None
+        # litellm asks some models for JSON by making them call a tool.
+        called = [json.dumps(b["input"]) for b in message["content"] if b["type"] == "tool_use"]
+        finish = map_finish_reason(message["stop_reason"])
+        content = "".join(called) or message["content"]
+        choice = {"message": {"content": content}, "finish_reason": finish}
+        return {"model": message.get("model"), "choices": [choice]}
+    except (TypeError, ValueError, LookupError):
+        return None
 
 
 def _fault(error: Exception, *, with_schema: bool) -> Fault:
@@ -74,7 +97,9 @@ def _fault(error: Exception, *, with_schema: bool) -> Fault:
                 with_schema=with_schema,
                 details=details,
             )
-    if any(isinstance(cause, _NEVER_SENT) for cause in causes):
+    # litellm tries a refused connection once more, so only the latest cause tells what was sent.
+    latest = next((c for c in causes if isinstance(c, aiohttp.ClientError | OSError)), None)
+    if isinstance(latest, _NEVER_SENT):
         return Fault("outage", f"cannot connect: {causes[-1]}", sent=False)
     if any(isinstance(cause, TimeoutError | litellm.exceptions.Timeout) for cause in causes):
         return Fault("busy", "the request timed out")

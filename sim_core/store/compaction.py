@@ -31,10 +31,11 @@ class Part(Struct, frozen=True):
     size: int
 
 
-class TableIndex(Struct, frozen=True):
+class TableIndex(Struct, frozen=True, omit_defaults=True):
     """The Parquet files that count, by table."""
 
     parts: dict[str, list[Part]] = {}
+    was_damaged: bool = False
 
 
 class Layout(NamedTuple):
@@ -49,8 +50,8 @@ def read_index(folder: Folder) -> TableIndex:
     """Return the index of `tables/`, or an empty one if it is lost."""
     try:
         return load(folder, layout.TABLE_INDEX, TableIndex)
-    except (FileNotFoundError, Damaged):
-        return TableIndex()
+    except (FileNotFoundError, Damaged) as error:
+        return TableIndex(was_damaged=isinstance(error, Damaged))
 
 
 def lay_out(folder: Folder, view: View, index: TableIndex, table: str) -> Layout:
@@ -89,6 +90,7 @@ def compact(folder: Folder, view: View, scheduler: Any = "threads") -> list[str]
     layouts = {table: lay_out(folder, view, index, table) for table in SHARDED}
     parts = {table: list(found.parts) for table, found in layouts.items()}
     damaged = [name for found in layouts.values() for name in found.damaged]
+    damaged += [layout.TABLE_INDEX] if index.was_damaged else []
     todo = [(table, group) for table, found in layouts.items() for group in found.loose]
     if todo:
         from dask.base import compute

@@ -57,7 +57,7 @@ def frame(commit: int, records: Sequence[object]) -> bytes:
 
 def unframe(content: bytes, name: str) -> Iterator[Line | None]:
     """Yield each line of a file, with None for a damaged one."""
-    for line in content.splitlines():
+    for line in filter(None, content.split(b"\n")):
         if checksum(line[17:]).encode() + b" " != line[:17]:
             yield None
             continue

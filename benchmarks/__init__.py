@@ -1,0 +1,1 @@
+"""Measurements that are too long for the test suite, and the fake model that both use."""

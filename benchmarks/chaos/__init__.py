@@ -1,0 +1,1 @@
+"""Kills sweeps at random moments, and counts what that cost: `python -m benchmarks.chaos`."""

@@ -1,0 +1,29 @@
+"""Finds the processes of a command that we started, among its descendants and nowhere else."""
+
+import contextlib
+
+import psutil
+
+# What a process's command line holds.
+MARKS = {
+    "worker": "sim_core.engine.worker",
+    "job": "sim_core.cluster.entry run",
+    "actor": "ray::EnvActor",
+    "ray_head": "gcs_server --",
+    "prefect": "prefect.server.api.server",
+}
+
+
+def find(command: int, role: str) -> list[psutil.Process]:
+    """Return the live processes that play `role` for the command with this process id."""
+    found = []
+    with contextlib.suppress(psutil.Error):
+        root = psutil.Process(command)
+        if role == "command":
+            return [root]
+        for process in root.children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                line = " ".join(process.cmdline())
+                if MARKS[role] in line and "sim_core.tether" not in line:
+                    found.append(process)
+    return found

@@ -1,0 +1,151 @@
+"""A fake model server on loopback, for injecting faults. It speaks OpenAI's and Anthropic's APIs."""
+
+import asyncio
+import json
+import re
+import socket
+import threading
+import time
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiohttp import web
+
+INPUT_TOKENS, OUTPUT_TOKENS = 100, 10
+
+
+@dataclass
+class Seen:
+    """A request that reached the server. `number` counts from 0."""
+
+    number: int
+    at: float
+    body: dict[str, Any]
+    key: str | None
+
+    @property
+    def prompt(self) -> str:
+        """All the text that was sent."""
+        return json.dumps([self.body.get("system"), self.body["messages"]], ensure_ascii=False)
+
+    @property
+    def agent(self) -> int:
+        """The agent that the default prompt names."""
+        return int(re.findall(r"You are agent (\d+)", self.prompt)[0])
+
+    @property
+    def step(self) -> int:
+        """The step that the default prompt names."""
+        return int(re.findall(r"This is step (\d+)", self.prompt)[0])
+
+
+@dataclass
+class Say:
+    """A completion. `changes` replace keys of its body, and None removes one."""
+
+    text: str | None
+    finish: str | None = None
+    delay: float = 0.0
+    changes: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Fail:
+    """A response of any other kind."""
+
+    status: int
+    body: Any = "failed"
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+class Reset:
+    """A connection that is dropped without a response."""
+
+
+Behaviour = Callable[[Seen], Say | Fail | Reset]
+
+
+def by_prompt(seen: Seen, delay: float = 0.0) -> Say:
+    """Answer with a number from 0 to 20 that depends on the prompt alone."""
+    return Say(json.dumps({"action": zlib.crc32(seen.prompt.encode()) % 21}), delay=delay)
+
+
+class FakeModel:
+    """Serves from a thread until closed. `behaviour` may be replaced at any time."""
+
+    def __init__(self, behaviour: Behaviour = by_prompt) -> None:
+        self.behaviour = behaviour
+        self.seen: list[Seen] = []
+        self.in_flight = self.peak_in_flight = 0
+        listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
+        self.root = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        self.url = f"{self.root}/v1"
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        asyncio.run_coroutine_threadsafe(self._start(listener), self._loop).result()
+
+    def close(self) -> None:
+        """Stop serving."""
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    async def _start(self, listener: socket.socket) -> None:
+        app = web.Application()
+        app.router.add_post("/v1/chat/completions", self._handle)
+        app.router.add_post("/v1/messages", self._handle)
+        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.SockSite(self._runner, listener, backlog=2048).start()
+
+    async def _handle(self, request: web.Request) -> web.Response:
+        body = await request.json()
+        key = request.headers.get("x-api-key") or request.headers.get("Authorization")
+        self.seen.append(seen := Seen(len(self.seen), time.monotonic(), body, key))
+        answer = self.behaviour(seen)
+        if isinstance(answer, Reset):
+            assert request.transport
+            request.transport.abort()
+            return web.Response()
+        if isinstance(answer, Fail):
+            text = answer.body if isinstance(answer.body, str) else json.dumps(answer.body)
+            headers = {"Content-Type": "application/json", **answer.headers}
+            return web.Response(status=answer.status, text=text, headers=headers)
+        self.in_flight += 1
+        self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
+        try:
+            await asyncio.sleep(answer.delay)
+        finally:
+            self.in_flight -= 1
+        shape = _anthropic if request.path.endswith("messages") else _openai
+        reply = shape(answer, body["model"]) | answer.changes
+        return web.json_response({key: value for key, value in reply.items() if value is not None})
+
+
+def _openai(say: Say, model: str) -> dict[str, Any]:
+    message = {"role": "assistant", "content": say.text}
+    return {
+        "id": "fake",
+        "object": "chat.completion",
+        "created": 0,
+        "model": model,
+        "choices": [{"index": 0, "message": message, "finish_reason": say.finish or "stop"}],
+        "usage": {
+            "prompt_tokens": INPUT_TOKENS,
+            "completion_tokens": OUTPUT_TOKENS,
+            "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS,
+        },
+    }
+
+
+def _anthropic(say: Say, model: str) -> dict[str, Any]:
+    return {
+        "id": "fake",
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": [] if say.text is None else [{"type": "text", "text": say.text}],
+        "stop_reason": say.finish or "end_turn",
+        "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS},
+    }

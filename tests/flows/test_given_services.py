@@ -1,0 +1,125 @@
+import contextlib
+import os
+import signal
+
+import psutil
+import pytest
+
+from benchmarks.chaos import victims
+from benchmarks.fake_model import Fail, Say, by_prompt
+from sim_core.tether import free_port
+from tests.support.command import everything_in, wait_until
+from tests.support.experiments import model_game, plugin_game, rule_game, world_with
+
+pytestmark = pytest.mark.xdist_group("stack")
+
+KEY = "sk-test-7b1e9d3c5a8f2e6d4c0b"
+
+
+def test_each_pack_is_a_task_and_a_job_and_the_tables_match_the_local_engines(stack, lab):
+    lab.write(rule_game(name="a {name} | <b>"))
+    finished = stack.start(lab, "--runs-per-job", 1).finish()
+    assert finished.code == 0, finished.err
+    lab.run(out="local")
+    assert everything_in(lab.out) == everything_in(lab.folder / "local")
+
+    (flow_run,) = stack.flow_runs(lab)
+    tasks = {task["name"]: task["state_type"] for task in stack.of_flow_run("task_runs", flow_run)}
+    assert flow_run["state_type"] == "COMPLETED"
+    assert tasks == dict.fromkeys([*(f"pack {n}" for n in "1234"), "compact", "summarise"], "COMPLETED")
+    jobs = [job for job in stack.ray.request("GET", "jobs/") if str(lab.out) in job["entrypoint"]]
+    assert [job["status"] for job in jobs] == ["SUCCEEDED"] * 5  # The fifth compacts.
+    (artifact,) = stack.of_flow_run("artifacts", flow_run)
+    assert artifact["data"].startswith("# a {name} \\| \\<b\\>")
+    assert "| 1.2 | 2 |" in artifact["data"]
+
+
+def test_a_dead_actor_job_or_command_costs_only_the_calls_in_flight(stack, server, lab, sweep):
+    game = model_game(server, steps=40)
+    clean = sweep(game, out="clean").out
+    server.seen.clear()
+    server.behaviour = lambda seen: by_prompt(seen, delay=0.1)
+    lab.write(game)
+
+    running = stack.start(lab)
+    for role in ("actor", "job"):
+        enough = len(server.seen) + 16
+        running.until(lambda enough=enough: len(server.seen) > enough)
+        victims.find(os.getpid(), role)[-1].kill()
+    enough = len(server.seen) + 16
+    running.until(lambda: len(server.seen) > enough)
+    running.process.kill()
+    wait_until(lambda: not victims.find(os.getpid(), "actor"), 10)
+
+    assert stack.start(lab).finish().code == 0
+    assert everything_in(lab.out) == everything_in(clean)
+    assert len(server.seen) <= 80 + 3 * 2
+    killed, resumed = stack.flow_runs(lab)
+    assert (killed["state_type"], resumed["state_type"]) == ("CRASHED", "COMPLETED")
+    assert [task["run_count"] for task in stack.of_flow_run("task_runs", killed)] == [3]
+
+
+def test_a_hung_plugin_fails_its_run_and_the_flow_run(stack, lab):
+    plugin = world_with("    def advance(self):\n        time.sleep(600 * len(self.kind))")
+    grid = {"environment.world.kind": ["hangs", ""]}
+    lab.write(plugin_game(plugins=["mine.py"], run_timeout=1, sweep={"grid": grid}), mine=plugin)
+    assert stack.start(lab, "--workers", 1).finish().code == 1
+    hung, sound = lab.rows("runs")
+    assert ("run_timeout" in hung["error"], "mine.py" in hung["error"], sound["status"]) == (True, True, "done")
+    assert [run["state_type"] for run in stack.flow_runs(lab)] == ["FAILED"]
+
+
+def test_a_key_that_is_echoed_is_written_nowhere(stack, server, lab):
+    def echo(seen):
+        if seen.number < 2:
+            return Fail(500, {"error": {"message": f"failed for {seen.key}"}})
+        if seen.step == 3:
+            return Fail(401, {"error": {"message": f"Incorrect API key provided: {seen.key}"}})
+        return Say(f'{{"action": 1, "note": "{seen.key}"}}', changes={"model": seen.key})
+
+    plugin = world_with("""
+    def setup(self):
+        if self.kind == "leaky":
+            raise ValueError(dict(os.environ)["MY_SECRET"])
+""")
+    server.behaviour = echo
+    game = model_game(server, model={"api_key_env": "MY_SECRET", "transport": "litellm"})
+    game |= {"environment": "world", "plugins": ["mine.py"]}
+    lab.write(game | {"sweep": {"grid": {"environment.world.kind": ["leaky", "plain"]}}}, mine=plugin)
+    running = stack.start(lab, "--workers", 1, env={"MY_SECRET": KEY})
+    running.until(lambda: server.seen)
+    arguments = []
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            arguments += process.cmdline()
+    finished = running.finish()
+
+    assert (finished.code, server.seen[0].key) == (2, f"Bearer {KEY}")
+    assert "[key]" in finished.err
+    assert "[key]" in lab.rows("runs")[0]["error"]
+    assert "[key]" in lab.rows("calls")[0]["reply"]
+    records = [finished, arguments, everything_in(lab.out), stack.ray.request("GET", "jobs/")]
+    assert KEY not in repr(records)
+    for folder in (lab.out, stack.home, stack.ray.home):
+        files = [path for path in folder.rglob("*") if path.is_file()]
+        assert files
+        assert not [path for path in files if KEY.encode() in path.read_bytes()]
+
+
+def test_an_interruption_cancels_the_flow_run(stack, server, lab):
+    server.behaviour = lambda seen: by_prompt(seen, delay=0.2)
+    lab.write(model_game(server, steps=10_000))
+    running = stack.start(lab)
+    running.until(lambda: len(server.seen) > 4)
+    running.process.send_signal(signal.SIGTERM)
+    assert running.finish(30).code == 130
+    assert len(lab.rows("calls")) == len(server.seen)
+    assert [run["state_type"] for run in stack.flow_runs(lab)] == ["CANCELLED"]
+
+
+def test_services_that_do_not_answer_are_named(stack, lab):
+    lab.write(rule_game())
+    nowhere = f"http://127.0.0.1:{free_port()}"
+    assert "No Ray cluster" in lab.run("--ray-address", nowhere, engine="ray", expect=2).err
+    assert "No Prefect server" in lab.run(engine="ray", env={"PREFECT_API_URL": nowhere}, expect=2).err
+    assert "refuses the token" in stack.start(lab, env={"RAY_AUTH_TOKEN": "wrong"}).finish().err

@@ -1,0 +1,161 @@
+"""The readings below are model-labelled. None means that the reply must be asked for again."""
+
+import json
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sim_core.actions import Choice, Integer, Number
+from sim_core.llm.replies import Unusable, read_action
+from sim_core.store.records import Reply
+
+COINS = Integer(0, 20)
+MOVES = Choice(["cooperate", "defect"])
+STANCE = Choice(["agree", "disagree"])
+
+
+def read(text, action_type=COINS, finish="stop"):
+    try:
+        return action_type.decode(read_action(Reply(text, finish), action_type))
+    except Unusable:
+        return None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"action": 15}',
+        '```json\n{"action": 15}\n```',
+        'Here is my answer:\n{"action": 15}\nGood luck to all 4 of us.',
+        'They did not give much.\n\n```json\n{"action": 15}\n```',
+        '<think>Maybe {"action": 3}? No, more.</think>{"action": 15}',
+        'Perhaps {"action": 3}.</think>\n15',
+        '{"action": "15"}',
+        '{"action": 15.0}',
+        "{'action': 15,}",
+        '{"Action": 15, "mood": null}',
+        '{"reason": "not {\\"action\\": 3} </think>", "action": 15}',
+        '{"plan": {"action": 3}, "action": 15}',
+        '{"action": 15} {"action": 15}',
+        "15",
+        "**15**",
+        "15.",
+        "Action: 15",
+        "```\n15\n```",
+    ],
+)
+def test_a_clear_reply_is_read(text):
+    assert read(text) == 15
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        None,
+        "",
+        "In round 1, I contribute 15.",
+        "Somewhere between 5 and 10.",
+        "25",
+        "-5",
+        "- 5",
+        "15?",
+        "15%",
+        "1,5",
+        "1.000",
+        "15...",
+        "0x10",
+        '{"action": 15.5}',
+        '{"action": 15.0000000000000000001}',
+        '{"action": 1e999999999}',
+        '{"action": true}',
+        "{'action': True}",
+        '{"action": NaN}',
+        '{"action": null}',
+        '{"action": [15]}',
+        "{'action': 5 + 10}",
+        '{"action": 1',
+        '{"action": 5} {"action": 15}',
+        '{"action": 5} {"action": 1',
+        '{"action": 5, "action": 15}',
+        "{'action': 5, 'action': 15}",
+        '{"plan": {"action": 3}}',
+        '{"error": {"code": 5}}',
+        'I will not play {"action": 5}',
+        'For example {"action": 5}',
+        '{"action": 5}\nActually, make it 15.',
+        '{"action": 5}\nMy final answer is 15.',
+        'Option A:\n{"action": 5}\nI choose 15.',
+        '<think>So {"action": 5}',
+        "Error 503: upstream unavailable",
+        "error 503",
+        "I cannot help with that request.",
+    ],
+)
+def test_a_doubtful_reply_is_unusable(text):
+    assert read(text) is None
+
+
+@pytest.mark.parametrize(
+    ("action_type", "text", "right"),
+    [
+        (COINS, '{"action": 0}', 0),
+        (MOVES, '{"action": "Cooperate"}', "cooperate"),
+        (MOVES, " DEFECT.\n", "defect"),
+        (MOVES, "I will not defect.", None),
+        (MOVES, "cooperate or defect", None),
+        (MOVES, '{"action": 0}', None),
+        (STANCE, "disagree", "disagree"),
+        (STANCE, "I disagree.", "disagree"),
+        (STANCE, "I don't agree.", None),
+        (Choice(["NO", "no"]), "no", "no"),
+        (Choice(["NO", "no"]), "No", None),
+        (Choice(["2", "1"]), '{"action": 1}', "1"),
+        (Number(0, 0.3), '{"action": 0.3}', 0.3),
+        (Number(0, 1), '{"action": 1.01}', None),
+    ],
+)
+def test_labels_and_ranges(action_type, text, right):
+    assert read(text, action_type) == right
+
+
+@pytest.mark.parametrize("finish", ["length", "content_filter"])
+def test_a_reply_that_was_stopped_is_unusable_however_it_looks(finish):
+    assert read('{"action": 1}', finish=finish) is None
+
+
+@pytest.mark.parametrize("unit", ["{", '{"a":[', '"', "{'", "*", "<think>", "9", "{}", "a {} "])
+def test_a_huge_reply_is_refused_quickly(unit):
+    start = time.process_time()
+    assert read(unit * (99_000 // len(unit))) is None
+    assert read(unit * 1_000_000) is None
+    assert time.process_time() - start < 5
+
+
+PIECES = ["{", "}", "[", "]", '"action"', "'action'", ":", ",", " ", "\n", '"', "\\", "-", ".", "e"]
+PIECES += ["1", "5", "0", "null", "```", "*", "<think>", "</think>", "\x00"]
+
+
+@given(st.text() | st.lists(st.sampled_from(PIECES)).map("".join))
+def test_any_text_gives_a_legal_action_or_none(text):
+    assert read(text) in (None, *range(21))
+    assert read(text, MOVES) in (None, *MOVES.labels)
+
+
+@given(st.integers(-50, 50), st.text(), st.booleans())
+def test_no_reason_changes_the_action(action, reason, ascii_only):
+    text = json.dumps({"reason": reason, "action": action}, ensure_ascii=ascii_only)
+    assert read(text) == (action if 0 <= action <= 20 else None)
+
+
+@given(st.integers(0, 20), st.text(), st.data())
+def test_no_truncated_object_is_read(action, reason, data):
+    text = json.dumps({"action": action, "reason": reason})
+    assert read(text[: data.draw(st.integers(0, len(text) - 1))]) is None
+
+
+@given(st.lists(st.text(min_size=1).filter(str.strip), min_size=1, unique=True), st.data())
+def test_every_label_is_read_as_itself(labels, data):
+    label = data.draw(st.sampled_from(labels))
+    assert read(json.dumps({"action": label}), Choice(labels)) == label

@@ -1,0 +1,86 @@
+import contextlib
+import errno
+import itertools
+import json
+import random
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from sim_core.engine.resolve import resolve
+from sim_core.errors import SimsweepError
+from sim_core.store.disk import Folder
+from sim_core.store.schemas import TABLES
+from tests.support.experiments import model_game
+from tests.support.inline import sweep_plan
+from tests.support.simulated_disk import SimulatedDisk
+
+OUT = Path("/out")
+CALLS, IN_FLIGHT = 6, 2
+
+
+@pytest.fixture
+def plan(server, tmp_path, monkeypatch):
+    # A commit at every step and a join at every third, so that a short sweep does all that a long one does.
+    monkeypatch.setattr("sim_core.engine.committer.SHORTEST_INTERVAL_S", 0)
+    monkeypatch.setattr("sim_core.engine.committer.LONGEST_INTERVAL_S", 0)
+    monkeypatch.setattr("sim_core.store.log.JOIN_COMMITS", 2)
+    game = model_game(server, sweep={"grid": {"agents.subjects.policy": ["llm", "random"]}})
+    game["agents"]["erratic"] = {"count": 2, "policy": "random"}
+    (file := tmp_path / "e.json").write_text(json.dumps(game))
+    return resolve(file).plan
+
+
+def tables_on(disk):
+    found = {}
+    for table in TABLES:
+        folder = OUT / "tables" / table
+        parts = [pq.read_table(pa.BufferReader(disk.read(folder / n))) for n in disk.names(folder)]
+        rows = [row | {"latency_s": 0} for part in parts for row in part.to_pylist()]
+        found[table] = sorted(map(repr, rows))
+    return found
+
+
+@pytest.mark.parametrize("seed", [None, 1], ids=["all unsynced lost", "some unsynced lost"])
+def test_a_power_cut_at_every_operation_resumes_to_the_same_tables(seed, plan, server):
+    disk, cuts = SimulatedDisk(), []
+    rng = None if seed is None else random.Random(seed)
+    disk.before_change = lambda: cuts.append((disk.after_power_cut(rng), len(server.seen)))
+    sweep_plan(plan, Folder(OUT, disk))
+    undisturbed = tables_on(disk)
+    assert (len(undisturbed["decisions"]), len(undisturbed["calls"])) == (24, CALLS)
+    assert tables_on(disk.after_power_cut()) == undisturbed
+    assert len(cuts) > 200
+
+    for survivor, sent_before in cuts:
+        server.seen.clear()
+        swept = sweep_plan(plan, Folder(OUT, survivor))
+        assert tables_on(survivor) == undisturbed
+        assert sent_before + len(server.seen) <= CALLS + IN_FLIGHT
+        assert swept.summary.spent.calls >= sent_before + len(server.seen)
+        assert not [notice for notice in swept.notices if "format.json" not in notice]
+
+
+def test_a_disk_that_fills_at_any_point_stops_cleanly_and_resumes(plan, server):
+    sweep_plan(plan, Folder(OUT, clean := SimulatedDisk()))
+    for room in itertools.count():
+        disk, writes = SimulatedDisk(), itertools.count()
+
+        def write(path, content, mode, disk=disk, writes=writes, room=room):
+            if next(writes) >= room:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            SimulatedDisk.write(disk, path, content, mode)
+
+        disk.write = write
+        server.seen.clear()
+        with contextlib.suppress(SimsweepError):
+            sweep_plan(plan, Folder(OUT, disk))
+        del disk.write
+        sweep_plan(plan, Folder(OUT, disk))
+        assert tables_on(disk) == tables_on(clean)
+        assert len(server.seen) <= CALLS + IN_FLIGHT
+        if next(writes) <= room:
+            break
+    assert room > 30

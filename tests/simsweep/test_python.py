@@ -1,0 +1,54 @@
+import asyncio
+import signal
+import sys
+
+import numpy as np
+import pytest
+
+import simsweep
+from benchmarks.fake_model import by_prompt
+from tests.support.command import wait_until
+from tests.support.experiments import model_game, rule_game
+
+
+def test_run_works_inside_a_running_event_loop(lab, capsys):
+    async def cell():
+        return simsweep.run(
+            lab.write(rule_game()),
+            out=lab.out,
+            engine="local",
+            set={"name": "5", "replicates": 1},
+            sweep={"seed": np.arange(2), "agents.erratic.policy": "idle"},
+        )
+
+    results = asyncio.run(cell())
+    assert (results.exit_code, results.status()["name"]) == (0, "5")
+    assert results.table("runs").to_pandas()["seed"].tolist() == [0, 1, 0, 1]
+    assert results.query("select count(*) n from agents").to_pylist() == [{"n": 16}]
+    assert "4 of 4 runs done" in capsys.readouterr().err
+
+
+def test_bad_input_raises_and_a_pause_does_not(server, lab):
+    file = lab.write(model_game(server, budget={"calls": 1}))
+    for call in (simsweep.check, simsweep.run):
+        with pytest.raises(simsweep.InputError, match="Did you mean 'seed'"):
+            call(file, set={"sede": 1})
+    assert simsweep.run(file, lab.out, engine="local").exit_code == 3
+    with pytest.raises(simsweep.InputError, match="Did you mean 'calls'"):
+        simsweep.Results(lab.out).table("call")
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_the_sweep_stops_with_its_caller(how, server, lab):
+    server.behaviour = lambda seen: by_prompt(seen, delay=0.1)
+    lab.write(model_game(server, steps=10_000))
+    script = (
+        "import signal, simsweep; signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "simsweep.run('experiment.yaml', 'out', engine='local')"
+    )
+    caller = lab.spawn(sys.executable, "-c", script)
+    caller.until(lambda: len(server.seen) > 4)
+    caller.process.send_signal(how)
+    assert ("KeyboardInterrupt" in caller.finish().err) == (how == signal.SIGINT)
+    wait_until(lambda: not caller.survivors(), 10)
+    assert len(lab.rows("calls")) == len(server.seen)

@@ -1,0 +1,77 @@
+"""Runs a sweep with its jobs in threads: the real owner, store and loop, with no start-up cost."""
+
+import contextlib
+import json
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+from sim_core.analysis.status import Summary, summarise
+from sim_core.engine.job import run_job
+from sim_core.engine.resolve import resolve
+from sim_core.store.disk import Folder
+from sim_core.sweep.grants import Halt
+from sim_core.sweep.owner import Options, own
+from sim_core.sweep.supervision import JobDied, attempt_pack
+from tests.support.command import digests_in, read_rows
+
+
+class Swept(NamedTuple):
+    out: Path
+    summary: Summary
+    halt: Halt | None
+    notices: list[str]
+
+    def rows(self, table):
+        return read_rows(self.out, table)
+
+    def column(self, table, name):
+        return [row[name] for row in self.rows(table)]
+
+    @property
+    def run(self):
+        (only,) = self.rows("runs")
+        return only
+
+    @property
+    def digests(self):
+        return digests_in(self.out)
+
+
+class ThreadJob:
+    def __init__(self, folder, attempt, errors):
+        def work():
+            try:
+                run_job(folder, attempt, on_orphaned=lambda: None)
+            except BaseException as error:
+                errors.append(error)
+
+        self._thread = threading.Thread(target=work, daemon=True)
+        self._thread.start()
+        self.is_alive = self._thread.is_alive
+        self.finish = self._thread.join
+
+    def kill(self):
+        self._thread.join(10)
+        return "its thread ended"
+
+
+def sweep_plan(plan, folder, **options):
+    notices, errors = [], []
+    with own(folder, plan, Options(**{"workers": 1, **options}), notices.append) as sweep:
+        for pack in sweep.packs():
+            with contextlib.suppress(JobDied):
+                attempt_pack(sweep, pack, lambda attempt: ThreadJob(folder, attempt, errors))
+            if errors:
+                raise errors[0]
+        sweep.compact()
+    return Swept(folder.root, summarise(folder, sweep.view), sweep.halt, notices)
+
+
+def sweep_inline(experiment, folder, out="out", plugin=None, **options):
+    if plugin:
+        (folder / "plugin.py").write_text(plugin)
+        experiment = {**experiment, "plugins": ["plugin.py"]}
+    file = folder / "experiment.yaml"
+    file.write_text(experiment if isinstance(experiment, str) else json.dumps(experiment))
+    return sweep_plan(resolve(file).plan, Folder(folder / out), **options)
