@@ -1,4 +1,4 @@
-"""A fake model server on loopback, for injecting faults. It speaks OpenAI's and Anthropic's APIs."""
+"""A fake model server on loopback, for injecting faults, with OpenAI's and Anthropic's APIs."""
 
 import asyncio
 import json

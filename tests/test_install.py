@@ -33,7 +33,16 @@ def repository(tmp_path_factory):
     shutil.copytree(ROOT, copy, ignore=ignored, dirs_exist_ok=True)
     call("git", "init", "--quiet", cwd=copy)
     call("git", "add", "--all", cwd=copy)
-    call("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m.", cwd=copy)
+    call(
+        "git",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.com",
+        "commit",
+        "-m.",
+        cwd=copy,
+    )
     return copy
 
 

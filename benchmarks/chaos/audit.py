@@ -39,7 +39,7 @@ def write_experiment(folder: Path, url: str, steps: int, transport: str) -> Path
 
 
 def never_the_same(seen: Seen) -> Say:
-    """Answer with the request's own number in the reply, and now and then with an illegal action."""
+    """Put the request's own number in the reply, and now and then an illegal action."""
     action = 99 if seen.number % 19 == 0 else seen.number * 8 % 21
     text = json.dumps({"action": action, "request": seen.number})
     return Say(text, delay=0.005 + seen.number * 7 % 40 / 1000)

@@ -62,7 +62,9 @@ def torment(engine: str, kills: int, seed: int) -> Report:
             folder = Path(name)
             file = audit.write_experiment(folder, model.url, scheme.steps, scheme.transport)
             run = ["run", str(file), f"--engine={engine}", "--workers=2", f"--out={folder / 'out'}"]
-            while not _one_command(python_module("simsweep", *run), model, scheme, kills, rng, report):
+            while not _one_command(
+                python_module("simsweep", *run), model, scheme, kills, rng, report
+            ):
                 pass
             harm, lost_in_flight = audit.audit(folder, scheme.steps, model.seen)
             report.harm.update(harm)
@@ -73,7 +75,12 @@ def torment(engine: str, kills: int, seed: int) -> Report:
 
 
 def _one_command(
-    line: list[str], model: FakeModel, scheme: Scheme, kills: int, rng: random.Random, report: Report
+    line: list[str],
+    model: FakeModel,
+    scheme: Scheme,
+    kills: int,
+    rng: random.Random,
+    report: Report,
 ) -> bool:
     """Return whether the command finished its sweep. Nothing but its own death may stop it."""
     with tempfile.TemporaryFile() as log, subprocess.Popen(line, stdout=log, stderr=log) as command:

@@ -34,7 +34,10 @@ class Stack:
 
 @pytest.fixture(scope="module")
 def stack():
-    with contextlib.closing(EmbeddedPrefect()) as prefect, contextlib.closing(EmbeddedRay(2)) as ray:
+    with (
+        contextlib.closing(EmbeddedPrefect()) as prefect,
+        contextlib.closing(EmbeddedRay(2)) as ray,
+    ):
         prefect.wait_until_up(lambda: False)
         ray.wait_until_up(lambda: False)
         yield Stack(prefect, ray)

@@ -26,7 +26,9 @@ def test_each_pack_is_a_task_and_a_job_and_the_tables_match_the_local_engines(st
     (flow_run,) = stack.flow_runs(lab)
     tasks = {task["name"]: task["state_type"] for task in stack.of_flow_run("task_runs", flow_run)}
     assert flow_run["state_type"] == "COMPLETED"
-    assert tasks == dict.fromkeys([*(f"pack {n}" for n in "1234"), "compact", "summarise"], "COMPLETED")
+    assert tasks == dict.fromkeys(
+        [*(f"pack {n}" for n in "1234"), "compact", "summarise"], "COMPLETED"
+    )
     jobs = [job for job in stack.ray.request("GET", "jobs/") if str(lab.out) in job["entrypoint"]]
     assert [job["status"] for job in jobs] == ["SUCCEEDED"] * 5  # The fifth compacts.
     (artifact,) = stack.of_flow_run("artifacts", flow_run)
@@ -34,6 +36,7 @@ def test_each_pack_is_a_task_and_a_job_and_the_tables_match_the_local_engines(st
     assert "| 1.2 | 2 |" in artifact["data"]
 
 
+@pytest.mark.slow
 def test_a_dead_actor_job_or_command_costs_only_the_calls_in_flight(stack, server, lab, sweep):
     game = model_game(server, steps=40)
     clean = sweep(game, out="clean").out
@@ -59,13 +62,18 @@ def test_a_dead_actor_job_or_command_costs_only_the_calls_in_flight(stack, serve
     assert [task["run_count"] for task in stack.of_flow_run("task_runs", killed)] == [3]
 
 
+@pytest.mark.slow
 def test_a_hung_plugin_fails_its_run_and_the_flow_run(stack, lab):
     plugin = world_with("    def advance(self):\n        time.sleep(600 * len(self.kind))")
     grid = {"environment.world.kind": ["hangs", ""]}
     lab.write(plugin_game(plugins=["mine.py"], run_timeout=1, sweep={"grid": grid}), mine=plugin)
     assert stack.start(lab, "--workers", 1).finish().code == 1
     hung, sound = lab.rows("runs")
-    assert ("run_timeout" in hung["error"], "mine.py" in hung["error"], sound["status"]) == (True, True, "done")
+    assert ("run_timeout" in hung["error"], "mine.py" in hung["error"], sound["status"]) == (
+        True,
+        True,
+        "done",
+    )
     assert [run["state_type"] for run in stack.flow_runs(lab)] == ["FAILED"]
 
 
@@ -85,7 +93,9 @@ def test_a_key_that_is_echoed_is_written_nowhere(stack, server, lab):
     server.behaviour = echo
     game = model_game(server, model={"api_key_env": "MY_SECRET", "transport": "litellm"})
     game |= {"environment": "world", "plugins": ["mine.py"]}
-    lab.write(game | {"sweep": {"grid": {"environment.world.kind": ["leaky", "plain"]}}}, mine=plugin)
+    lab.write(
+        game | {"sweep": {"grid": {"environment.world.kind": ["leaky", "plain"]}}}, mine=plugin
+    )
     running = stack.start(lab, "--workers", 1, env={"MY_SECRET": KEY})
     running.until(lambda: server.seen)
     arguments = []
@@ -106,6 +116,7 @@ def test_a_key_that_is_echoed_is_written_nowhere(stack, server, lab):
         assert not [path for path in files if KEY.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_an_interruption_cancels_the_flow_run(stack, server, lab):
     server.behaviour = lambda seen: by_prompt(seen, delay=0.2)
     lab.write(model_game(server, steps=10_000))
@@ -121,5 +132,7 @@ def test_services_that_do_not_answer_are_named(stack, lab):
     lab.write(rule_game())
     nowhere = f"http://127.0.0.1:{free_port()}"
     assert "No Ray cluster" in lab.run("--ray-address", nowhere, engine="ray", expect=2).err
-    assert "No Prefect server" in lab.run(engine="ray", env={"PREFECT_API_URL": nowhere}, expect=2).err
+    assert (
+        "No Prefect server" in lab.run(engine="ray", env={"PREFECT_API_URL": nowhere}, expect=2).err
+    )
     assert "refuses the token" in stack.start(lab, env={"RAY_AUTH_TOKEN": "wrong"}).finish().err

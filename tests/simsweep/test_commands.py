@@ -61,7 +61,9 @@ def test_quick_commands_import_nothing_heavy(command, heavy, server, lab):
 
 
 def test_a_plugins_exception_fails_its_run_and_its_prints_stay_out_of_the_json(lab):
-    plugin = world_with("    def setup(self):\n        print('hello')\n        1 / len(self.kind)\n")
+    plugin = world_with(
+        "    def setup(self):\n        print('hello')\n        1 / len(self.kind)\n"
+    )
     game = plugin_game(plugins=["mine.py"], sweep={"grid": {"environment.world.kind": ["", "x"]}})
     lab.write(game, mine=plugin + "print('loading')")
     finished = lab.run(expect=1)
@@ -108,7 +110,8 @@ def test_status_and_query_work_while_a_sweep_runs(server, lab):
 
 def test_a_query_reads_and_does_nothing_else(lab, sweep):
     sweep(rule_game())
-    sql = "select multiplier, sum(step) s, 'nan'::double x from metrics join runs using (run_id) group by all order by 1"
+    sql = """select multiplier, sum(step) s, 'nan'::double x
+             from metrics join runs using (run_id) group by all order by 1"""
     assert lab.call("query", "out", sql, "--json").json == [
         {"multiplier": 1.2, "s": 60, "x": None},
         {"multiplier": 2.0, "s": 60, "x": None},

@@ -16,7 +16,9 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def small_model(tmp_path_factory):
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "simsweep-small-model"
+    cache = (
+        Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "simsweep-small-model"
+    )
     log, port = tmp_path_factory.mktemp("model") / "log", free_port()
     command = ["bash", str(Path(__file__).with_name("serve")), str(cache), str(port)]
 
@@ -50,7 +52,9 @@ def test_a_sweep_runs_through_prefect_ray_and_litellm(lab, example):
         assert decision["action_value"] == json.loads(call["reply"])["action"]
         assert call["with_schema"]
         assert call["input_tokens"] > 50
-        assert call["cost_usd"] == pytest.approx((call["input_tokens"] + 2 * call["output_tokens"]) / 1e6)
+        assert call["cost_usd"] == pytest.approx(
+            (call["input_tokens"] + 2 * call["output_tokens"]) / 1e6
+        )
 
 
 def test_a_real_servers_overlong_prompt_fails_the_run(lab, example):

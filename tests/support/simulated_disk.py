@@ -33,7 +33,9 @@ class SimulatedDisk(Disk):
             lucky = rng is not None and rng.random() < 0.5
             file = (self.entries if lucky else self.durable).get(path)
             if file is not None and (path.parent in kept or path == Path("/")):
-                torn = file.content and file.content[: rng.randrange(len(file.content)) if rng else 0]
+                torn = (
+                    file.content and file.content[: rng.randrange(len(file.content)) if rng else 0]
+                )
                 kept[path] = file if file.synced else File(torn, synced=True)
         return SimulatedDisk(kept)
 

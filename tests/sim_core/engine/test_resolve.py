@@ -47,7 +47,10 @@ def grid(line):
 
 
 def test_run_ids_are_pinned(load):
-    assert [run[:2] for run in load(sets=["replicates=2"]).plan.runs()] == [('3f8ddb89114242f8', '5625a7a3504cbe06'), ('b14255b7c8b69a9f', '8ab52f83352bc10c')]
+    assert [run[:2] for run in load(sets=["replicates=2"]).plan.runs()] == [
+        ("3f8ddb89114242f8", "5625a7a3504cbe06"),
+        ("b14255b7c8b69a9f", "8ab52f83352bc10c"),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -102,34 +105,85 @@ def test_whatever_can_change_a_result_changes_the_id(load):
             "e.yaml:4: environment.public_goods has no parameter 'multipler'. "
             "Did you mean 'multiplier'?",
         ),
-        (FILE.replace("steps", "stpes"), "e.yaml:2: the experiment has no key 'stpes'. Did you mean 'steps'?"),
-        (FILE + "replicate: 3", "e.yaml:16: the experiment has no key 'replicate'. Did you mean 'replicates'?"),
+        (
+            FILE.replace("steps", "stpes"),
+            "e.yaml:2: the experiment has no key 'stpes'. Did you mean 'steps'?",
+        ),
+        (
+            FILE + "replicate: 3",
+            "e.yaml:16: the experiment has no key 'replicate'. Did you mean 'replicates'?",
+        ),
         (FILE.replace("public_goods", "public_good"), "e.yaml:4: environment: there is no module"),
-        (FILE.replace("constant", "konstant"), "e.yaml:11: agents.rider.policy: there is no policy"),
-        (FILE.replace("model: main", "model: mian"), "e.yaml:8: agents.subjects.policy: `models` has no 'mian'. Did you mean 'main'?"),
-        (FILE + "    limits: {rmp: 5}", "e.yaml:16: models.main.limits has no key 'rmp'. Did you mean 'rpm'?"),
-        (FILE.replace("{multiplier: 2}", "\n    multiplier: 1,6"), f"e.yaml:5: {MULTIPLIER}: 1,6 has a decimal comma"),
-        (FILE.replace("steps: 20", "steps: '20'"), "e.yaml:2: steps must be a whole number, not '20'"),
+        (
+            FILE.replace("constant", "konstant"),
+            "e.yaml:11: agents.rider.policy: there is no policy",
+        ),
+        (
+            FILE.replace("model: main", "model: mian"),
+            "e.yaml:8: agents.subjects.policy: `models` has no 'mian'. Did you mean 'main'?",
+        ),
+        (
+            FILE + "    limits: {rmp: 5}",
+            "e.yaml:16: models.main.limits has no key 'rmp'. Did you mean 'rpm'?",
+        ),
+        (
+            FILE.replace("{multiplier: 2}", "\n    multiplier: 1,6"),
+            f"e.yaml:5: {MULTIPLIER}: 1,6 has a decimal comma",
+        ),
+        (
+            FILE.replace("steps: 20", "steps: '20'"),
+            "e.yaml:2: steps must be a whole number, not '20'",
+        ),
         (FILE.replace("steps: 20", "steps: true"), "e.yaml:2: steps must be a whole number"),
         (FILE.replace("steps: 20\n", ""), "e.yaml:1: the experiment needs the key 'steps'"),
         (FILE + "replicates: 0", "e.yaml:16: replicates must be at least 1"),
-        (FILE.replace("count: 3", "count: -1"), "e.yaml:7: agents.subjects.count must be at least 0"),
-        (FILE.replace("count: 3", "count: 0").replace("count: 1", "count: 0"), "e.yaml:5: there must be from 1"),
-        (FILE.replace("action: 0", "action: 21"), "e.yaml:11: agents.rider.policy: 21 is not a whole number from 0 to 20"),
-        (FILE.replace("{type: constant, action: 0}", "grim"), "e.yaml:11: agents.rider.policy: grim cannot play public_goods"),
+        (
+            FILE.replace("count: 3", "count: -1"),
+            "e.yaml:7: agents.subjects.count must be at least 0",
+        ),
+        (
+            FILE.replace("count: 3", "count: 0").replace("count: 1", "count: 0"),
+            "e.yaml:5: there must be from 1",
+        ),
+        (
+            FILE.replace("action: 0", "action: 21"),
+            "e.yaml:11: agents.rider.policy: 21 is not a whole number from 0 to 20",
+        ),
+        (
+            FILE.replace("{type: constant, action: 0}", "grim"),
+            "e.yaml:11: agents.rider.policy: grim cannot play public_goods",
+        ),
         (FILE.replace("environment:", "environment:\n  commons:"), "both take actions"),
         (FILE.replace("main}", "main, prompt: '{{ histroy }}'}"), "Did you mean 'history'?"),
-        (FILE.replace("main}", "main, on_invalid: {action: 99}}"), "e.yaml:8: agents.subjects.policy: 99 is not"),
+        (
+            FILE.replace("main}", "main, on_invalid: {action: 99}}"),
+            "e.yaml:8: agents.subjects.policy: 99 is not",
+        ),
         (FILE + "budget: {usd: 1}", "e.yaml:13: budget.usd needs the price of openai/smollm2"),
-        (FILE + "    price: {input: 1, output: 1}\nbudget: {usd: 1}", "needs models.main.max_tokens"),
+        (
+            FILE + "    price: {input: 1, output: 1}\nbudget: {usd: 1}",
+            "needs models.main.max_tokens",
+        ),
         (FILE + "plugins: [nothing.py]", "e.yaml:16: cannot read 'nothing.py'"),
         ("", "e.yaml:1: an experiment is a mapping"),
-        (grid("environment.public_goods.multipler: [1]"), "e.yaml:18: environment.public_goods has no parameter 'multipler'. Did you"),
-        (grid("agents.ridr.count: [1]"), "e.yaml:18: agents has no group 'ridr'. Did you mean 'rider'?"),
-        (grid("enviroment.public_goods.multiplier: [1]"), "e.yaml:18: the experiment has no key 'enviroment'. Did you"),
+        (
+            grid("environment.public_goods.multipler: [1]"),
+            "e.yaml:18: environment.public_goods has no parameter 'multipler'. Did you",
+        ),
+        (
+            grid("agents.ridr.count: [1]"),
+            "e.yaml:18: agents has no group 'ridr'. Did you mean 'rider'?",
+        ),
+        (
+            grid("enviroment.public_goods.multiplier: [1]"),
+            "e.yaml:18: the experiment has no key 'enviroment'. Did you",
+        ),
         (grid("steps.x: [1]"), "e.yaml:18: steps has no part 'x'"),
         (grid("seed: []"), "e.yaml:18: the list of values for seed is empty"),
-        (grid("models.main.limits.rpm: [1, 2]"), "e.yaml:18: models.main.limits.rpm cannot be swept"),
+        (
+            grid("models.main.limits.rpm: [1, 2]"),
+            "e.yaml:18: models.main.limits.rpm cannot be swept",
+        ),
         (grid("budget.usd: [1, 2]"), "cannot be swept"),
         (grid("models.main: [{model: a, timeout: 1}, {model: a, timeout: 2}]"), "cannot be swept"),
         (
@@ -166,7 +220,9 @@ def test_a_pasted_key_is_refused_and_not_shown(line, load):
 
 
 def test_a_grid_is_crossed_in_order_and_named_briefly(load):
-    text = grid(f"agents.rider.count: [1,6]\n    agents.subjects.count: [2]\n    {MULTIPLIER}: [3, 4]")
+    text = grid(
+        f"agents.rider.count: [1,6]\n    agents.subjects.count: [2]\n    {MULTIPLIER}: [3, 4]"
+    )
     plan = load(text).plan
     assert plan.columns == ["rider_count", "subjects_count", "multiplier"]
     assert [c.values for c in plan.conditions] == [[1, 2, 3], [1, 2, 4], [6, 2, 3], [6, 2, 4]]
@@ -183,7 +239,9 @@ def test_a_repeated_condition_runs_once_with_a_notice(load):
     assert "runs once" in notices[0]
 
 
-@pytest.mark.parametrize("value", ["a=b", "1,6", "x y", "a/b", "a: b # c", "{{ step }}", "NO", "it's"])
+@pytest.mark.parametrize(
+    "value", ["a=b", "1,6", "x y", "a/b", "a: b # c", "{{ step }}", "NO", "it's"]
+)
 def test_set_takes_a_value_whole(value, load):
     (condition,) = load(sets=[f"agents.subjects.policy.prompt={value}"]).plan.conditions
     assert condition.spec.groups[0].policy.params["prompt"] == value

@@ -18,7 +18,12 @@ def test_digests_are_pinned(sweep):
     for world, policy in games.items():
         agents = {"a": {"count": 1, "policy": "random"}, "b": {"count": 5, "policy": policy}}
         found[world] = sweep({"steps": 9, "environment": world, "agents": agents}).run["digest"]
-    assert found == {'matrix_game': 'd01df19aa60988eae06e4920c37e900a', 'public_goods': '14abf9d55a0a5acfe3220624634ac55c', 'commons': 'c329a789bb295295ce6eb8532cf6cdb2', 'schelling': 'f077c183944765414568c4bbbef2a923'}
+    assert found == {
+        "matrix_game": "d01df19aa60988eae06e4920c37e900a",
+        "public_goods": "14abf9d55a0a5acfe3220624634ac55c",
+        "commons": "c329a789bb295295ce6eb8532cf6cdb2",
+        "schelling": "f077c183944765414568c4bbbef2a923",
+    }
 
 
 def test_conditions_share_their_draws_and_replicates_do_not(sweep):
@@ -34,7 +39,9 @@ def test_what_is_recorded_changes_no_digest(sweep):
     game = plugin_game("public_goods", steps=7)
     whole = sweep(game).run["digest"]
     sparse = sweep({**game, "record": {"every": 3}})
-    assert sparse.column("decisions", "step") == sparse.column("metrics", "step") == [3, 3, 6, 6, 7, 7]
+    assert (
+        sparse.column("decisions", "step") == sparse.column("metrics", "step") == [3, 3, 6, 6, 7, 7]
+    )
     assert sparse.run["digest"] == whole
     bare = sweep({**game, "record": {"decisions": False}})
     assert (bare.rows("decisions"), bare.run["digest"]) == ([], whole)
@@ -111,7 +118,10 @@ def test_global_random_streams_give_a_run_what_it_gets_alone(with_model, server,
     server.behaviour = lambda seen: by_prompt(seen, delay=seen.number % 3 / 100)
     game = model_game(server, environment="world") if with_model else plugin_game()
     together = sweep({**game, "replicates": 3}, plugin=plugin)
-    assert together.digests == sweep({**game, "replicates": 3}, out="alone", plugin=plugin, runs_per_job=1).digests
+    assert (
+        together.digests
+        == sweep({**game, "replicates": 3}, out="alone", plugin=plugin, runs_per_job=1).digests
+    )
     assert len(set(together.column("runs", "python") + together.column("runs", "numpy"))) == 6
 
 
@@ -140,10 +150,21 @@ def test_a_fault_in_a_module_fails_its_own_run(method, words, sweep):
 
 @pytest.mark.parametrize(
     "answer",
-    ["np.array([1, 21])", "np.array([1.5, 1])", "np.array([np.nan, 1])", "np.array([1])", "[1, '2']", "[True, 1]", "None", "7"],
+    [
+        "np.array([1, 21])",
+        "np.array([1.5, 1])",
+        "np.array([np.nan, 1])",
+        "np.array([1])",
+        "[1, '2']",
+        "[True, 1]",
+        "None",
+        "7",
+    ],
 )
 def test_an_illegal_answer_of_a_policy_is_never_an_action(answer, sweep):
-    plugin = world_with("") + f"\nclass Odd(Policy):\n    def decide(self, seen, rng): return {answer}\n"
+    plugin = (
+        world_with("") + f"\nclass Odd(Policy):\n    def decide(self, seen, rng): return {answer}\n"
+    )
     swept = sweep(plugin_game(policy="odd"), plugin=plugin)
     assert "It must return 2 action(s), each a whole number from 0 to 20" in swept.run["error"]
     assert swept.rows("decisions") == []
@@ -177,7 +198,9 @@ class Weather(Module):
     def metrics(self): return {"rain": self.rng.random()}
 """
     plain = sweep(plugin_game("public_goods")).run["mean_payoff"]
-    both = sweep(plugin_game(environment={"weather": None, "public_goods": None}), plugin=plugin).run
+    both = sweep(
+        plugin_game(environment={"weather": None, "public_goods": None}), plugin=plugin
+    ).run
     assert both["mean_payoff"] == plain
     assert sweep(plugin_game("weather", "idle"), plugin=plugin).run["rain"] == both["rain"]
 

@@ -10,7 +10,11 @@ from sim_core.experiment.document import parse, read_document
 
 TEXT = st.text(st.characters(codec="utf-8"))
 DATA = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | TEXT,
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | TEXT,
     lambda inner: st.lists(inner) | st.dictionaries(TEXT.filter(lambda k: not k.isdigit()), inner),
     max_leaves=15,
 )
@@ -28,7 +32,10 @@ DATA = st.recursive(
         ("'5'", "5"),
         ("!!str 5", "5"),
         ("{1: a, true: b}", {"1": "a", "true": "b"}),
-        ("[&a {x: 1, y: 2}, {y: 3, <<: *a}, {<<: *a, x: 4}]", [{"x": 1, "y": 2}, {"x": 1, "y": 3}, {"x": 4, "y": 2}]),
+        (
+            "[&a {x: 1, y: 2}, {y: 3, <<: *a}, {<<: *a, x: 4}]",
+            [{"x": 1, "y": 2}, {"x": 1, "y": 3}, {"x": 4, "y": 2}],
+        ),
     ],
 )
 def test_values_mean_what_yaml_1_2_says(text, value):
@@ -63,7 +70,12 @@ def test_a_file_that_could_be_misread_is_refused(text, message):
         read_document(text.encode(), "f")
 
 
-@given(DATA, st.sampled_from([None, 2, "\t"]), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]), st.booleans())
+@given(
+    DATA,
+    st.sampled_from([None, 2, "\t"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.booleans(),
+)
 def test_json_is_read_as_json_is(data, indent, encoding, ascii_only):
     text = json.dumps({"key": data}, indent=indent, ensure_ascii=ascii_only).replace("\n", "\r\n")
     assert repr(read_document(text.encode(encoding), "f").value) == repr({"key": data})

@@ -39,7 +39,9 @@ def test_the_wording_can_be_replaced_and_values_stay_text(server, sweep):
     labels = ["{{ 7*7 }}", "NO"]
     server.behaviour = lambda seen: Say(json.dumps({"action": labels[0]}))
     policy = {"system": "", "prompt": "{{ step }}/{{ steps }} {{ legal }} {{ history }}"}
-    game = model_game(server, steps=2, policy=policy, environment={"matrix_game": {"actions": labels}})
+    game = model_game(
+        server, steps=2, policy=policy, environment={"matrix_game": {"actions": labels}}
+    )
     assert sweep(game).column("decisions", "action") == [labels[0]] * 4
     (message,) = server.seen[-1].body["messages"]
     assert message["content"].startswith('2/2 one of "{{ 7*7 }}", "NO" Step 1: you chose {{ 7*7 }}')

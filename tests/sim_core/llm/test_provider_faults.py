@@ -132,7 +132,9 @@ def test_with_30_percent_failing_the_digests_are_those_of_a_clean_sweep(provider
     game = provider.game(agents=4, steps=5, replicates=3, model={"timeout": 1.5})
     clean = sweep(game, out="clean")
     rng, kinds = random.Random(1), itertools.cycle(RETRIED)
-    server.behaviour = lambda s: provider.faults[next(kinds)] if rng.random() < 0.3 else by_prompt(s)
+    server.behaviour = lambda s: (
+        provider.faults[next(kinds)] if rng.random() < 0.3 else by_prompt(s)
+    )
     server.seen.clear()
     assert sweep(game).digests == clean.digests
     assert len(server.seen) >= 60 + len(RETRIED)
@@ -165,7 +167,9 @@ def test_retry_after_is_honoured(provider, header, server, sweep):
         ("payment", "paused", "out of credit"),
     ],
 )
-def test_a_lasting_fault_stops_the_sweep_without_retries(provider, fault, kind, words, server, sweep):
+def test_a_lasting_fault_stops_the_sweep_without_retries(
+    provider, fault, kind, words, server, sweep
+):
     server.behaviour = lambda seen: provider.faults[fault]
     swept = sweep(provider.game(replicates=20, model={"limits": {"concurrency": 1}}))
     assert len(server.seen) == 1
@@ -212,7 +216,11 @@ def test_past_patience_it_pauses_with_no_decision_and_later_finishes(provider, s
     server.seen.clear()
     server.behaviour = lambda s: by_prompt(s) if s.number < 3 else provider.faults["overloaded"]
     paused = sweep(game)
-    assert (paused.halt.kind, paused.run["status"], paused.run["digest"]) == ("paused", "paused", None)
+    assert (paused.halt.kind, paused.run["status"], paused.run["digest"]) == (
+        "paused",
+        "paused",
+        None,
+    )
     assert paused.column("decisions", "step") == [1, 1]
     assert len(paused.rows("calls")) == 3
 

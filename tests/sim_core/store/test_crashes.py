@@ -23,7 +23,7 @@ CALLS, IN_FLIGHT = 6, 2
 
 @pytest.fixture
 def plan(server, tmp_path, monkeypatch):
-    # A commit at every step and a join at every third, so that a short sweep does all that a long one does.
+    # Frequent commits and joins, so that a short sweep does all that a long one does.
     monkeypatch.setattr("sim_core.engine.committer.SHORTEST_INTERVAL_S", 0)
     monkeypatch.setattr("sim_core.engine.committer.LONGEST_INTERVAL_S", 0)
     monkeypatch.setattr("sim_core.store.log.JOIN_COMMITS", 2)

@@ -11,7 +11,9 @@ from tests.support.experiments import model_game, rule_game
 
 HARMS = {
     "altered": lambda path, content: path.write_bytes(
-        content[: len(content) // 2] + bytes([content[len(content) // 2] ^ 1]) + content[len(content) // 2 + 1 :]
+        content[: len(content) // 2]
+        + bytes([content[len(content) // 2] ^ 1])
+        + content[len(content) // 2 + 1 :]
     ),
     "torn": lambda path, content: path.write_bytes(content[: len(content) // 2]),
 }
@@ -30,7 +32,11 @@ def test_damage_to_any_file_is_named_and_costs_no_reply(harm, budget, server, sw
     server.seen.clear()
     original = sweep({**game, "budget": {"calls": budget}}, out="original").out
     paid = len(server.seen)
-    names = [str(p.relative_to(original)) for p in original.rglob("*") if p.is_file() and p.stat().st_size]
+    names = [
+        str(p.relative_to(original))
+        for p in original.rglob("*")
+        if p.is_file() and p.stat().st_size
+    ]
     assert {"shards", "commits", "journal", "spend"} <= {name.split("/")[1] for name in names}
 
     for number, name in enumerate(names):

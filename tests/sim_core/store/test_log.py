@@ -11,7 +11,9 @@ from sim_core.store.disk import Folder
 from sim_core.store.log import Log
 from tests.support.simulated_disk import SimulatedDisk
 
-RECORDS = st.lists(st.lists(st.text(st.characters(codec="utf-8")), max_size=1), min_size=1, max_size=3)
+RECORDS = st.lists(
+    st.lists(st.text(st.characters(codec="utf-8")), max_size=1), min_size=1, max_size=3
+)
 COMMITS = st.lists(RECORDS, min_size=1, max_size=12)
 
 pytestmark = pytest.mark.usefixtures("early_joins")
@@ -59,7 +61,9 @@ def test_any_damage_is_named_and_never_read_as_a_record(commits, data):
     name = "log/" + data.draw(st.sampled_from(folder.names("log")[:-1]))
     content = folder.read(name)
     at = data.draw(st.integers(0, len(content) - 2))
-    flipped = content[:at] + bytes([content[at] ^ data.draw(st.integers(1, 255))]) + content[at + 1 :]
+    flipped = (
+        content[:at] + bytes([content[at] ^ data.draw(st.integers(1, 255))]) + content[at + 1 :]
+    )
     if (damaged := data.draw(st.sampled_from([flipped, content[:at], None]))) is None:
         folder.delete(name)
     else:

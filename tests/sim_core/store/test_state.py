@@ -13,7 +13,12 @@ KEYS = st.integers() | st.text() | st.booleans() | st.none() | st.tuples(st.inte
 DTYPES = st.sampled_from(["?", "u1", "<i8", ">i4", "<f4", "<f8", "<c16", "<U3", "<M8[s]"])
 ARRAYS = arrays.arrays(DTYPES, arrays.array_shapes(min_dims=0, min_side=0, max_side=3))
 STATES = st.recursive(
-    KEYS | st.floats() | st.binary() | ARRAYS | ARRAYS.map(np.transpose) | st.floats().map(np.float64),
+    KEYS
+    | st.floats()
+    | st.binary()
+    | ARRAYS
+    | ARRAYS.map(np.transpose)
+    | st.floats().map(np.float64),
     lambda inner: st.one_of(
         st.lists(inner),
         st.lists(inner).map(tuple),
@@ -46,13 +51,22 @@ def test_random_streams_go_on_where_they_were():
     ours, theirs = np.random.default_rng(1), random.Random(1)
     ours.integers(5, dtype=np.int32), ours.spawn(1), theirs.gauss()
     again = decode_state(encode_state([ours, theirs]))
-    draws = [(a.integers(99, dtype=np.int32), a.spawn(1)[0].random(), b.gauss()) for a, b in (again, (ours, theirs))]
+    draws = [
+        (a.integers(99, dtype=np.int32), a.spawn(1)[0].random(), b.gauss())
+        for a, b in (again, (ours, theirs))
+    ]
     assert draws[0] == draws[1]
 
 
 @pytest.mark.parametrize(
     "state",
-    [object(), {1, 2}, np.array([None]), defaultdict(lambda: 1), [grid := np.zeros((2, 2)), grid[0]]],
+    [
+        object(),
+        {1, 2},
+        np.array([None]),
+        defaultdict(lambda: 1),
+        [grid := np.zeros((2, 2)), grid[0]],
+    ],
 )
 def test_what_would_not_come_back_exactly_is_refused(state):
     with pytest.raises(NotData):

@@ -62,7 +62,9 @@ def test_swept_values_make_readable_columns(sweep):
 
 def test_a_removed_condition_leaves_the_tables_and_comes_back_at_no_cost(sweep):
     both = everything_in(sweep(multipliers(1, 2)).out)
-    assert everything_in(sweep(multipliers(2)).out) == everything_in(sweep(multipliers(2), out="new").out)
+    assert everything_in(sweep(multipliers(2)).out) == everything_in(
+        sweep(multipliers(2), out="new").out
+    )
     again = sweep(multipliers(1, 2))
     assert (everything_in(again.out), again.summary.runs["reused"]) == (both, 4)
 

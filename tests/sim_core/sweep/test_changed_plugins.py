@@ -30,7 +30,9 @@ def test_changed_code_stops_the_sweep_until_the_user_keeps_or_redoes(sweep):
 
 
 def test_a_change_in_an_imported_file_counts(sweep, tmp_path):
-    plugin = world_with("    def metrics(self):\n        from lab.size import N\n        return {'n': N}")
+    plugin = world_with(
+        "    def metrics(self):\n        from lab.size import N\n        return {'n': N}"
+    )
     (tmp_path / "lab").mkdir()
     (tmp_path / "lab/size.py").write_text("N = 1")
     assert sweep(plugin_game(), plugin=plugin).run["n"] == 1

@@ -9,7 +9,9 @@ COST = 0.002
 
 def test_a_budget_of_100_calls_lets_100_through_over_several_jobs(server, lab):
     server.behaviour = lambda seen: by_prompt(seen, delay=1)
-    game = model_game(server, agents=16, steps=1, replicates=12, model={"limits": {"concurrency": 64}})
+    game = model_game(
+        server, agents=16, steps=1, replicates=12, model={"limits": {"concurrency": 64}}
+    )
     lab.write({**game, "budget": {"calls": 100}})
     paused = lab.run("--workers", 4, expect=3)
     assert (len(server.seen), server.peak_in_flight) == (100, 64)

@@ -11,7 +11,9 @@ def constant(action):
 
 
 def game(world, steps, *groups, **changes):
-    agents = {f"g{n}": {"count": count, "policy": policy} for n, (count, policy) in enumerate(groups)}
+    agents = {
+        f"g{n}": {"count": count, "policy": policy} for n, (count, policy) in enumerate(groups)
+    }
     return {"steps": steps, "environment": world, "agents": agents, **changes}
 
 
@@ -38,7 +40,9 @@ def test_prisoners_dilemma(row, column, scores, sweep):
 
 
 def test_an_asymmetric_game_pays_each_side_of_each_pair(sweep):
-    world = {"matrix_game": {"actions": ["J", "F"], "payoffs": [[[10, 7], [1, 2]], [[3, 4], [7, 10]]]}}
+    world = {
+        "matrix_game": {"actions": ["J", "F"], "payoffs": [[[10, 7], [1, 2]], [[3, 4], [7, 10]]]}
+    }
     swept = sweep(game(world, 1, *((1, constant(action)) for action in "JJJFFJFF")))
     assert totals(swept) == [10, 7, 1, 2, 3, 4, 7, 10]
 
@@ -51,7 +55,12 @@ def test_a_pair_plays_only_if_both_act(sweep):
 
 def test_public_goods(sweep):
     assert totals(sweep(game("public_goods", 1, (4, constant(20))))) == [32] * 4
-    assert totals(sweep(game("public_goods", 1, (1, constant(0)), (3, constant(20))))) == [44, 24, 24, 24]
+    assert totals(sweep(game("public_goods", 1, (1, constant(0)), (3, constant(20))))) == [
+        44,
+        24,
+        24,
+        24,
+    ]
 
 
 def test_public_goods_groups_have_their_own_pots(sweep):
@@ -74,7 +83,9 @@ def test_commons(take, steps, each, sweep):
 
 def test_wanting_30_percent_like_neighbours_gives_70_to_79(sweep):
     policy = {"type": "threshold", "homophily": 0.3}
-    swept = sweep(game("schelling", 200, (2000, policy), replicates=10, record={"decisions": False}))
+    swept = sweep(
+        game("schelling", 200, (2000, policy), replicates=10, record={"decisions": False})
+    )
     assert swept.column("runs", "moved") == [0] * 10
     assert 0.70 <= np.mean(swept.column("runs", "similarity")) <= 0.79
 

@@ -1,0 +1,1 @@
+"""Ways to run simsweep against services that outlast a command."""
