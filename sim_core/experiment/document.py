@@ -35,6 +35,12 @@ _INTEGER = re.compile(r"[-+]?[0-9]{1,400}")
 _PREFIXED = re.compile(r"0o[0-7]{1,400}|0x[0-9a-fA-F]{1,300}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+# What comes along when YAML is copied from a page or a chat.
+_PASTED = [
+    (re.compile(r"^ *\u00a0|[:-]\u00a0", re.M), "a no-break space is here. Use a plain one."),
+    (re.compile(r"^```", re.M), "this line is a Markdown fence. Remove it, and its partner."),
+    (re.compile(r"^[ \t]*//", re.M), "a comment starts with #, not with //."),
+]
 
 
 @dataclass
@@ -123,6 +129,9 @@ def _syntax_message(error: MarkedYAMLError, text: str, source: str) -> str:
     if "\t" in indent:
         key = line.strip().partition(":")[0]
         return f"{source}:{index + 1}: {brief(key)} is indented with a tab. Indent with spaces."
+    for pattern, remedy in _PASTED:
+        if (found := pattern.search(text)) and (at := text.count("\n", 0, found.end())) <= index:
+            return f"{source}:{at + 1}: {remedy}"
     context = ""
     if error.context and error.context_mark and error.context_mark.line != index:
         context = f" ({error.context} that starts on line {error.context_mark.line + 1})"
