@@ -23,7 +23,7 @@ from sim_core.llm.calls import Calls
 from sim_core.llm.endpoint import Endpoint
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged, load
-from sim_core.store.journal import Journal
+from sim_core.store.journal import History, Journal
 from sim_core.store.records import Progress
 from sim_core.store.writer import CommitWriter, read_checkpoint
 
@@ -56,7 +56,6 @@ class _Job:
         self._runs = [Run.of(ticket.conditions[index], n) for index, n in ticket.runs]
         self._endpoints: dict[str, Endpoint] = {}
         self._prepared: tuple[Condition, Blueprint, Roster, dict[str, Endpoint]] | None = None
-        self._checkpoints: dict[str, bytes] = {}
 
     async def run(self, on_orphaned: Callable[[], None]) -> None:
         self._loop = asyncio.get_running_loop()
@@ -93,7 +92,6 @@ class _Job:
         specs = [condition.spec for condition in self.ticket.conditions if condition.spec.models]
         models = [Model(**settings) for spec in specs for settings in spec.models.values()]
         keys.protect(models)
-        self._load_past(histories)
         # Twice the calls that may be in flight, so that runs between steps leave no slot idle.
         wanted = 2 * max((model.limits.concurrency for model in models), default=0)
         fewest = max(min((spec.model_agents for spec in specs), default=1), 1)
@@ -105,17 +103,15 @@ class _Job:
             clock.cancel()
         self.committer.commit()
 
-    def _load_past(self, histories: dict[str, list[Run]]) -> None:
-        for run_id, progress in self.ticket.resume.items():
-            assert progress.checkpoint
-            try:
-                self._checkpoints[run_id] = read_checkpoint(self._folder, progress.checkpoint)
-            except Damaged as damage:
-                self.link.send(messages.Notice(f"{damage.name} is damaged. Its runs start over."))
-        reached = {run_id: self.ticket.resume[run_id].step for run_id in self._checkpoints}
-        after = {h: min(reached.get(r.run_id, 0) for r in runs) for h, runs in histories.items()}
-        self._journal.shared = {history for history, runs in histories.items() if len(runs) > 1}
-        self._journal.load(self.ticket.journals, after)
+    def _checkpoint_of(self, run: Run) -> bytes | None:
+        progress = self.ticket.resume.get(run.run_id)
+        if progress is None or progress.checkpoint is None:
+            return None
+        try:
+            return read_checkpoint(self._folder, progress.checkpoint)
+        except Damaged as damage:
+            self.link.send(messages.Notice(f"{damage.name} is damaged. Its runs start over."))
+            return None
 
     async def _commit_while_waiting(self) -> None:
         while True:
@@ -125,27 +121,30 @@ class _Job:
 
     async def _work(self, queue: Iterator[list[Run]]) -> None:
         for runs in queue:
+            places = self.ticket.replies.pop(runs[0].history, ())
+            history = History(self._journal, places, shared=len(runs) > 1)
             for run in runs:
                 if self.stopping:
                     return
-                await self._run_one(run)
+                await self._run_one(run, history)
                 if monotonic() >= self.committer.due:
                     self.committer.commit()
-            self._journal.forget(runs[0].history)
 
-    async def _run_one(self, run: Run) -> None:
+    async def _run_one(self, run: Run, history: History) -> None:
         simulation, turn, error = None, _Turn(self, run), None
         try:
             turn.begin()
             blueprint, everyone, endpoints = self._prepare(run.condition)
-            simulation = Simulation(run, blueprint, everyone, Calls(run, self._journal, endpoints))
+            accepted = run.condition.code in self.ticket.accepted
+            calls = Calls(run, history, endpoints, code_accepted=accepted)
+            simulation = Simulation(run, blueprint, everyone, calls)
             try:
-                simulation.start(self._checkpoints.pop(run.run_id, None))
+                simulation.start(self._checkpoint_of(run))
             finally:
                 self.committer.follow(simulation)
             await simulation.advance(turn)
             self.committer.end(simulation, "done")
-        except (Fenced, StoreUnwritable, asyncio.CancelledError):
+        except (Fenced, StoreUnwritable):
             raise
         except Paused:
             assert simulation
@@ -153,6 +152,8 @@ class _Job:
         except RunFailed as failure:
             error = str(failure)
         except BaseException:  # A plug-in's sys.exit included.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
             error = traceback.format_exc().rstrip()
         finally:
             turn.end()

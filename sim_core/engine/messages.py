@@ -5,6 +5,7 @@ from msgspec import Struct
 from sim_core.experiment.spec import Condition, Plugins
 from sim_core.llm.permits import Outcome, Request
 from sim_core.store import layout
+from sim_core.store.journal import Place
 from sim_core.store.records import Progress
 
 
@@ -12,8 +13,9 @@ class Ticket(Struct, frozen=True):
     """A job's whole task, as plain data.
 
     `runs` are pairs of a position in `conditions` and a replicate. `resume` has the progress of
-    those with a checkpoint, and `journals` the attempts whose replies they may need. A `watched`
-    job reports which run is computing, so that its death can be laid at that run's door.
+    those with a checkpoint, and `replies` says where each history's are. Under the plug-in
+    hashes in `accepted`, a prompt that has changed may be paid for again. A `watched` job reports
+    which run is computing, so that its death can be laid at that run's door.
     """
 
     host: str
@@ -22,7 +24,8 @@ class Ticket(Struct, frozen=True):
     conditions: list[Condition]
     runs: list[tuple[int, int]]
     resume: dict[str, Progress]
-    journals: list[str]
+    replies: dict[str, list[Place]]
+    accepted: list[str]
     plugins: Plugins
     run_timeout: float | None
     watched: bool

@@ -6,16 +6,29 @@ from sim_core.errors import RunFailed
 from sim_core.experiment.spec import Run, fingerprint
 from sim_core.llm.endpoint import Endpoint
 from sim_core.llm.transport import Messages, Schema
-from sim_core.store.journal import Journal
+from sim_core.store.journal import History
 from sim_core.store.records import Entry, Reply
+
+_REWORDED = (
+    "A changed plug-in has changed prompts that were already paid for. Undo the change, or add "
+    "--changed-plugins redo to ask them anew."
+)
 
 
 class Calls:
     """What a run's policies call models through. `used` gathers the replies they were given."""
 
-    def __init__(self, run: Run, journal: Journal, endpoints: dict[str, Endpoint]) -> None:
+    def __init__(
+        self,
+        run: Run,
+        history: History,
+        endpoints: dict[str, Endpoint],
+        *,
+        code_accepted: bool = False,
+    ) -> None:
         self._run = run
-        self._journal = journal
+        self._history = history
+        self._code_accepted = code_accepted
         self._endpoints = endpoints
         self.used: list[Entry] = []
 
@@ -33,11 +46,13 @@ class Calls:
         """Return the one reply to this question, durable by now. Raises `Paused` or `RunFailed`."""
         run, spec = self._run, self._run.condition.spec
         prompt_hash = fingerprint([messages, schema])
-        entry = self._journal.find(run.history, step, agent, purpose, attempt)
+        entry = self._history.find((step, agent, purpose, attempt), prompt_hash)
         if entry and entry.prompt_hash != prompt_hash:
             if entry.code == run.condition.code:
                 raise RunFailed(_divergence(entry, messages))
-            entry = None  # The user changed the plug-in, so this is a new question.
+            if not self._code_accepted:
+                raise RunFailed(_REWORDED)
+            entry = None
         if entry is None:
             endpoint = self._endpoints[model]
             calls_left = (spec.steps - step + 1) * spec.model_agents
@@ -47,6 +62,7 @@ class Calls:
                 entry = Entry(
                     history=run.history,
                     step=step,
+                    round=attempt,
                     agent=agent,
                     purpose=purpose,
                     attempt=attempt,
@@ -57,7 +73,7 @@ class Calls:
                     received_at=round(time.time(), 3),
                     **answer._asdict(),
                 )
-                await self._journal.write(entry)
+                await self._history.add(entry)
         self.used.append(entry)
         return entry.reply
 

@@ -16,6 +16,7 @@ from sim_core.llm.prices import Tariff
 from sim_core.llm.transport import Messages, Schema, Transport
 from sim_core.store.records import Reply
 
+TICK_S = 0.05
 FIRST_BACKOFF_S = 0.5
 LONGEST_BACKOFF_S = 30.0
 # What a chat template may add to the text that we send, in tokens.
@@ -47,6 +48,7 @@ class Endpoint:
         self._jitter = random.Random()
         self._timeouts: set[asyncio.Timeout] = set()
         self._deadline = math.inf
+        self._ticking = False
 
     @contextlib.asynccontextmanager
     async def answer(
@@ -103,9 +105,7 @@ class Endpoint:
     def hurry(self, seconds: float) -> None:
         """Give up on whatever has not answered `seconds` from now."""
         self._deadline = min(self._deadline, asyncio.get_running_loop().time() + seconds)
-        for timeout in self._timeouts:
-            if not timeout.expired():
-                timeout.reschedule(min(timeout.when() or math.inf, self._deadline))
+        self._reschedule(0)
 
     async def close(self) -> None:
         """Release connections."""
@@ -121,6 +121,8 @@ class Endpoint:
         try:
             async with timeout:
                 self._timeouts.add(timeout)
+                if not self._ticking:
+                    self._tick(start)
                 reply = await transport.send(messages, schema)
         except TimeoutError:
             raise Fault(
@@ -133,6 +135,20 @@ class Endpoint:
         finally:
             self._timeouts.discard(timeout)
         return Answer(reply, schema is not None, self._tariff.cost(reply), clock() - start)
+
+    def _tick(self, due: float) -> None:
+        """Leave out of the timeouts any time in which a run's step kept us from reading replies."""
+        loop = asyncio.get_running_loop()
+        if (blocked := loop.time() - due) > TICK_S:
+            self._reschedule(blocked)
+        self._ticking = bool(self._timeouts)
+        if self._ticking:
+            loop.call_later(TICK_S, self._tick, loop.time() + TICK_S)
+
+    def _reschedule(self, later: float) -> None:
+        for timeout in self._timeouts:
+            if not timeout.expired():
+                timeout.reschedule(min((timeout.when() or math.inf) + later, self._deadline))
 
     def _backoff(self, failures: int) -> float:
         if not failures:

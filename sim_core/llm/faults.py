@@ -102,10 +102,15 @@ def _kind(status: int, words: str, with_schema: bool) -> Kind:
         # Some local servers answer a parameter that they do not know with a 500.
         if with_schema and status in (500, 501) and _SCHEMA.search(words):
             return "no_schema"
+        if status == 500 and _WORDS["too_long"].search(words):
+            return "too_long"
         return _BY_STATUS.get(status, "outage")
     for kind in ("credit", "too_long") if status == 429 else _WORDS:
-        if _WORDS[kind].search(words):
+        # A 403 with a filter's words may be a blocked account or a proxy, which is no reply.
+        if _WORDS[kind].search(words) and (kind != "refusal" or status in (400, 422)):
             return kind
+    if status == 403 and re.search("flagged|moderation", words):
+        return "rejected"
     if status in _BY_STATUS:
         return _BY_STATUS[status]
     if with_schema and (_SCHEMA.search(words) or _SCHEMA_LOOSELY.search(words)):

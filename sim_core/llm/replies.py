@@ -25,11 +25,20 @@ _FENCE = re.compile(r"```(?:[a-z]+\n)?(.*)```", re.S)
 # Words by which the text next to an object disowns it.
 _DISOWNS = re.compile(
     r"\b(not|no|never|cannot|instead|rather|actually|wait|or|if|example|e\.g|such as|format|error"
-    r"|invalid|last|previous(ly)?|earlier|but|however|correction)\b|n['\u2019]t\b",
+    r"|invalid|last|previous(ly)?|earlier|but|however|correction"
+    r"|sorry|refuse|like this)\b|n['\u2019]t\b",
     re.I,
 )
 # Words after an object that may be stating another action.
 _RESTATES = re.compile(r"\b(final(ly)?|answer|choose|pick|go with|change|make (it|that))\b", re.I)
+# How a sentence must end for an object on the same line to be its answer.
+_INTRODUCES = re.compile(r"(:|\b(answer|action|choice|reply|decision) is|\bI (choose|pick))$", re.I)
+# Numbers that count something else than the action.
+_COUNTS = re.compile(
+    r"\b(round|step|agent|player)s? \d+|\b\d+ (of (us|you|them)|(other|player|agent|member|step)s)",
+    re.I,
+)
+_IN_DOUBT = "the text around its JSON object left the action in doubt"
 
 
 class Unusable(Exception):
@@ -43,7 +52,7 @@ def read_action(reply: Reply, action_type: ActionType) -> float:
     if reply.finish_reason in ("content_filter", "refusal"):
         raise Unusable("it was a refusal")
     text = reply.text or ""
-    if not text.lstrip().startswith("{"):
+    if not _is_json(text):
         text = _THOUGHT_ENDS.split(text)[-1]
         if _THOUGHT_STARTS.search(text):
             raise Unusable("it ended before its reasoning did")
@@ -55,6 +64,8 @@ def read_action(reply: Reply, action_type: ActionType) -> float:
     if "{" not in text or (isinstance(action_type, Choice) and text in action_type.labels):
         return _read_bare(text, action_type)
     stated = {_encode(value, action_type) for value in _stated_actions(text)}
+    if len(stated) == 1 and _names_another(text[next(_objects(text))[1] :], action_type, *stated):
+        raise Unusable(_IN_DOUBT)
     if len(stated) != 1:
         raise Unusable("it gave more than one action" if stated else 'it had no "action" key')
     return stated.pop()
@@ -87,14 +98,36 @@ def _stated_actions(text: str) -> Iterator[Any]:
     edges = [0, *(edge for span in spans for edge in span), len(text)]
     prose = [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
     for index, (start, end) in enumerate(spans):
-        before = prose[index].replace("```json", "").rstrip("` \n")
-        before = re.split(r"[.!?]\s|\n", before + " ")[-1]
         if "action" not in text[start:end].lower():
             continue
-        after = prose[index + 1]
-        if _DISOWNS.search(before) or _DISOWNS.search(after) or _RESTATES.search(after):
-            raise Unusable("the text around its JSON object left the action in doubt")
+        before = re.sub(r"(```(json)?|[`* ])+$", "", prose[index][-2000:].rstrip(" \n`"))
+        sentence = re.split(r"[.!?]\s|\n", before.rstrip() + " ")[-1].strip()
+        same_line = "\n" not in prose[index][-2000:][len(before) :]
+        if sentence and same_line and not _INTRODUCES.search(sentence):
+            raise Unusable(_IN_DOUBT)
+        after = " ".join(prose[index + 1 : index + 50])
+        if _DISOWNS.search(sentence) or _DISOWNS.search(after) or _RESTATES.search(after):
+            raise Unusable(_IN_DOUBT)
         yield from (value for key, value in _pairs(text[start:end]) if key.lower() == "action")
+
+
+def _names_another(text: str, action_type: ActionType, action: float) -> bool:
+    """Return whether `text` mentions a legal action other than `action`."""
+    if isinstance(action_type, Choice):
+        return any(
+            re.search(rf"(?<!\w){re.escape(label)}(?!\w)", text, re.I if len(label) > 2 else 0)
+            for label in action_type.labels
+            if label.casefold() not in action_type.decode(action).casefold()
+        )
+    numbers = map(float, re.findall(r"\d+(?:\.\d+)?", _COUNTS.sub("", text)))
+    return any(action_type.low <= n <= action_type.high and n != abs(action) for n in numbers)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text, strict=False), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _objects(text: str) -> Iterator[tuple[int, int]]:

@@ -12,6 +12,7 @@ Schema = dict[str, Any]
 
 # The provider broke off. What it had written by then is no answer of the model's.
 _BROKEN_OFF = ("error", "network_error", "abort", "insufficient_system_resource")
+_CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length", "context_length")
 
 
 class Transport(Protocol):
@@ -49,6 +50,8 @@ def read_completion(body: Any) -> Reply:
         refusal = message.get("refusal") or (message.get("provider_specific_fields") or {}).get(
             "refusal"
         )
+        if str(finish).lower() in _CUT_OFF:
+            finish = "length"
         if refusal:
             text, finish = refusal, "content_filter"
         if str(native or finish).lower() in _BROKEN_OFF or choice.get("error"):

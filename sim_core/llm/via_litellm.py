@@ -48,7 +48,7 @@ class LitellmTransport:
                 model=self._model.model,
                 api_base=self._model.api_base,
                 api_key=key_of(self._model),
-                timeout=self._model.timeout + 5,  # The caller's own timeout comes first.
+                timeout=self._model.timeout + 3600,  # The caller has its own, which comes first.
                 max_retries=0,
                 num_retries=0,
                 logger_fn=lambda details: raw.update(response=details.get("original_response")),

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from sim_core.errors import StoreUnwritable
 from sim_core.store import layout
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged, checksum, load, read_checked, save
 from sim_core.store.parquet import selected_rows, to_parquet
-from sim_core.store.schemas import SHARDED, TABLES
+from sim_core.store.schemas import SHARDED
 from sim_core.store.view import Selection, View
 
 PART_BYTES = 256_000_000  # Of rows in memory, not of the file.
@@ -87,6 +88,22 @@ def compact(folder: Folder, view: View, scheduler: Any = "threads") -> list[str]
     Raises `Damaged` for a shard, and `StoreUnwritable`.
     """
     index = read_index(folder)
+    try:
+        index, damaged = _write_missing(folder, view, index, scheduler)
+    finally:
+        # Also after a failure, when new files beside the old ones would show rows twice.
+        listed = {part.name for parts in index.parts.values() for part in parts}
+        for table in folder.names(layout.TABLES):
+            with contextlib.suppress(NotADirectoryError):
+                for name in filter(_OUR_FILE.fullmatch, folder.names(f"{layout.TABLES}/{table}")):
+                    if f"{layout.TABLES}/{table}/{name}" not in listed:
+                        folder.delete(f"{layout.TABLES}/{table}/{name}")
+    return damaged
+
+
+def _write_missing(
+    folder: Folder, view: View, index: TableIndex, scheduler: Any
+) -> tuple[TableIndex, list[str]]:
     layouts = {table: lay_out(folder, view, index, table) for table in SHARDED}
     parts = {table: list(found.parts) for table, found in layouts.items()}
     damaged = [name for found in layouts.values() for name in found.damaged]
@@ -100,6 +117,8 @@ def compact(folder: Folder, view: View, scheduler: Any = "threads") -> list[str]
         tasks = [delayed(_write_rows)(folder, t, msgspec.json.encode(group)) for t, group in todo]
         written = compute(*tasks, scheduler=scheduler, num_workers=THREADS)  # type: ignore[no-untyped-call]
         for (table, _), part in zip(todo, written, strict=True):
+            if isinstance(part, Exception):
+                raise part
             parts[table].append(part)
 
     runs = view.runs_table()
@@ -111,18 +130,17 @@ def compact(folder: Folder, view: View, scheduler: Any = "threads") -> list[str]
 
     if parts != index.parts:
         save(folder, layout.TABLE_INDEX, TableIndex(parts))
-    for table in TABLES:
-        for name in filter(_OUR_FILE.fullmatch, folder.names(f"{layout.TABLES}/{table}")):
-            if not any(part.name.endswith(name) for part in parts[table]):
-                folder.delete(f"{layout.TABLES}/{table}/{name}")
-    return damaged
+    return TableIndex(parts), damaged
 
 
-def _write_rows(folder: Folder, table: str, encoded: bytes) -> Part:
+def _write_rows(folder: Folder, table: str, encoded: bytes) -> Part | Exception:
     selections = msgspec.json.decode(encoded, type=list[Selection])
-    content = to_parquet(SHARDED[table], selected_rows(folder, selections))
-    part = _part(table, content, selections)
-    folder.replace(part.name, content)
+    try:
+        content = to_parquet(SHARDED[table], selected_rows(folder, selections))
+        part = _part(table, content, selections)
+        folder.replace(part.name, content)
+    except (Damaged, StoreUnwritable) as error:
+        return error  # If raised, Dask would return while other tasks still write.
     return part
 
 

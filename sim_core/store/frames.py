@@ -27,11 +27,13 @@ class Damaged(Exception):
 
 
 class Line(NamedTuple):
-    """An intact line."""
+    """An intact line, and its `offset` and `size` in its file."""
 
     commit: int
     lines_in_commit: int
     body: bytes
+    offset: int
+    size: int
 
 
 def checksum(content: bytes) -> str:
@@ -57,14 +59,18 @@ def frame(commit: int, records: Sequence[object]) -> bytes:
 
 def unframe(content: bytes, name: str) -> Iterator[Line | None]:
     """Yield each line of a file, with None for a damaged one."""
-    for line in filter(None, content.split(b"\n")):
+    end = -1
+    for line in content.split(b"\n"):
+        end += len(line) + 1
+        if not line:
+            continue
         if checksum(line[17:]).encode() + b" " != line[:17]:
             yield None
             continue
         version, _, rest = line[17:].partition(b" ")
         require_known(int(version), name)
         commit, count, body = rest.split(b" ", 2)
-        yield Line(int(commit), int(count), body)
+        yield Line(int(commit), int(count), body, end - len(line), len(line))
 
 
 def save(folder: Folder, name: str, record: object, *, private: bool = False) -> None:

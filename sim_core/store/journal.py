@@ -1,56 +1,53 @@
 """The reply journal: every model reply is durable here before it is used."""
 
 import asyncio
+import contextlib
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 
 import msgspec
+from msgspec import Struct
 
 from sim_core.store import layout
 from sim_core.store.disk import Folder
+from sim_core.store.frames import unframe
 from sim_core.store.records import Entry, Spend
 
 _ENTRY = msgspec.json.Decoder(Entry)
-_HISTORY = slice(len('{"history":"'), len('{"history":"') + 16)
+_HEAD = re.compile(rb'{"history":"(\w+)","step":(\d+),"round":(\d+),')
 
-_Step = dict[tuple[int, str, int], Entry]
+# A reply's step, agent, purpose and attempt.
+Key = tuple[int, int | None, str, int]
+
+
+class Place(Struct, array_like=True, gc=False):
+    """Where in the journal a reply is.
+
+    It is `stale` if an earlier question of its history was asked after it, which happens when a
+    reply is damaged or a plug-in changes a prompt. Its own prompt may then never be sent again.
+    """
+
+    step: int
+    round: int
+    file: str
+    offset: int
+    size: int
+    stale: bool = False
 
 
 class Journal:
-    """One job attempt's view: the earlier replies that its runs need, and a log to add to."""
+    """One job attempt's log of replies."""
 
     def __init__(self, folder: Folder, attempt: str) -> None:
-        self._folder = folder
+        self.folder = folder
         self._log = layout.journal_log(folder, attempt)
-        self._known: dict[str, dict[int, _Step]] = defaultdict(dict)
         self._waiting: list[Entry] = []
         self._next_commit: asyncio.Future[None] | None = None
         self._writer: asyncio.Task[None] | None = None
-        self.shared: set[str] = set()  # Histories that a later run of this job will replay.
-
-    def load(self, attempts: Iterable[str], after: Mapping[str, int]) -> None:
-        """Read from these attempts' logs the replies of each history past its step in `after`."""
-        for attempt in attempts:
-            for body in layout.journal_log(self._folder, attempt).read_new():
-                if body[_HISTORY].decode() in after:
-                    entry = _ENTRY.decode(body)
-                    self._supersede(entry)
-                    if entry.step > after[entry.history]:
-                        self._remember(entry)
-
-    def find(self, history: str, step: int, agent: int, purpose: str, attempt: int) -> Entry | None:
-        """Return the reply journaled under this key, if there is one."""
-        return self._known[history].get(step, {}).get((agent, purpose, attempt))
-
-    def forget(self, history: str) -> None:
-        """Free the memory that a history's replies take."""
-        self._known.pop(history, None)
 
     async def write(self, entry: Entry) -> None:
         """Return once `entry` is durable. Entries that arrive together share a commit."""
-        self._supersede(entry)
-        if entry.history in self.shared:
-            self._remember(entry)
         self._waiting.append(entry)
         if self._next_commit is None:
             self._next_commit = asyncio.get_running_loop().create_future()
@@ -67,51 +64,89 @@ class Journal:
             except Exception as error:
                 commit.set_exception(error)
 
-    def _remember(self, entry: Entry) -> None:
-        step = self._known[entry.history].setdefault(entry.step, {})
-        step[entry.agent, entry.purpose, entry.attempt] = entry
 
-    def _supersede(self, entry: Entry) -> None:
-        """Drop the replies that followed from an earlier answer to the same question.
+class History:
+    """One history's replies, read a step at a time. If it is `shared`, new ones are kept too."""
 
-        A question is asked anew only if its reply was damaged or a plug-in changed its prompt.
-        What came after it then answers prompts that will not be sent again.
-        """
-        steps = self._known[entry.history]
-        while steps and next(reversed(steps)) > entry.step:
-            steps.popitem()
-        later = entry.attempt + 1
-        while steps.get(entry.step, {}).pop((entry.agent, entry.purpose, later), None):
-            later += 1
+    def __init__(self, journal: Journal, places: Iterable[Place], *, shared: bool = False) -> None:
+        self._journal = journal
+        self._places: dict[int, list[Place]] = defaultdict(list)
+        for place in places:
+            self._places[place.step].append(place)
+        self._step: int | None = None
+        self._of_step: dict[Key, list[tuple[Entry, bool]]] = {}
+        self._added: dict[Key, Entry] | None = {} if shared else None
+        self._first_asked: tuple[int, int] | None = None
+
+    def find(self, key: Key, prompt_hash: str) -> Entry | None:
+        """Return the reply to this very prompt, or else any reply that contradicts it."""
+        if self._added and key in self._added:
+            return self._added[key]
+        if self._step != key[0]:
+            self._step, self._of_step = key[0], defaultdict(list)
+            for entry, place in _read(self._journal.folder, self._places.get(key[0], ())):
+                self._of_step[_key(entry)].append((entry, place.stale))
+        contradiction = None
+        for entry, stale in reversed(self._of_step.get(key, ())):
+            if entry.prompt_hash == prompt_hash:
+                return entry
+            outdated = self._first_asked and self._first_asked < (entry.step, entry.round)
+            contradiction = contradiction or (None if stale or outdated else entry)
+        return contradiction
+
+    async def add(self, entry: Entry) -> None:
+        """Return once `entry` is durable."""
+        self._first_asked = self._first_asked or (entry.step, entry.round)
+        await self._journal.write(entry)
+        if self._added is not None:
+            self._added[_key(entry)] = entry
 
 
 class JournalIndex:
-    """Which attempts' logs hold replies of which history, from one pass over all of them."""
+    """Where every history's replies are, from one pass over each sealed log."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._attempts: dict[str, set[str]] = defaultdict(set)
-        self.damaged: set[str] = set()
-        for attempt in layout.attempts(folder, layout.JOURNAL):
-            log = layout.journal_log(folder, attempt)
-            self.add(attempt, (body[_HISTORY].decode() for body in log.read_new()))
-            self.damaged |= log.damaged
+        self._places: dict[str, list[Place]] = defaultdict(list)
+        self._fresh: dict[str, list[Place]] = defaultdict(list)
+        attempts = layout.attempts(folder, layout.JOURNAL)
+        lost = {*layout.attempts(folder, layout.COMMITS)} - {*attempts}
+        self.damaged = {f"{layout.JOURNAL}/{attempt}" for attempt in lost}
+        for attempt in attempts:
+            self.add(attempt)
 
-    def add(self, attempt: str, histories: Iterable[str]) -> None:
-        """Note that an attempt's log may hold replies of these histories."""
-        for history in histories:
-            self._attempts[history].add(attempt)
+    def add(self, attempt: str) -> None:
+        """Take in a sealed attempt's log. A history's attempts must come in order."""
+        log = layout.journal_log(self._folder, attempt)
+        for file, line in log.read_lines():
+            head = _HEAD.match(line.body)
+            assert head
+            history, moment = head[1].decode(), (int(head[2]), int(head[3]))
+            fresh = self._fresh[history]
+            while fresh and (fresh[-1].step, fresh[-1].round) > moment:
+                fresh.pop().stale = True
+            fresh.append(Place(*moment, file, line.offset, line.size))
+            self._places[history].append(fresh[-1])
+        self.damaged |= log.damaged
 
-    def attempts_of(self, histories: Iterable[str]) -> list[str]:
-        """Return the attempts to read for these histories, oldest first."""
-        found = {attempt for history in histories for attempt in self._attempts.get(history, ())}
-        return sorted(found, key=int)
+    def places(self, history: str) -> list[Place]:
+        """Return where a history's replies are, oldest first."""
+        return self._places.get(history, [])
 
     def total(self) -> Spend:
         """Return what the journaled replies cost, which is the least that was spent."""
-        calls, usd = 0, 0.0
-        for attempt in self.attempts_of(self._attempts):
-            for body in layout.journal_log(self._folder, attempt).read_new():
-                calls += 1
-                usd += _ENTRY.decode(body).cost_usd or 0.0
-        return Spend(calls, usd)
+        places = (place for places in self._places.values() for place in places)
+        costs = [entry.cost_usd or 0.0 for entry, _ in _read(self._folder, places)]
+        return Spend(len(costs), sum(costs))
+
+
+def _key(entry: Entry) -> Key:
+    return entry.step, entry.agent, entry.purpose, entry.attempt
+
+
+def _read(folder: Folder, places: Iterable[Place]) -> Iterator[tuple[Entry, Place]]:
+    for place in places:
+        with contextlib.suppress(FileNotFoundError):  # The next command names the file.
+            content = folder.read(place.file, place.offset, place.size)
+            for line in filter(None, unframe(content, place.file)):
+                yield _ENTRY.decode(line.body), place

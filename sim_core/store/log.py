@@ -4,6 +4,8 @@ Commit N is the file `N-N`, created only if absent. Sealing takes the next numbe
 next commit fails. To keep files few, commits A to B are later joined into the file `A-B`.
 """
 
+import contextlib
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,7 +13,7 @@ from typing import NamedTuple
 
 from sim_core.errors import Fenced
 from sim_core.store.disk import Folder
-from sim_core.store.frames import frame, unframe
+from sim_core.store.frames import Line, frame, unframe
 
 JOIN_COMMITS = 256
 JOIN_BYTES = 8_000_000
@@ -63,6 +65,10 @@ class Log:
 
     def tidy(self) -> None:
         """Join a sealed log's last single commits, and remove those already joined."""
+        with contextlib.suppress(FileNotFoundError):  # A late writer is still joining them.
+            self._tidy()
+
+    def _tidy(self) -> None:
         files = self._cover()
         for file in set(self._files()) - set(files):
             self._folder.delete(self._path(file))
@@ -83,6 +89,10 @@ class Log:
 
     def read_new(self) -> Iterator[bytes]:
         """Yield, in order, the intact records that this object has not yielded before."""
+        return (line.body for _, line in self.read_lines())
+
+    def read_lines(self) -> Iterator[tuple[str, Line]]:
+        """Do as `read_new` does, but yield each record's line and the name of its file."""
         missing = None
         while True:
             for file in self._cover():
@@ -100,21 +110,21 @@ class Log:
                     if patient:
                         break
                     content = b""
-                yield from self._records(file, content)
+                yield from zip(itertools.repeat(self._path(file)), self._records(file, content))
             else:
                 return
             missing = self._read
 
-    def _records(self, file: _File, content: bytes) -> list[bytes]:
+    def _records(self, file: _File, content: bytes) -> list[Line]:
         lines = list(unframe(content, self._path(file)))
         intact = [line for line in lines if line and file.first <= line.commit <= file.last]
         found = Counter(line.commit for line in intact)
         whole = len(intact) == len(lines) and len(found) == file.last - file.first + 1
         if not whole or any(found[line.commit] != line.lines_in_commit for line in intact):
             self.damaged.add(self._path(file))
-        bodies = [line.body for line in intact if line.commit > self._read]
-        records = [body for body in bodies if body != b'"%b"' % _SEAL.encode()]
-        self.sealed |= len(records) < len(bodies)
+        new = [line for line in intact if line.commit > self._read]
+        records = [line for line in new if line.body != b'"%b"' % _SEAL.encode()]
+        self.sealed |= len(records) < len(new)
         self._read = file.last
         return records
 

@@ -78,11 +78,15 @@ class Reply(Struct, frozen=True):
 
 
 class Entry(Struct, frozen=True):
-    """One reply in the journal. `history` comes first, so it can be read without parsing."""
+    """One reply in the journal. The first three fields are indexed without parsing the rest.
+
+    `round` counts the step's rounds of concurrent calls. `agent` is None for the experimenter.
+    """
 
     history: str
     step: int
-    agent: int
+    round: int
+    agent: int | None
     purpose: str
     attempt: int
     prompt_hash: str
@@ -107,12 +111,14 @@ class Given(Struct, frozen=True):
     """The experiment as last given, and what its command decided.
 
     `kept` and `redone` hold the changes of plug-in hash, as (old, new), for which the user chose
-    to keep or to redo the finished runs.
+    to keep or to redo the finished runs. Under the hashes in `accepted`, a prompt that has
+    changed may be paid for again.
     """
 
     plan: Plan
     kept: list[tuple[str, str]] = []
     redone: list[tuple[str, str]] = []
+    accepted: list[str] = []
     reused: int = 0
     reported_damage: list[str] = []
     pause: str | None = None

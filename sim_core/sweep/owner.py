@@ -162,13 +162,13 @@ class Sweep:
                 conditions=list(conditions.values()),
                 runs=[(position[run.condition.identity], run.replicate) for run in runs],
                 resume={p.run_id: p for r in runs if (p := self.view.progress(r)) and p.checkpoint},
-                journals=self._journal.attempts_of(histories),
+                replies={history: self._journal.places(history) for history in histories},
+                accepted=self.view.given.accepted,
                 plugins=self.plan.plugins,
                 run_timeout=self.plan.run_timeout,
                 watched=watched or self.plan.run_timeout is not None,
             )
             save(self.folder, ticket_name(name), ticket, private=True)
-            self._journal.add(name, histories)
             self._open.add(name)
         return Attempt(name, line)
 
@@ -178,6 +178,7 @@ class Sweep:
         with self._lock:
             try:
                 seal(self.folder, attempt.name)
+                self._journal.add(attempt.name)
             finally:
                 self._open.discard(attempt.name)
                 self._take_in([attempt.name])
@@ -196,6 +197,7 @@ class Sweep:
                     )
                 )
             name = self._next_attempt()
+            layout.journal_log(self.folder, name).seal()  # An attempt without one has lost it.
             CommitWriter(self.folder, name).commit(records, {}, {})
             self._take_in([name])
 

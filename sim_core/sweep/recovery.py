@@ -65,7 +65,8 @@ def recover(
     for name in sorted(damaged.keys() - {*before.reported_damage}):
         notice(f"{name} is damaged or missing. {damaged[name]}")
 
-    view.given = Given(plan, kept, redone, reported_damage=sorted(damaged))
+    accepted = {*before.accepted} | {c.code for c in plan.conditions if choice and c.code}
+    view.given = Given(plan, kept, redone, sorted(accepted), reported_damage=sorted(damaged))
     reused = sum(view.status(run) == "done" for run in view.runs)
     view.given = msgspec.structs.replace(view.given, reused=reused)
     attempts = layout.attempts(folder, layout.COMMITS) + layout.attempts(folder, layout.JOURNAL)

@@ -17,6 +17,7 @@ from sim_core.sweep.switchboard import Line
 
 POLL_S = 0.25
 STRIKES = 3
+SLOW_START = 10  # How many times longer a job may take to start than it may then be silent.
 FRUITLESS_ATTEMPTS = 6
 
 
@@ -91,9 +92,12 @@ def _watch(sweep: Sweep, pack: Pack, line: Line, job: Job) -> bool:
             if line.connection is None or time.monotonic() > deadline:
                 break
         # Counted in polls, not by the clock, so that a suspended laptop condemns nobody.
-        silence = silence + POLL_S if line.connection and line.heard == heard else 0.0
+        silence = silence + POLL_S if line.heard == heard else 0.0
         heard = line.heard
-        if silence > allowed + (sweep.plan.run_timeout or 0) * bool(line.computing):
+        if line.connection is None and silence > 3 * allowed:
+            sweep.notice("A job is slow to start. The cluster may have no core free for it.")
+        computing = (sweep.plan.run_timeout or 0) if line.computing else 0
+        if silence > (allowed + computing if heard else SLOW_START * allowed):
             return True
     return False
 

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.fake_model import Fail, Reset, Say, by_prompt
 from sim_core.tether import free_port
-from tests.support.experiments import model_game
+from tests.support.experiments import model_game, world_with
 
 pytestmark = pytest.mark.usefixtures("quick_backoff")
 
@@ -77,6 +77,8 @@ FOR_ALL = {
     "garbage": Fail(200, "<html>Please sign in</html>", {"Content-Type": "text/html"}),
     "payment": Fail(402, {"error": {"message": "Payment required", "type": "billing_error"}}),
     "unprocessable": Fail(422, {"error": {"message": "top_p is out of range"}}),
+    "blocked": Fail(403, {"error": {"message": "Blocked: this may violate our content policy"}}),
+    "long 500": Fail(500, {"error": {"message": "The prompt exceeds the context length"}}),
     "null": Say(None),
 }
 RETRIED = ["rate", "server", "overloaded", "empty", "reset", "slow", "gateway", "garbage"]
@@ -160,6 +162,7 @@ def test_retry_after_is_honoured(provider, header, server, sweep):
     [
         ("key", "refused", "key is wrong"),
         ("forbidden", "refused", "key is wrong"),
+        ("blocked", "refused", "Blocked"),
         ("model", "refused", "was not found"),
         ("setting", "refused", "top_p"),
         ("unprocessable", "refused", "top_p"),
@@ -181,7 +184,7 @@ def test_a_lasting_fault_stops_the_sweep_without_retries(
     assert swept.rows("decisions") == []
 
 
-@pytest.mark.parametrize("fault", ["long", "huge"])
+@pytest.mark.parametrize("fault", ["long", "huge", "long 500"])
 def test_an_overlong_prompt_fails_its_own_run(provider, fault, server, sweep):
     server.behaviour = lambda s: provider.faults[fault] if "by 2 " in s.prompt else by_prompt(s)
     grid = {"environment.public_goods.multiplier": [2, 3]}
@@ -251,10 +254,11 @@ def test_a_server_that_takes_no_schema_is_asked_without(provider, server, sweep)
     assert swept.column("decisions", "status") == ["ok"] * 3
 
 
-def test_a_reply_that_the_provider_broke_off_is_no_reply(server, sweep):
+@pytest.mark.parametrize("finish", ["error", "model_length"])
+def test_a_reply_that_the_provider_broke_off_is_no_action(finish, server, sweep):
     for transport in ("litellm", "direct"):
         server.seen.clear()
-        server.behaviour = first(Say("1", finish="error"))
+        server.behaviour = first(Say("1", finish=finish))
         game = model_game(server, agents=1, steps=1, model={"transport": transport})
         assert sweep(game, out=transport).column("decisions", "action") == ["7"]
 
@@ -270,3 +274,11 @@ def test_a_server_of_ones_own_is_not_sent_the_providers_key(server, sweep, monke
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     sweep(model_game(server, model={"transport": "litellm"}))
     assert {seen.key for seen in server.seen} == {"Bearer no-key"}
+
+
+def test_time_in_which_another_run_computes_is_no_timeout(server, sweep):
+    plugin = world_with("    def advance(self):\n        time.sleep(0.7)")
+    server.behaviour = lambda seen: by_prompt(seen, delay=0.1 * seen.number)
+    game = model_game(server, agents=1, steps=1, replicates=3, model={"timeout": 0.6})
+    sweep(game | {"environment": "world"}, plugin=plugin)
+    assert len(server.seen) == 3

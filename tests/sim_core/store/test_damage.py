@@ -3,8 +3,9 @@ import shutil
 import pytest
 
 from benchmarks.fake_model import Say
-from sim_core.errors import InputError
+from sim_core.errors import InputError, StoreUnwritable
 from sim_core.store import frames
+from sim_core.store.disk import Folder
 from simsweep import query
 from tests.support.command import everything_in
 from tests.support.experiments import model_game, rule_game
@@ -99,3 +100,23 @@ def test_a_store_of_a_later_format_is_refused_and_untouched(name, sweep, monkeyp
         with pytest.raises(InputError, match="newer version"):
             use()
     assert {path: path.read_bytes() for path in out.rglob("*") if path.is_file()} == before
+
+
+def test_a_lost_journal_is_named(server, sweep):
+    out = sweep(model_game(server)).out
+    shutil.rmtree(out / "store/journal/000001")
+    assert "store/journal/000001 is damaged or missing" in sweep(model_game(server)).notices[0]
+
+
+def test_a_compaction_that_fails_leaves_no_row_twice(sweep, monkeypatch):
+    before, replace = everything_in(out := sweep(rule_game()).out), Folder.replace
+
+    def full_at_runs(folder, name, content, **options):
+        if name.startswith("tables/runs"):
+            raise StoreUnwritable("full")
+        replace(folder, name, content, **options)
+
+    monkeypatch.setattr(Folder, "replace", full_at_runs)
+    with pytest.raises(StoreUnwritable):
+        sweep(rule_game(replicates=3))
+    assert everything_in(out) == before

@@ -1,5 +1,6 @@
 import pytest
 
+from benchmarks.fake_model import Say
 from sim_core.errors import InputError
 from tests.support.experiments import model_game, plugin_game, world_with
 
@@ -55,3 +56,22 @@ def test_an_unfinished_run_never_mixes_two_programs_or_pays_twice(server, sweep)
     reworded = sweep(game, plugin=version(2, "other words"), changed_plugins="redo")
     assert len(server.seen) == 12
     assert all("other words" in prompt for prompt in reworded.column("calls", "prompt"))
+
+
+def test_prompts_that_a_change_rewords_are_paid_again_only_on_request(server, sweep):
+    game, reworded = model_game(server, environment="world"), version(1, "other words")
+    sweep({**game, "budget": {"calls": 4}}, plugin=version(1))
+    assert "--changed-plugins redo" in sweep(game, plugin=reworded).run["error"]
+    assert sweep(game, plugin=version(1)).run["status"] == "done"
+    assert len(server.seen) == 6
+
+
+def test_a_redo_pays_only_for_the_prompts_that_changed(server, sweep):
+    server.behaviour = lambda seen: Say("1")
+    game = model_game(server, environment="world")
+    sweep(game, plugin=version(1))
+    first_of_agent_0 = "other' if agent == 0 and not hasattr(self, 'on') else 'the same"
+    changed = version(1).replace('"the same"', f"'{first_of_agent_0}'")
+    changed += "    def advance(self):\n        self.on = True"
+    sweep(game, plugin=changed, changed_plugins="redo")
+    assert [(seen.step, seen.agent) for seen in server.seen[6:]] == [(1, 0)]
