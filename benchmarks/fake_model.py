@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import random
 import re
 import socket
 import threading
 import time
+import uuid
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -36,6 +38,11 @@ class Seen:
         return int(re.findall(r"You are agent (\d+)", self.prompt)[0])
 
     @property
+    def turn(self) -> int:
+        """How many replies came before this request in its conversation."""
+        return sum(message["role"] == "assistant" for message in self.body["messages"])
+
+    @property
     def step(self) -> int:
         """The step that the default prompt names."""
         return int(re.findall(r"This is step (\d+)", self.prompt)[0])
@@ -49,6 +56,7 @@ class Say:
     finish: str | None = None
     delay: float = 0.0
     changes: dict[str, Any] = field(default_factory=dict)
+    tools: list[tuple[str, Any]] = field(default_factory=list)  # Native calls: name and arguments.
 
 
 @dataclass
@@ -70,6 +78,29 @@ Behaviour = Callable[[Seen], Say | Fail | Reset]
 def by_prompt(seen: Seen, delay: float = 0.0) -> Say:
     """Answer with a number from 0 to 20 that depends on the prompt alone."""
     return Say(json.dumps({"action": zlib.crc32(seen.prompt.encode()) % 21}), delay=delay)
+
+
+def by_schema(seen: Seen) -> Say:
+    """Answer with something legal that depends on the prompt alone: a tool at first, if it may."""
+    rng = random.Random(seen.prompt)
+
+    def legal(of: dict[str, Any]) -> Any:
+        if "anyOf" in of:
+            return legal(of["anyOf"][-1] if seen.turn else rng.choice(of["anyOf"]))
+        if "enum" in of:
+            return rng.choice(of["enum"])
+        if of.get("type") == "object":
+            return {key: legal(of["properties"][key]) for key in of.get("required", ())}
+        low = of.get("minimum", 1)
+        return (
+            "Hello."
+            if of.get("type") == "string"
+            else rng.randint(low, min(of.get("maximum", 3), low + 9))
+        )
+
+    if "response_format" not in seen.body:
+        return Say("```python\ngrant(agent=0, amount=1)\n```")
+    return Say(json.dumps(legal(seen.body["response_format"]["json_schema"]["schema"])))
 
 
 class FakeModel:
@@ -124,7 +155,11 @@ class FakeModel:
 
 
 def _openai(say: Say, model: str) -> dict[str, Any]:
-    message = {"role": "assistant", "content": say.text}
+    message: dict[str, Any] = {"role": "assistant", "content": say.text}
+    for name, arguments in say.tools:
+        function = {"name": name, "arguments": json.dumps(arguments)}
+        call = {"id": uuid.uuid4().hex, "type": "function", "function": function}
+        message.setdefault("tool_calls", []).append(call)
     return {
         "id": "fake",
         "object": "chat.completion",
@@ -140,12 +175,16 @@ def _openai(say: Say, model: str) -> dict[str, Any]:
 
 
 def _anthropic(say: Say, model: str) -> dict[str, Any]:
+    text: list[dict[str, Any]] = [] if say.text is None else [{"type": "text", "text": say.text}]
+    uses = [
+        {"type": "tool_use", "id": uuid.uuid4().hex, "name": n, "input": a} for n, a in say.tools
+    ]
     return {
         "id": "fake",
         "type": "message",
         "role": "assistant",
         "model": model,
-        "content": [] if say.text is None else [{"type": "text", "text": say.text}],
+        "content": text + uses,
         "stop_reason": say.finish or "end_turn",
         "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS},
     }

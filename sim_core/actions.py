@@ -147,3 +147,6 @@ class Choice:
 
 
 ActionType = Integer | Number | Choice
+
+# Stands in where no module takes actions.
+NO_ACTION: ActionType = Integer(0, 0)

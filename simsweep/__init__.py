@@ -12,35 +12,57 @@ if TYPE_CHECKING:
     from sim_core.actions import Choice as Choice
     from sim_core.actions import Integer as Integer
     from sim_core.actions import Number as Number
+    from sim_core.cluster.actor import env_actor as env_actor
+    from sim_core.env.asking import AskResult as AskResult
     from sim_core.env.module import Module as Module
+    from sim_core.env.tools import AgentId as AgentId
+    from sim_core.env.tools import Caller as Caller
+    from sim_core.env.tools import tool as tool
     from sim_core.errors import InputError as InputError
     from sim_core.errors import SimsweepError as SimsweepError
+    from sim_core.experiment.spec import Table as Table
     from sim_core.policies.policy import AgentPolicy as AgentPolicy
     from sim_core.policies.policy import Observations as Observations
     from sim_core.policies.policy import Outcomes as Outcomes
     from sim_core.policies.policy import Policy as Policy
+    from sim_core.router.router import EnvRouter as EnvRouter
+    from simsweep import testing as testing
     from simsweep.api import Results as Results
     from simsweep.api import check as check
     from simsweep.api import query as query
     from simsweep.api import run as run
+    from simsweep.api import show as show
     from simsweep.api import status as status
     from simsweep.library import available as available
     from simsweep.library import new as new
 
 _HOMES = {
     "sim_core.actions": ("Array", "Choice", "Integer", "Number"),
+    "sim_core.cluster.actor": ("env_actor",),
+    "sim_core.env.asking": ("AskResult",),
+    "sim_core.env.tools": ("AgentId", "Caller", "tool"),
+    "sim_core.experiment.spec": ("Table",),
+    "sim_core.router.router": ("EnvRouter",),
     "sim_core.env.module": ("Module",),
     "sim_core.errors": ("InputError", "SimsweepError"),
     "sim_core.policies.policy": ("AgentPolicy", "Observations", "Outcomes", "Policy"),
-    "simsweep.api": ("Results", "check", "query", "run", "status"),
+    "simsweep.api": ("Results", "check", "query", "run", "show", "status"),
     "simsweep.library": ("available", "new"),
 }
-__all__ = sorted(name for names in _HOMES.values() for name in names)
+# `import *` is for plug-ins, so it leaves out what would import Ray or the engine.
+__all__ = [
+    name
+    for home, names in _HOMES.items()
+    if not home.startswith(("simsweep.", "sim_core.cluster", "sim_core.router"))
+    for name in names
+]
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("simsweep")
+    if name == "testing":
+        return import_module("simsweep.testing")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(import_module(home), name)
@@ -48,4 +70,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(name for names in _HOMES.values() for name in names)

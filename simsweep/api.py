@@ -68,6 +68,8 @@ def run(
 
     Raises `InputError` for bad input. Failed or paused runs raise nothing: see `exit_code`.
     """
+    if not isinstance(file, str | os.PathLike):
+        raise InputError("`file` is the path of an experiment file.")
     options = {
         "out": None if out is None else os.fspath(out),
         "engine": engine,
@@ -103,6 +105,15 @@ def query(out: Location, sql: str) -> "pa.Table":
     return Results(out).query(sql)
 
 
+def show(
+    out: Location, run_id: str, *, step: int | None = None, agent: int | None = None
+) -> dict[str, Any]:
+    """Return what `simsweep show --json` prints."""
+    from sim_core.analysis.transcript import transcript
+
+    return transcript(open_folder(os.fspath(out)), run_id, step, agent)
+
+
 def describe(file: Path, sets: list[str], sweeps: list[str]) -> dict[str, Any]:
     """Return an experiment's conditions and their run ids, or raise `InputError`."""
     from sim_core.engine.resolve import resolve
@@ -126,6 +137,9 @@ def describe(file: Path, sets: list[str], sweeps: list[str]) -> dict[str, Any]:
 
 
 def _assignments(sets: Changes, sweeps: Changes) -> tuple[list[str], list[str]]:
+    if not all(isinstance(given, Mapping | None) for given in (sets, sweeps)):
+        raise InputError("`set` and `sweep` are dicts by dotted path, such as {'seed': 7}.")
+
     def several(values: Any) -> Iterable[Any]:
         is_one = isinstance(values, str | Mapping) or not isinstance(values, Iterable)
         return [values] if is_one else values

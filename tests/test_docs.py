@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import simsweep
+from benchmarks.fake_model import by_schema
 from sim_core.policies import prompts
 from tests.support.command import ROOT
 
@@ -18,17 +19,26 @@ LOCAL_SERVER = "http://127.0.0.1:8080/v1"
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_runs(name, server, lab):
+    server.behaviour = by_schema
     file = simsweep.new(lab.folder, name)
     file.write_text(file.read_text().replace(LOCAL_SERVER, server.url))
     finished = lab.call("run", file, "--engine", "local")
     assert finished.code == 0, finished.err
+    if table := {
+        "fishery-talks": "chat_messages",
+        "rumour": "feed_posts",
+        "cash-transfer": "asks",
+    }.get(name):
+        (out,) = lab.folder.glob("results/*")
+        assert len(simsweep.Results(out).table(table)) > 0
     if name == "segregation":
         shown = re.search(r"```\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
         assert finished.out.startswith(shown)
 
 
-@pytest.mark.parametrize("page", ["tutorial", "experiment-file", "plugins"])
+@pytest.mark.parametrize("page", ["tutorial", "experiment-file", "plugins", "tools", "events"])
 def test_a_pages_snippets_run_in_order(page, server, lab):
+    server.behaviour = by_schema
     text = (ROOT / f"docs/{page}.md").read_text().replace(LOCAL_SERVER, server.url)
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     snippets = re.findall(r"```(\w+)\n(.*?)```", text, re.S)

@@ -15,7 +15,6 @@ from sim_core.store.compaction import lay_out, read_index
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged
 from sim_core.store.parquet import selected_rows, to_parquet
-from sim_core.store.schemas import SHARDED, TABLES
 from sim_core.store.view import View, open_view
 
 # DuckDB would otherwise download an extension for a query that names an address.
@@ -28,31 +27,42 @@ _OFFLINE: dict[str, str | bool | int | float | list[str]] = {
 
 def read_table(folder: Folder, name: str) -> pa.Table:
     """Return one whole table."""
-    if name not in TABLES:
-        raise InputError(f"There is no table {brief(name)}. {suggest(name, TABLES)}")
+    return read_rows(folder, open_view(folder), name, None)
+
+
+def read_rows(folder: Folder, view: View, name: str, wanted: ds.Expression | None) -> pa.Table:
+    """Return the rows of a table for which `wanted` holds."""
+    if name not in (tables := ["runs", *view.schemas]):
+        raise InputError(f"There is no table {brief(name)}. {suggest(name, tables)}")
     with _scratch() as scratch:
-        return _dataset(folder, open_view(folder), name, scratch).to_table()
+        return _dataset(folder, view, name, scratch).to_table(filter=wanted)
 
 
 def run_query(folder: Folder, sql: str) -> pa.Table:
     """Return the result of one SELECT statement. Raises `InputError` for any other."""
     view = open_view(folder)
+    tables = ["runs", *view.schemas]
     with _scratch() as scratch, duckdb.connect(config=_OFFLINE) as connection:
         try:
             statements = connection.extract_statements(sql)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-                raise InputError("A query is one SELECT statement. It cannot change anything.")
+                raise InputError(
+                    "A query is one SELECT statement. A PIVOT in it must list its values."
+                )
             connection.execute("SET temp_directory = ?", [str(scratch / "spill")])
             connection.execute("SET enable_progress_bar = false")
-            named = [name for name in TABLES if re.search(rf"\b{name}\b", sql, re.I)]
-            for name in named or TABLES:
+            named = [name for name in tables if re.search(rf"\b{name}\b", sql, re.I)]
+            for name in named or tables:
                 connection.register(name, _dataset(folder, view, name, scratch))
             return connection.sql(sql).to_arrow_table()
         except duckdb.Error as error:
             if missing := re.search(r"Table with name (\S+) does not exist", str(error)):
                 name = missing[1].strip('"')
-                raise InputError(f"There is no table {name!r}. {suggest(name, TABLES)}") from None
-            raise InputError(str(error)) from None
+                raise InputError(f"There is no table {name!r}. {suggest(name, tables)}") from None
+            reserved = 'syntax error at or near "group"' in str(error).lower()
+            raise InputError(
+                f"{error}" + '\nThe column "group" needs its quotes.' * reserved
+            ) from None
 
 
 @contextlib.contextmanager
@@ -62,6 +72,8 @@ def _scratch() -> Iterator[Path]:
 
 
 def _dataset(folder: Folder, view: View, table: str, scratch: Path) -> ds.Dataset:
+    for name in sorted(view.catalog.damaged - {*view.given.reported_damage}):
+        raise _damaged(folder, name)
     if table == "runs":
         return ds.dataset(view.runs_table())
     found = lay_out(folder, view, read_index(folder), table)
@@ -69,10 +81,16 @@ def _dataset(folder: Folder, view: View, table: str, scratch: Path) -> ds.Datase
     for number, selections in enumerate(found.loose):
         files.append(scratch / f"{table}-{number}.parquet")
         try:
-            files[-1].write_bytes(to_parquet(SHARDED[table], selected_rows(folder, selections)))
+            files[-1].write_bytes(
+                to_parquet(view.schemas[table], selected_rows(folder, selections))
+            )
         except Damaged as damage:
-            raise InputError(
-                f"{folder.root / damage.name} is damaged or missing. "
-                "`simsweep run` computes its rows again, from the journal."
-            ) from None
-    return ds.dataset(list(map(str, files)), schema=SHARDED[table], format="parquet")
+            raise _damaged(folder, damage.name) from None
+    return ds.dataset(list(map(str, files)), schema=view.schemas[table], format="parquet")
+
+
+def _damaged(folder: Folder, name: str) -> InputError:
+    return InputError(
+        f"{folder.root / name} is damaged or missing. "
+        "`simsweep run` computes its rows again, from the journal."
+    )

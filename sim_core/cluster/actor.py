@@ -1,4 +1,4 @@
-"""The env actor: the Ray process that owns the worlds of one job."""
+"""The env actor: the Ray process that owns the worlds of one job, or one router."""
 
 import sys
 from typing import Any
@@ -6,23 +6,41 @@ from typing import Any
 import ray
 
 from sim_core.engine.job import run_job
+from sim_core.errors import InputError
+from sim_core.router.router import EnvRouter
 from sim_core.store.disk import Folder
 
+CALLERS_AT_ONCE = 128
 
-class EnvActor:
-    """Built from a handle to the store. Its ticket there holds the rest, as plain data."""
 
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+class EnvActor(EnvRouter):
+    """A router in a Ray process of its own. With no arguments, it holds none and runs a job's."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
         # Plug-ins run in the user's folder, whose files must not shadow what is imported later.
         sys.path[:] = filter(None, sys.path)
+        if args or kwargs:
+            super().__init__(*args, **kwargs)
 
-    def run(self, attempt: str) -> None:
-        """Step every run of an attempt's ticket to its end."""
-        run_job(self._folder, attempt)
+    def run(self, folder: Folder, attempt: str) -> None:
+        """Step every run of an attempt's ticket, which is plain data, to its end."""
+        run_job(folder, attempt)
+
+
+def env_actor(*args: Any, name: str | None = None, **kwargs: Any) -> Any:
+    """Return a Ray actor with the methods of `EnvRouter(*args, **kwargs)`, on the caller's Ray.
+
+    Other processes reach it through the handle, or by `ray.get_actor(name)`.
+    """
+    if not ray.is_initialized():
+        # Ray would start itself, with defaults that contact outside addresses.
+        raise InputError("Call ray.init first, with the address of your cluster.")
+    EnvRouter(*args, **kwargs)  # So that a mistake is raised here.
+    remote: Any = ray.remote(num_cpus=0)(EnvActor)
+    return remote.options(name=name, max_concurrency=CALLERS_AT_ONCE).remote(*args, **kwargs)
 
 
 def run_in_actor(folder: Folder, attempt: str) -> None:
     """Run an attempt in a new actor. Ray restarts nothing: that is for the Prefect task."""
-    actor: Any = ray.remote(num_cpus=1, max_restarts=0)(EnvActor).remote(folder)
-    ray.get(actor.run.remote(attempt))
+    actor: Any = ray.remote(num_cpus=1, max_restarts=0)(EnvActor).remote()
+    ray.get(actor.run.remote(folder, attempt))

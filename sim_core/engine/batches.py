@@ -1,41 +1,74 @@
 """Turns the rows of many runs into a few Arrow batches, with text dictionary-encoded."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from sim_core.actions import Array, Choice
+from sim_core.engine.personas import column_name
 from sim_core.engine.recorder import NO_VALUE_BITS, Rows
+from sim_core.env.rows import Chunk
+from sim_core.experiment.spec import Column
 from sim_core.llm.calls import as_text
+from sim_core.llm.keys import redact
 from sim_core.policies.policy import Status
-from sim_core.store.schemas import SHARDED
+from sim_core.store.schemas import SHARDED, TEXT, sharded_with
 
 _STATUS_WORDS = ["ok", "repaired", "fallback", "invalid"]
-_WORD_OF_STATUS = np.array([0, 1, 2, 3, 0], np.int32)  # Being idle is a decision like any other.
+_WORD_OF_STATUS = np.array([0, 1, 2, 3, 0, 1], np.int32)  # Being idle is a decision like any other.
 
 
-def to_batches(runs: Sequence[Rows]) -> dict[str, list[pa.RecordBatch]]:
-    """Return the batches of each table."""
+def to_batches(
+    runs: Sequence[Rows], added: Mapping[str, list[Column]]
+) -> dict[str, list[pa.RecordBatch]]:
+    """Return the batches of each table. `added` has the columns that the experiment adds."""
+    schemas = sharded_with(added)
     alike: dict[Any, list[Rows]] = defaultdict(list)
     for rows in runs:
         alike[rows.action_type, rows.groups].append(rows)
     builders: dict[str, tuple[Callable[[list[Rows]], list[pa.Array]], Iterable[Sequence[Rows]]]] = {
         "metrics": (_metrics, [runs]),
         "decisions": (_decisions, alike.values()),
-        "agents": (_agents, alike.values()),
+        "agents": (lambda having: _agents(having, added.get("agents", [])), alike.values()),
         "calls": (_calls, [runs]),
     }
-    return {
+    batches = {
         table: [
-            pa.record_batch(build(having), names=SHARDED[table].names)
+            pa.record_batch(build(having), names=schemas[table].names)
             for together in sets
             if (having := [rows for rows in together if getattr(rows, table)])
         ]
         for table, (build, sets) in builders.items()
     }
+    chunks: dict[str, list[tuple[int, Chunk]]] = defaultdict(list)
+    for position, rows in enumerate(runs):
+        for chunk in rows.chunks:
+            chunks[chunk.table].append((position, chunk))
+    return batches | {table: [_chunks(runs, of, schemas[table])] for table, of in chunks.items()}
+
+
+def _chunks(
+    runs: Sequence[Rows], chunks: list[tuple[int, Chunk]], schema: pa.Schema
+) -> pa.RecordBatch:
+    sizes = [chunk.size for _, chunk in chunks]
+    positions = np.array([position for position, _ in chunks], np.int32).repeat(sizes)
+    columns = [
+        _words(positions, [rows.run_id for rows in runs]),
+        _array(np.array([chunk.step for _, chunk in chunks], np.int64).repeat(sizes)),
+    ]
+    for field in list(schema)[2:]:
+        values: list[Any] = []
+        for _, chunk in chunks:
+            column = chunk.columns.get(field.name, [None] * chunk.size)
+            values += column.tolist() if isinstance(column, np.ndarray) else column
+        if field.type == TEXT:
+            values = [value and redact(value) for value in values]
+        columns.append(pa.array(values, field.type))
+    return pa.record_batch(columns, names=schema.names)
 
 
 def _metrics(runs: list[Rows]) -> list[pa.Array]:
@@ -79,12 +112,19 @@ def _decisions(runs: list[Rows]) -> list[pa.Array]:
     ]
 
 
-def _agents(runs: list[Rows]) -> list[pa.Array]:
-    rosters = [rows.agents[0] for rows in runs]
+def _agents(runs: list[Rows], of_personas: list[Column]) -> list[pa.Array]:
+    rosters = [rows.agents[0][0] for rows in runs]
+    personas = [
+        {column_name(attribute): value for attribute, value in persona.items()}
+        for rows in (runs if of_personas else ())
+        for persona in rows.agents[0][1] or [{}] * len(rows.agents[0][0].agents)
+    ]
     return [
         _run_ids(runs, 1, [len(roster.agents) for roster in rosters]),
         _array(np.concatenate([roster.agents for roster in rosters])),
         _words(np.concatenate([roster.group for roster in rosters]), runs[0].groups),
+        # As text, since a later condition's personas may make a column of numbers one of text.
+        *(pa.array([one.get(c.name) or None for one in personas], TEXT) for c in of_personas),
     ]
 
 
@@ -96,6 +136,9 @@ def _calls(runs: list[Rows]) -> list[pa.Array]:
             values: list[Any] = [as_text(entry.messages) for entry in entries]
         elif field.name == "reply":
             values = [entry.reply.text for entry in entries]
+        elif field.name == "tool_calls":
+            made = [entry.reply.tool_calls for entry in entries]
+            values = [msgspec.json.encode(calls).decode() if calls else None for calls in made]
         else:
             holders = entries if hasattr(entries[0], field.name) else [e.reply for e in entries]
             values = [getattr(holder, field.name) for holder in holders]

@@ -1,144 +1,115 @@
 """A spec with its names looked up and its parameters checked: what its runs are built from."""
 
 from collections.abc import Mapping
-from typing import Any, Generic, NamedTuple, TypeVar
+from datetime import datetime, timedelta
+from typing import Any
 
-from pydantic import BaseModel
-
-from sim_core.actions import ActionType, Integer
+from sim_core.actions import NO_ACTION, ActionType
+from sim_core.engine import personas
+from sim_core.engine.fit import check_fit
+from sim_core.engine.recipes import Kind, Recipe, changes_of, recipe_of
 from sim_core.engine.registry import Registry
-from sim_core.env.component import Component, parameters_of
+from sim_core.env.asking import Asker
+from sim_core.env.component import table_parameters
 from sim_core.env.module import Module
+from sim_core.env.rows import Now
 from sim_core.env.streams import stream
 from sim_core.env.world import World
-from sim_core.errors import brief, suggest
-from sim_core.experiment.document import KeyPath
-from sim_core.experiment.mistakes import Mistake, dotted, validate
-from sim_core.experiment.spec import Part, Spec
-from sim_core.llm.calls import Calls
-from sim_core.policies.basic import Idle
+from sim_core.experiment.events import AskLimits, Clock, Event, Personas
+from sim_core.experiment.mistakes import validate
+from sim_core.experiment.spec import Spec, Table
 from sim_core.policies.llm import LLM
 from sim_core.policies.policy import Policy
-
-_Kind = TypeVar("_Kind", bound=Component)
-
-# Stands in where no module takes actions, and every agent is therefore idle.
-_NO_ACTION = Integer(0, 0)
-
-
-class Recipe(NamedTuple, Generic[_Kind]):
-    """A class and its validated parameters. `path` is where the file has them."""
-
-    cls: type[_Kind]
-    params: BaseModel
-    path: KeyPath
 
 
 class Blueprint:
     """Raises `Mistake` for the user's input, and lets a plug-in's other exceptions through."""
 
-    def __init__(self, spec: Spec, registry: Registry) -> None:
+    def __init__(self, spec: Spec, registry: Registry, data: Mapping[str, Table]) -> None:
         self.spec = spec
+        self._data = data
         self.groups: dict[str, range] = {}
         self.n_agents = 0
         for group in spec.groups:
             self.groups[group.name] = range(self.n_agents, self.n_agents + group.count)
             self.n_agents += group.count
         self.modules = [
-            _recipe(part, registry.modules, "module", ("environment", part.name))
+            recipe_of(part, registry.modules, "module", ("environment", part.name))
             for part in spec.modules
         ]
         self.policies = [
-            _recipe(group.policy, registry.policies, "policy", ("agents", group.name, "policy"))
+            recipe_of(group.policy, registry.policies, "policy", ("agents", group.name, "policy"))
             for group in spec.groups
         ]
-        self.uses_horizon = any(recipe.cls.uses_horizon for recipe in self.modules + self.policies)
-        self.uses_horizon |= any(
-            recipe.cls.build(recipe.params).shows_horizon()
-            for recipe in self.policies
-            if issubclass(recipe.cls, LLM)
+        self.recipes: list[Recipe[Any]] = [*self.modules, *self.policies]
+        self.events = [validate(Event, event, ()) for event in spec.events]
+        self.changes = changes_of(self.events, self.recipes)
+        self.personas = [
+            validate(Personas, g.personas, ()) if g.personas else None for g in spec.groups
+        ]
+        later = [recipe for change in self.changes.values() for recipe in change.recipes.values()]
+        self.uses_horizon = any(
+            cls.uses_horizon or (issubclass(cls, LLM) and cls.build(params).shows_horizon())
+            for cls, params, _ in self.recipes + later
         )
-        self.action_type: ActionType = _NO_ACTION
+        self.action_type: ActionType = NO_ACTION
         self._actor: int | None = None
 
     def check(self) -> None:
         """Find the module that takes actions, and let every part check itself."""
-        self._actor = None
-        for index, recipe in enumerate(self.modules):
-            module = self._module(recipe)
-            action_type = _asking(recipe, module.action_type)
-            _asking(recipe, module.check)
-            if action_type is None:
-                continue
-            if not isinstance(action_type, ActionType):
-                raise TypeError(
-                    f"{module.name}: action_type must give an Integer, Number or Choice"
-                )
-            if self._actor is not None:
-                other = self.modules[self._actor].cls.name
-                message = f"{other} and {module.name} both take actions. Only one module can."
-                raise Mistake(recipe.path, message)
-            self._actor, self.action_type = index, action_type
-        for group, policy in zip(self.groups, self.policies, strict=True):
-            self._check_fit(policy)
-            _asking(policy, self._policy(policy, group).check)
+        self._actor, self.action_type = check_fit(self)
 
-    def world(self, replicate: int) -> World:
+    def world(self, replicate: int, *, uses_globals: bool = False) -> World:
         """Return a new world, set up for its first step."""
-        modules = [
-            self._module(recipe, rng=stream(self.spec.seed, replicate, f"module {recipe.cls.name}"))
-            for recipe in self.modules
-        ]
-        for module in modules:
-            module.setup()
-        return World(modules, None if self._actor is None else modules[self._actor], self.n_agents)
+        spec, now = self.spec, Now()
+        if spec.clock is not None:
+            clock = Clock(**spec.clock)
+            now.start, now.tick = (
+                datetime.fromisoformat(clock.start),
+                timedelta(seconds=clock.seconds),
+            )
+        world = World(self.groups, now, uses_globals=uses_globals)
+        for recipe in self.modules:
+            rng = stream(spec.seed, replicate, f"module {recipe.cls.name}")
+            world.modules.append(self.module(recipe, rng=rng, world=world, now=now))
+        world.actor = None if self._actor is None else world.modules[self._actor]
+        if spec.coder:
+            limits, seed = AskLimits(**spec.ask), f"{spec.seed} {replicate}"
+            world.asker = Asker(world, limits, spec.coder, spec.writer or spec.coder, seed)
+        for module in world.modules:
+            module.checked_setup()
+        return world
 
-    def new_policies(self, world: World, calls: Calls) -> list[Policy]:
+    def new_policies(self, world: World, replicate: int) -> list[Policy]:
         """Return a new policy for each group, set up for its first step."""
-        policies = [
-            self._policy(recipe, group, world=world, calls=calls)
-            for group, recipe in zip(self.groups, self.policies, strict=True)
-        ]
-        for policy in policies:
-            policy.setup()
+        policies = []
+        for group, recipe, given in zip(
+            self.spec.groups, self.policies, self.personas, strict=True
+        ):
+            cast = []
+            if given:
+                rng = stream(self.spec.seed, replicate, f"personas {group.name}")
+                cast = personas.cast(given, self._data, group.count, rng)
+            live = {"world": world, "now": world.now, "personas": cast}
+            policies.append(self.policy(recipe, group.name, self.action_type, **live))
+            policies[-1].checked_setup()
         return policies
 
-    def _module(self, recipe: Recipe[Module], **live: Any) -> Module:
+    def module(self, recipe: Recipe[Module], **live: Any) -> Module:
+        """Return a module that is not set up."""
         return self._build(recipe, n_agents=self.n_agents, groups=dict(self.groups), **live)
 
-    def _policy(self, recipe: Recipe[Policy], group: str, **live: Any) -> Policy:
-        agents = self.groups[group]
-        return self._build(recipe, group=group, agents=agents, action_type=self.action_type, **live)
+    def policy(
+        self, recipe: Recipe[Policy], group: str, action_type: ActionType, **live: Any
+    ) -> Policy:
+        """Return a policy that is not set up."""
+        return self._build(
+            recipe, group=group, agents=self.groups[group], action_type=action_type, **live
+        )
 
-    def _build(self, recipe: Recipe[_Kind], **provided: Any) -> _Kind:
+    def _build(self, recipe: Recipe[Kind], **provided: Any) -> Kind:
+        for name in table_parameters(recipe.cls):
+            if key := getattr(recipe.params, name):
+                provided[name] = self._data[key]
         horizon = self.spec.steps if self.uses_horizon else None
         return recipe.cls.build(recipe.params, horizon=horizon, **provided)
-
-    def _check_fit(self, policy: Recipe[Policy]) -> None:
-        where = f"{dotted(policy.path)}: {policy.cls.name}"
-        if self._actor is None:
-            if not issubclass(policy.cls, Idle):
-                raise Mistake(policy.path, f"{where} acts, but no module takes actions. Use idle.")
-            return
-        actor = self.modules[self._actor].cls
-        for key in policy.cls.needs:
-            if actor.observes is not None and key not in actor.observes:
-                message = f"{where} cannot play {actor.name}, which does not show it {key!r}."
-                raise Mistake(policy.path, message)
-
-
-def _recipe(part: Part, known: Mapping[str, type[_Kind]], noun: str, at: KeyPath) -> Recipe[_Kind]:
-    if part.name not in known:
-        message = f"there is no {noun} {brief(part.name)}. {suggest(part.name, known)}"
-        if noun == "policy":
-            raise Mistake((*at, "type"), f"{dotted(at)}: {message}")
-        raise Mistake(at, f"environment: {message}")
-    cls = known[part.name]
-    return Recipe(cls, validate(parameters_of(cls), part.params, at, "parameter"), at)
-
-
-def _asking(recipe: Recipe[Any], question: Any) -> Any:
-    try:
-        return question()
-    except ValueError as error:
-        raise Mistake(recipe.path, f"{dotted(recipe.path)}: {str(error).rstrip('.')}.") from None

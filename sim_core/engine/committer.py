@@ -1,11 +1,14 @@
 """Gathers the progress of a job's runs, and commits it together when that is worth its cost."""
 
 import math
+from collections.abc import Callable, Mapping
 from time import monotonic
 
 from sim_core.engine.batches import to_batches
+from sim_core.engine.otlp import SpanExporter
 from sim_core.engine.recorder import Rows
 from sim_core.engine.simulation import COMMIT_BYTES, Simulation
+from sim_core.experiment.spec import Column
 from sim_core.store.records import Progress, Status
 from sim_core.store.writer import CommitWriter
 
@@ -18,8 +21,16 @@ INTERVALS_PER_AGE = 50
 class Committer:
     """`due` is the `time.monotonic` at which the next commit should be made."""
 
-    def __init__(self, writer: CommitWriter) -> None:
+    def __init__(
+        self,
+        writer: CommitWriter,
+        tables: Mapping[str, list[Column]],
+        otlp: str | None,
+        notice: Callable[[str], None],
+    ) -> None:
         self._writer = writer
+        self._tables = tables
+        self._exporter = SpanExporter(otlp, notice) if otlp else None
         self._born = monotonic()
         self.due = self._born + SHORTEST_INTERVAL_S
         self._committed: dict[Simulation, int] = {}
@@ -34,7 +45,7 @@ class Committer:
 
     def end(self, simulation: Simulation, status: Status, error: str | None = None) -> None:
         """Note that a run goes no further in this job."""
-        self._note(simulation, status, error, simulation.keep_unfinished_calls())
+        self._note(simulation, status, error, simulation.leave(status))
         del self._committed[simulation]
         if self._size >= COMMIT_BYTES:
             self.due = 0.0
@@ -49,10 +60,17 @@ class Committer:
             if simulation.step > step:
                 self._note(simulation, "running")
         if self._progress:
-            self._writer.commit(self._progress, self._states, to_batches(self._rows))
+            self._writer.commit(self._progress, self._states, to_batches(self._rows, self._tables))
+            if self._exporter:
+                self._exporter.export(self._rows)
             self._progress, self._states, self._rows, self._size = [], {}, [], 0
         interval = (monotonic() - self._born) / INTERVALS_PER_AGE
         self.due = monotonic() + min(max(interval, SHORTEST_INTERVAL_S), LONGEST_INTERVAL_S)
+
+    def close(self) -> None:
+        """Wait for the export of the committed spans."""
+        if self._exporter:
+            self._exporter.close()
 
     def _note(
         self, simulation: Simulation, status: Status, error: str | None = None, cut: bool = False

@@ -5,7 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from sim_core.engine.blueprint import Blueprint, Recipe
+from sim_core.engine.blueprint import Blueprint
+from sim_core.engine.recipes import Recipe
 from sim_core.experiment.schema import OPERATIONAL_OF_MODEL, Model
 from sim_core.experiment.spec import fingerprint
 
@@ -15,23 +16,40 @@ def identify(blueprint: Blueprint) -> tuple[str, str]:
     spec = blueprint.spec
     groups, judging = [], []
     for group, recipe in zip(spec.groups, blueprint.policies, strict=True):
-        entry = {"name": group.name, "count": group.count, "policy": _describe(recipe)}
-        params = entry["policy"]["params"]  # type: ignore[index]
+        entry: dict[str, Any] = {
+            "name": group.name,
+            "count": group.count,
+            "policy": _describe(recipe),
+        }
+        params = entry["policy"]["params"]
         if group.model is not None:
             # The model enters by its settings, not by what the file calls it.
-            params["model"] = changed(Model(**spec.models[group.model]), OPERATIONAL_OF_MODEL)
+            params["model"] = model_identity(Model(**spec.models[group.model]))
             # This only judges a run, so changing it must not cost the run's replies.
             judging.append(params.pop("max_invalid", None))
-        groups.append(entry)
+        groups.append(entry | ({"personas": group.personas} if group.personas else {}))
     history: dict[str, Any] = {
         "seed": spec.seed,
         "modules": list(map(_describe, blueprint.modules)),
         "groups": groups,
     }
+    optional = {
+        "events": sorted(spec.events, key=lambda event: event["at"]),
+        "clock": spec.clock,
+        "ask": spec.ask,
+        "coder": spec.coder and model_identity(Model(**spec.models[spec.coder])),
+        "writer": spec.writer and model_identity(Model(**spec.models[spec.writer])),
+    }
+    history |= {key: value for key, value in optional.items() if value}
     if blueprint.uses_horizon:
         history["steps"] = spec.steps
     rest = {"steps": spec.steps, "record": [spec.record_decisions, spec.record_every]}
     return fingerprint({**history, **rest, "max_invalid": judging}), fingerprint(history)
+
+
+def model_identity(model: Model) -> dict[str, Any]:
+    """Return the settings that can change a model's replies."""
+    return changed(model, OPERATIONAL_OF_MODEL)
 
 
 def changed(values: BaseModel, leaving_out: tuple[str, ...] = ()) -> dict[str, Any]:

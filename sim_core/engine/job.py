@@ -48,7 +48,9 @@ class _Job:
         self, folder: Folder, attempt: str, ticket: messages.Ticket, registry: Registry
     ) -> None:
         self.ticket = ticket
-        self.committer = Committer(CommitWriter(folder, attempt))
+        self.committer = Committer(
+            CommitWriter(folder, attempt), ticket.tables, ticket.otlp, self.notice
+        )
         self.stopping = False
         self._folder = folder
         self._registry = registry
@@ -73,7 +75,11 @@ class _Job:
         finally:
             for endpoint in self._endpoints.values():
                 await endpoint.close()
+            self.committer.close()
             self.link.close(bye)
+
+    def notice(self, text: str) -> None:
+        self.link.send(messages.Notice(text))
 
     def _stop(self) -> None:
         self.stopping = True
@@ -110,7 +116,7 @@ class _Job:
         try:
             return read_checkpoint(self._folder, progress.checkpoint)
         except Damaged as damage:
-            self.link.send(messages.Notice(f"{damage.name} is damaged. Its runs start over."))
+            self.notice(f"{damage.name} is damaged. Its runs start over.")
             return None
 
     async def _commit_while_waiting(self) -> None:
@@ -137,12 +143,12 @@ class _Job:
             blueprint, everyone, endpoints = self._prepare(run.condition)
             accepted = run.condition.code in self.ticket.accepted
             calls = Calls(run, history, endpoints, code_accepted=accepted)
-            simulation = Simulation(run, blueprint, everyone, calls)
+            simulation = Simulation(run, blueprint, everyone, calls, turn)
             try:
                 simulation.start(self._checkpoint_of(run))
             finally:
                 self.committer.follow(simulation)
-            await simulation.advance(turn)
+            await simulation.advance()
             self.committer.end(simulation, "done")
         except (Fenced, StoreUnwritable):
             raise
@@ -171,7 +177,7 @@ class _Job:
 
     def _prepare(self, condition: Condition) -> tuple[Blueprint, Roster, dict[str, Endpoint]]:
         if self._prepared is None or self._prepared[0] is not condition:
-            blueprint = Blueprint(condition.spec, self._registry)
+            blueprint = Blueprint(condition.spec, self._registry, self.ticket.data)
             blueprint.check()
             endpoints = {}
             for name, settings in condition.spec.models.items():
@@ -212,7 +218,7 @@ class _Turn:
             self.begin()
 
     def notice(self, text: str) -> None:
-        self._job.link.send(messages.Notice(text))
+        self._job.notice(text)
 
     def begin(self) -> None:
         self._began = monotonic()

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from sim_core.experiment.spec import Condition, Plugins
+from sim_core.experiment.spec import Column, Condition, Plugins, Table
 from sim_core.llm.permits import Outcome, Request
 from sim_core.store import layout
 from sim_core.store.journal import Place
@@ -27,6 +27,9 @@ class Ticket(Struct, frozen=True):
     replies: dict[str, list[Place]]
     accepted: list[str]
     plugins: Plugins
+    data: dict[str, Table]
+    tables: dict[str, list[Column]]
+    otlp: str | None
     run_timeout: float | None
     watched: bool
 

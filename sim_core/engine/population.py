@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from sim_core.actions import ActionType, Array
+from sim_core.actions import NO_ACTION, ActionType, Array
 from sim_core.engine.blueprint import Blueprint
 from sim_core.env.streams import stream
+from sim_core.env.world import World
 from sim_core.errors import RunFailed, brief
 from sim_core.policies.policy import Decisions, Observations, Outcomes, Policy, Status
 
@@ -52,6 +53,13 @@ class Population:
         self.learns = [type(policy).learn is not Policy.learn for policy in policies]
         self._n_agents = blueprint.n_agents
         self._action_type: ActionType = blueprint.action_type
+
+    def follow_action_type(self, world: World) -> None:
+        """Take up the range of actions that an event may have changed."""
+        if world.actor and (action_type := world.actor.action_type()):
+            self._action_type = action_type
+            for policy in self.policies:
+                policy.action_type = action_type
 
     def decide(self, step: int, roster: Roster, fields: Mapping[str, Any]) -> list[Any]:
         """Return what the policy of each seat answers."""
@@ -120,6 +128,8 @@ class Population:
             if action is None:
                 status[row] = Status.IDLE
                 continue
+            if self._action_type is NO_ACTION:
+                raise self._broken(seat, brief(action))
             try:
                 actions[row] = self._action_type.encode(action)
             except ValueError:
@@ -128,9 +138,10 @@ class Population:
 
     def _broken(self, seat: Seat, what: str) -> RunFailed:
         policy = self.policies[seat.group]
+        legal = "None" if self._action_type is NO_ACTION else self._action_type.describe()
         return RunFailed(
             f"The policy {policy.name} of group {policy.group!r} returned {what}. It must return "
-            f"{len(seat.agents)} action(s), each {self._action_type.describe()}."
+            f"{len(seat.agents)} action(s), each {legal}."
         )
 
 

@@ -1,7 +1,7 @@
 """Takes down what happens in a run: its digest, its totals, and the rows not yet committed."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,8 +9,10 @@ import xxhash
 
 from sim_core.actions import ActionType, Choice
 from sim_core.engine.population import Roster
+from sim_core.env.rows import Chunk
 from sim_core.env.world import Metrics
 from sim_core.errors import RunFailed, brief
+from sim_core.policies.policy import Policy
 from sim_core.store.records import Entry, Usage
 
 # A NaN that no arithmetic produces, which marks a metric without a value.
@@ -25,10 +27,11 @@ class Rows(NamedTuple):
     run_id: str
     action_type: ActionType
     groups: tuple[str, ...]
-    agents: list[Roster]
+    agents: list[tuple[Roster, list[Mapping[str, str]]]]  # With the personas, if any has one.
     decisions: list[tuple[int, Roster, bytes, bytes, bytes]]  # Step, actions, status, rewards.
     metrics: list[tuple[int, tuple[str, ...], bytes]]
     calls: list[Entry]
+    chunks: list[Chunk]
 
 
 class _Layout(NamedTuple):
@@ -41,7 +44,7 @@ class Recorder:
     """The digest is a hash chained step by step over decisions and metrics, in fixed dtypes."""
 
     def __init__(self, run_id: str, action_type: ActionType, groups: Sequence[str]) -> None:
-        self.rows = Rows(run_id, action_type, tuple(groups), [], [], [], [])
+        self.rows = Rows(run_id, action_type, tuple(groups), [], [], [], [], [])
         self.size = 0
         self.usage: dict[str, Usage] = {}
         labels = action_type.labels if isinstance(action_type, Choice) else action_type.dtype.str
@@ -72,16 +75,32 @@ class Recorder:
             self.rows.decisions.append((step, roster, actions, status, rewards))
             self.size += 5 * len(actions) + _ROW_OVERHEAD
 
-    def add_agents(self, everyone: Roster) -> None:
+    def add_agents(self, everyone: Roster, policies: Sequence[Policy]) -> None:
         """Add the rows of the table `agents`."""
-        self.rows.agents.append(everyone)
+        personas: list[Mapping[str, str]] = []
+        if any(policy.personas for policy in policies):
+            personas = [dict(one) for p in policies for one in p.personas or [{}] * len(p.agents)]
+        self.rows.agents.append((everyone, personas))
         self.size += 16 * len(everyone.agents) + _ROW_OVERHEAD
+
+    def add_writes(self, writes: list[bytes]) -> None:
+        """Move the agents' writing tool calls into the digest, since they are decisions too."""
+        if writes:
+            self.digest = xxhash.xxh3_128_digest(b"\n".join([self.digest, *writes]))
+            writes.clear()
+
+    def add_chunks(self, chunks: Sequence[Chunk]) -> None:
+        """Add rows of the other tables."""
+        self.rows.chunks.extend(chunks)
+        self.size += sum(16 * c.size * len(c.columns) + 4 * _ROW_OVERHEAD for c in chunks)
 
     def add_calls(self, entries: list[Entry]) -> None:
         """Move `entries` into the rows and the totals, in an order that timing does not touch."""
-        for entry in sorted(entries, key=lambda e: (e.agent, e.purpose, e.attempt)):
+        for entry in sorted(
+            entries, key=lambda e: (e.step, e.round, e.agent or 0, e.purpose, e.attempt)
+        ):
             self.rows.calls.append(entry)
-            self.size += sum(len(message["content"]) for message in entry.messages)
+            self.size += sum(len(message["content"] or "") for message in entry.messages)
             usage = self.usage_of(entry.model)
             usage.calls += 1
             usage.cost_usd += entry.cost_usd or 0.0
@@ -95,7 +114,10 @@ class Recorder:
     def take_rows(self) -> Rows:
         """Return the rows gathered so far, and start anew."""
         rows = self.rows
-        self.rows, self.size = rows._replace(agents=[], decisions=[], metrics=[], calls=[]), 0
+        self.rows, self.size = (
+            rows._replace(agents=[], decisions=[], metrics=[], calls=[], chunks=[]),
+            0,
+        )
         return rows
 
     def get_state(self) -> tuple[bytes, dict[str, Any]]:

@@ -1,60 +1,100 @@
-"""The modules and policies that an experiment can name: the built-in ones and its plug-ins'."""
+"""The modules and policies that an experiment can name: installed ones, and its plug-ins'."""
 
 import contextlib
+import functools
 import importlib
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
+from typing import Any
 
-from sim_core import policies, worlds
 from sim_core.engine.plugins import code_hash, imported
+from sim_core.engine.recipes import Kind
 from sim_core.env.component import Component, parameters_of
 from sim_core.env.module import Module
+from sim_core.env.rows import columns_of
+from sim_core.env.tools import tools_of
 from sim_core.errors import InputError
-from sim_core.experiment.spec import Plugins
+from sim_core.experiment.spec import Plugins, fingerprint
 from sim_core.policies.policy import Policy
+from sim_core.store.schemas import TABLES
+
+# What other frameworks, or a slip of the pen, call the methods of a module or policy.
+_LOOKALIKES = {
+    "reset": ("setup",),
+    "step": ("act", "advance", "decide", "choose"),
+    "metric": ("metrics",),
+    "observation": ("observe",),
+    "is_done": ("done",),
+}
+
+
+class Catalogue(Mapping[str, type[Kind]]):
+    """Classes by name, from the entry points of `group`.
+
+    An entry point that names a class is imported when that is wanted. One that names a package
+    gives all classes in its files.
+    """
+
+    def __init__(self, group: str, base: type[Kind], code: dict[type[Component], str]) -> None:
+        self._base = base
+        self._code = code
+        self._classes: dict[str, type[Kind]] = {}
+        self._unloaded: dict[str, EntryPoint] = {}
+        for entry in _entry_points().select(group=group):
+            if entry.attr:
+                self._unloaded[entry.name] = entry
+                continue
+            package = entry.load()
+            files = pkgutil.iter_modules(getattr(package, "__path__", ()), f"{entry.module}.")
+            for module in (package, *(importlib.import_module(file.name) for file in files)):
+                for cls in _components(module, {module.__name__} - {Policy.__module__}):
+                    if issubclass(cls, base):
+                        self.add(cls, entry.value, _release_hash(entry))
+
+    def add(self, cls: type[Kind], where: str, code: str | None) -> None:
+        """Register a class. Raises `InputError` if it cannot be used."""
+        if cls.name in self._unloaded or self._classes.setdefault(cls.name, cls) is not cls:
+            raise InputError(
+                f"{where}: {cls.__name__} is named {cls.name!r}, which is taken. "
+                'Give it another, with name = "..." in the class.'
+            )
+        if code is not None:
+            self._code.setdefault(cls, code)
+            vet(cls, where)
+
+    def __getitem__(self, name: str) -> type[Kind]:
+        if entry := self._unloaded.pop(name, None):
+            try:
+                cls = entry.load()
+            except Exception as error:
+                raise InputError(
+                    f"{entry.value}, installed as {name}, fails to load: {error!r}"
+                ) from None
+            if not (isinstance(cls, type) and issubclass(cls, self._base) and cls.name == name):
+                raise InputError(f"{entry.value} must be a {self._base.__name__} named {name!r}.")
+            self.add(cls, entry.value, _release_hash(entry))
+        return self._classes[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self._classes, *self._unloaded])
+
+    def __len__(self) -> int:
+        return len(self._classes) + len(self._unloaded)
 
 
 class Registry:
-    """Classes by name. `code` gives the source hash of each class that comes from a plug-in."""
+    """`code` gives a hash of the source, or the release, of each class that is not built in."""
 
     def __init__(self) -> None:
-        self.modules: dict[str, type[Module]] = {}
-        self.policies: dict[str, type[Policy]] = {}
         self.code: dict[type[Component], str] = {}
-        for package in (worlds, policies):
-            for file in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-                if file.name != Policy.__module__:
-                    for cls in _components(importlib.import_module(file.name), {file.name}):
-                        self._add(cls)
+        self.modules = Catalogue("simsweep.modules", Module, self.code)
+        self.policies = Catalogue("simsweep.policies", Policy, self.code)
 
-    def _add(self, cls: type[Component]) -> type[Component]:
-        if issubclass(cls, Module):
-            return self.modules.setdefault(cls.name, cls)
-        assert issubclass(cls, Policy)
-        return self.policies.setdefault(cls.name, cls)
-
-    def add_plugin(self, plugins: Plugins, entry: str, module: ModuleType) -> None:
-        """Register what a plug-in defines, or imports from the user's files."""
-        path, code = plugins.sources[entry].path, code_hash(plugins, entry)
-        found = _components(module, set(plugins.sources))
-        if not found:
-            raise InputError(f"{path} defines no subclass of simsweep.Module or simsweep.Policy.")
-        for cls in found:
-            if self._add(cls) is not cls:
-                raise InputError(
-                    f"{path}: {cls.__name__} is named {cls.name!r}, which is taken. "
-                    'Give it another, with name = "..." in the class.'
-                )
-            self.code.setdefault(cls, code)
-            try:
-                parameters_of(cls)
-            except Exception as error:
-                reason = str(error).partition(". ")[0]
-                raise InputError(
-                    f"{path}: the annotated attributes of {cls.__name__} are its parameters, and "
-                    f"must have types that YAML can give: {reason}. State belongs in setup()."
-                ) from None
+    def add(self, cls: Any, where: str, code: str | None) -> None:
+        """Register a module or a policy."""
+        (self.modules if issubclass(cls, Module) else self.policies).add(cls, where, code)
 
 
 @contextlib.contextmanager
@@ -63,8 +103,57 @@ def registry_with(plugins: Plugins) -> Iterator[Registry]:
     registry = Registry()
     with imported(plugins) as modules:
         for entry, module in modules.items():
-            registry.add_plugin(plugins, entry, module)
+            path, found = plugins.sources[entry].path, _components(module, set(plugins.sources))
+            if not found:
+                raise InputError(
+                    f"{path} defines no subclass of simsweep.Module or simsweep.Policy."
+                )
+            for cls in found:
+                registry.add(cls, path, code_hash(plugins, entry))
         yield registry
+
+
+def vet(cls: type[Component], where: str) -> None:
+    """Raise `InputError` if a user's class is declared in a way that cannot work."""
+    try:
+        parameters_of(cls)
+    except Exception as error:
+        raise InputError(
+            f"{where}: the annotated attributes of {cls.__name__} are its parameters, and must "
+            f"have types that YAML can give: {str(error).partition('. ')[0]}. "
+            "State belongs in setup()."
+        ) from None
+    try:
+        tools = tools_of(cls)
+        if issubclass(cls, Module):
+            for name in columns_of(cls).keys() & {*TABLES}:
+                raise TypeError(f"the table {name} is simsweep's own")
+    except Exception as error:
+        raise InputError(f"{where}: in {cls.__name__}, {str(error).partition('. ')[0]}.") from None
+    interface = Module if issubclass(cls, Module) else Policy
+    for name in tools.keys() & {*dir(interface)}:
+        raise InputError(f"{where}: in {cls.__name__}, {name} is simsweep's, and cannot be a tool.")
+    for wrong, right in _LOOKALIKES.items():
+        defined = any(
+            getattr(cls, name, None) is not getattr(interface, name, None) for name in right
+        )
+        if callable(getattr(cls, wrong, None)) and wrong not in tools and not defined:
+            meant = " or ".join(name for name in right if hasattr(interface, name))
+            if meant:
+                raise InputError(
+                    f"{where}: {cls.__name__}.{wrong} is never called. Did you mean {meant}?"
+                )
+
+
+@functools.cache
+def _entry_points() -> Any:
+    return entry_points()
+
+
+def _release_hash(entry: EntryPoint) -> str | None:
+    if entry.module.startswith("sim_core.") or entry.dist is None:
+        return None
+    return fingerprint([entry.dist.name, entry.dist.version])
 
 
 def _components(module: ModuleType, defined_in: set[str]) -> list[type[Component]]:

@@ -1,5 +1,7 @@
 """From an experiment file to a plan, with every condition checked."""
 
+import importlib.util
+import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,18 +9,22 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from sim_core.engine import personas
 from sim_core.engine.blueprint import Blueprint
-from sim_core.engine.identity import changed, identify
+from sim_core.engine.data import DataFiles
+from sim_core.engine.identity import changed, identify, model_identity
 from sim_core.engine.plugins import read_plugins
 from sim_core.engine.registry import Registry, registry_with
-from sim_core.errors import InputError, brief, suggest
+from sim_core.engine.specs import spec_of
+from sim_core.env.rows import columns_of
+from sim_core.errors import InputError, suggest
 from sim_core.experiment.design import Design, Variant, column_names, show
 from sim_core.experiment.document import MAX_BYTES, read_document
+from sim_core.experiment.events import Personas
 from sim_core.experiment.mistakes import Mistake, dotted, validate
-from sim_core.experiment.schema import MAX_AGENTS, Experiment, Group
-from sim_core.experiment.spec import Condition, GroupSpec, Part, Plan, Spec, fingerprint
+from sim_core.experiment.schema import MAX_AGENTS, Experiment
+from sim_core.experiment.spec import Column, Condition, Part, Plan, Plugins, Spec, fingerprint
 from sim_core.llm.prices import Tariff
-from sim_core.policies.llm import LLM
 from sim_core.store.schemas import RUNS
 
 MAX_NOTICES = 5
@@ -33,38 +39,108 @@ class Resolved(NamedTuple):
 
 def resolve(file: Path, sets: Sequence[str] = (), sweeps: Sequence[str] = ()) -> Resolved:
     """Read `file` with `--set` and `--sweep` applied. Raises `InputError` for the first mistake."""
+    file = file.expanduser()
     design = Design(read_document(_read(file), str(file)), str(file), sets, sweeps)
-    operation = design.operation
     try:
-        plugins = read_plugins(operation.plugins, file.parent)
+        plugins = read_plugins(design.operation.plugins, file.parent)
     except Mistake as mistake:
         raise design.locate(mistake) from None
-    columns = column_names([axis.path for axis in design.axes], RUNS.names)
-    conditions: dict[str, Condition] = {}
-    notices = []
+    # Plug-ins run in the file's folder, so a path that is relative to ours would not hold.
+    files = DataFiles(file.parent.absolute() if plugins.entries else file.parent)
     with registry_with(plugins) as registry:
+        return Planner(design, registry, files).plan(
+            file.stem.encode(errors="replace").decode(), plugins
+        )
+
+
+class Planner:
+    """Checks a design's conditions against a registry. `asked` is for a router's world."""
+
+    def __init__(
+        self, design: Design, registry: Registry, files: DataFiles, *, asked: bool = False
+    ) -> None:
+        self._design = design
+        self._registry = registry
+        self._files = files
+        self._asked = asked
+        self._columns = column_names([axis.path for axis in design.axes], RUNS.names)
+        self._tables: dict[str, list[Column]] = {}
+        self._personas: dict[str, Personas] = {}
+        self._notices: dict[str, None] = {}
+
+    def plan(self, default_name: str, plugins: Plugins) -> Resolved:
+        """Return the plan. Raises `InputError`."""
+        design, operation = self._design, self._design.operation
+        conditions: dict[str, Condition] = {}
+        repeats = []
         for variant in design.variants():
             try:
-                condition = _condition(design, variant, columns, registry)
+                condition = self._condition(variant)
             except Mistake as mistake:
                 raise design.locate(mistake, variant) from None
-            first = conditions.setdefault(condition.identity, condition)
-            if first is not condition:
-                notices.append(_repeated(first, condition, design))
-    if len(notices) > MAX_NOTICES:
-        notices[MAX_NOTICES:] = [f"So are {len(notices) - MAX_NOTICES} more conditions."]
-    plan = Plan(
-        name=operation.name or file.stem.encode(errors="replace").decode(),
-        replicates=operation.replicates,
-        columns=columns,
-        paths=[dotted(axis.path) for axis in design.axes],
-        conditions=list(conditions.values()),
-        plugins=plugins,
-        run_timeout=operation.run_timeout,
-        budget_usd=operation.budget.usd,
-        budget_calls=operation.budget.calls,
-    )
-    return Resolved(plan, design.notices + notices)
+            if (first := conditions.setdefault(condition.identity, condition)) is not condition:
+                repeats.append(_repeated(first, condition, design))
+        if len(repeats) > MAX_NOTICES:
+            repeats[MAX_NOTICES:] = [f"So are {len(repeats) - MAX_NOTICES} more conditions."]
+        if operation.traces.otlp and not _can_export_traces():
+            message = (
+                "traces.otlp needs a package: pip install opentelemetry-exporter-otlp-proto-http"
+            )
+            raise design.locate(Mistake(("traces", "otlp"), message))
+        data = self._files.tables
+        plan = Plan(
+            name=operation.name or default_name,
+            replicates=operation.replicates,
+            columns=self._columns,
+            paths=[dotted(axis.path) for axis in design.axes],
+            conditions=list(conditions.values()),
+            plugins=plugins,
+            run_timeout=operation.run_timeout,
+            budget_usd=operation.budget.usd,
+            budget_calls=operation.budget.calls,
+            data=data,
+            tables={"agents": personas.columns_of(self._personas.values(), data), **self._tables},
+            otlp=operation.traces.otlp,
+        )
+        return Resolved(plan, [*design.notices, *self._files.notices, *self._notices, *repeats])
+
+    def _condition(self, variant: Variant) -> Condition:
+        experiment, registry = validate(Experiment, variant.data, ()), self._registry
+        spec = spec_of(experiment, registry, self._files, asked=self._asked)
+        blueprint = Blueprint(spec, registry, self._files.tables)
+        if not 0 < blueprint.n_agents <= MAX_AGENTS:
+            message = f"there must be from 1 to {MAX_AGENTS:,} agents, not {blueprint.n_agents:,}."
+            raise Mistake(("agents",), message)
+        try:
+            blueprint.check()
+        except Mistake:
+            raise
+        except (Exception, SystemExit):
+            pass  # A bug in a plug-in. It recurs in the runs, which keep its traceback.
+        _check_budget(experiment, spec)
+        self._notice_twins(experiment)
+        for recipe in blueprint.modules:
+            for name, columns in columns_of(recipe.cls).items():
+                if self._tables.setdefault(name, columns) != columns:
+                    raise Mistake(recipe.path, f"two modules have a table named {name}.")
+        self._personas |= {given.model_dump_json(): given for given in blueprint.personas if given}
+
+        values = self._design.swept_values(variant)
+        label = ", ".join(f"{n}={show(v)}" for n, v in zip(self._columns, values, strict=True))
+        hashes = sorted({registry.code[r.cls] for r in blueprint.recipes if r.cls in registry.code})
+        code = fingerprint(hashes)[:16] if hashes else ""
+        return Condition(label or "default", values, _tidied(blueprint), *identify(blueprint), code)
+
+    def _notice_twins(self, experiment: Experiment) -> None:
+        for (name, one), (other_name, other) in itertools.combinations(
+            experiment.models.items(), 2
+        ):
+            if one.api_base != other.api_base and model_identity(one) == model_identity(other):
+                self._notices[
+                    f"models.{name} and models.{other_name} count as one model in run ids and "
+                    "tables, as only their addresses differ. If they are two, give each its "
+                    "own `model`."
+                ] = None
 
 
 def _read(file: Path) -> bytes:
@@ -77,66 +153,11 @@ def _read(file: Path) -> bytes:
         raise InputError(f"Cannot read {file}: {error.strerror}.{hint}") from None
 
 
-def _condition(
-    design: Design, variant: Variant, columns: list[str], registry: Registry
-) -> Condition:
-    experiment = validate(Experiment, variant.data, ())
-    blueprint = Blueprint(_spec(experiment, registry), registry)
-    if not 0 < blueprint.n_agents <= MAX_AGENTS:
-        message = f"there must be from 1 to {MAX_AGENTS:,} agents, not {blueprint.n_agents:,}."
-        raise Mistake(("agents",), message)
+def _can_export_traces() -> bool:
     try:
-        blueprint.check()
-    except Mistake:
-        raise
-    except (Exception, SystemExit):
-        pass  # A bug in a plug-in. It recurs in this condition's runs, which keep its traceback.
-    _check_budget(experiment, blueprint.spec)
-    values = design.swept_values(variant)
-    label = ", ".join(f"{name}={show(value)}" for name, value in zip(columns, values, strict=True))
-    recipes = blueprint.modules + blueprint.policies
-    hashes = sorted({registry.code[r.cls] for r in recipes if r.cls in registry.code})
-    code = fingerprint(hashes)[:16] if hashes else ""
-    return Condition(label or "default", values, _tidied(blueprint), *identify(blueprint), code)
-
-
-def _spec(experiment: Experiment, registry: Registry) -> Spec:
-    groups = [_group(name, g, experiment, registry) for name, g in experiment.agents.items()]
-    called = {group.model for group in groups}
-    return Spec(
-        seed=experiment.seed,
-        steps=experiment.steps,
-        modules=[Part(name, params) for name, params in sorted(experiment.environment.items())],
-        groups=groups,
-        models={
-            name: model.model_dump(mode="json", exclude_defaults=True)
-            for name, model in experiment.models.items()
-            if name in called
-        },
-        record_decisions=experiment.record.decisions,
-        record_every=experiment.record.every,
-    )
-
-
-def _group(name: str, group: Group, experiment: Experiment, registry: Registry) -> GroupSpec:
-    at, params = ("agents", name, "policy"), dict(group.policy)
-    kind = params.pop("type", None)
-    if not isinstance(kind, str):
-        raise Mistake(at, f"{dotted(at)} needs the key 'type'. {suggest('', registry.policies)}")
-    if not issubclass(registry.policies.get(kind, object), LLM):
-        return GroupSpec(name, group.count, Part(kind, params))
-    models = list(experiment.models)
-    model = params.get("model")
-    if not models:
-        raise Mistake(at, f"{dotted(at)}: {kind} needs a model. Add one under `models`.")
-    if model is None and len(models) > 1 and "default" not in models:
-        raise Mistake(at, f"{dotted(at)} needs the parameter 'model'. {suggest('', models)}")
-    if model is None:
-        model = models[0] if len(models) == 1 else "default"
-    if model not in models:
-        message = f"{dotted(at)}: `models` has no {brief(model)}. {suggest(str(model), models)}"
-        raise Mistake((*at, "model"), message)
-    return GroupSpec(name, group.count, Part(kind, {**params, "model": model}), model)
+        return importlib.util.find_spec("opentelemetry.exporter.otlp.proto.http") is not None
+    except ImportError:
+        return False
 
 
 def _check_budget(experiment: Experiment, spec: Spec) -> None:
@@ -155,9 +176,11 @@ def _check_budget(experiment: Experiment, spec: Spec) -> None:
 def _tidied(blueprint: Blueprint) -> Spec:
     """Return the spec without what its id ignores, so that equal ids mean equal runs."""
 
+    def ordered(value: Any) -> Any:
+        return json.loads(json.dumps(value, sort_keys=True))
+
     def tidy(part: Part, params: Any) -> Part:
-        given = {key: part.params[key] for key in changed(params)}
-        return Part(part.name, json.loads(json.dumps(given, sort_keys=True)))
+        return Part(part.name, ordered({key: part.params[key] for key in changed(params)}))
 
     spec, replace = blueprint.spec, msgspec.structs.replace
     return replace(
@@ -167,6 +190,7 @@ def _tidied(blueprint: Blueprint) -> Spec:
             replace(group, policy=tidy(group.policy, recipe.params))
             for group, recipe in zip(spec.groups, blueprint.policies, strict=True)
         ],
+        events=ordered(sorted(spec.events, key=lambda event: event["at"])) if spec.events else [],
     )
 
 
@@ -174,7 +198,8 @@ def _repeated(first: Condition, again: Condition, design: Design) -> str:
     if list(first.spec.models.values()) != list(again.spec.models.values()):
         raise InputError(
             f"{design.axes[0].place}: two conditions differ only in a model's address, key, "
-            "price, limits or transport. Those change no run's result, and cannot be swept."
+            "price, limits or transport. Those change no run's result, and cannot be swept. "
+            "If they are two models, give each its own name in `model`."
         )
     return (
         f"{show(again.label, 80)} is the same condition as {show(first.label, 80)}, and runs once."

@@ -1,28 +1,33 @@
-"""The step loop. Both engines run this, and nothing else steps a world."""
+"""The step loop. Both engines and the router run this, and nothing else steps a world."""
 
-import inspect
-import math
-from collections import Counter
-from contextlib import AbstractContextManager, nullcontext
+import contextlib
+import functools
+import time
+from collections.abc import Iterator, Sequence
 from time import monotonic
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
+import xxhash
 
-from sim_core.actions import Array
 from sim_core.engine.blueprint import Blueprint
+from sim_core.engine.events import Events
 from sim_core.engine.population import Population, Roster
 from sim_core.engine.recorder import Recorder
+from sim_core.engine.tally import Tally
 from sim_core.env import streams
+from sim_core.env.dialogue import Dialogue, converse
+from sim_core.env.traces import Span, new_span
 from sim_core.env.world import Metrics
 from sim_core.errors import RunFailed
 from sim_core.experiment.spec import Run
 from sim_core.llm.calls import Calls
-from sim_core.policies.llm import LLM, all_settled
-from sim_core.policies.policy import Status
+from sim_core.policies.policy import Decisions, Deliberation, Status
 from sim_core.store.state import NotData, decode_state, encode_state
 
 COMMIT_BYTES = 32_000_000
+
+_Result = TypeVar("_Result")
 
 
 class Host(Protocol):
@@ -35,7 +40,7 @@ class Host(Protocol):
     def between_steps(self) -> None:
         """Commit, if it is time. Raises `Paused` if the run is to stop here."""
 
-    def waiting(self) -> AbstractContextManager[None]:
+    def waiting(self) -> contextlib.AbstractContextManager[None]:
         """Mark a block in which the run computes nothing, and others may."""
 
     def notice(self, text: str) -> None:
@@ -43,61 +48,85 @@ class Host(Protocol):
 
 
 class Simulation:
-    """One run, from its start or a checkpoint to its end."""
+    """One run, from its start or a checkpoint to its end.
 
-    def __init__(self, run: Run, blueprint: Blueprint, everyone: Roster, calls: Calls) -> None:
+    `checkpoint` is the state after `step` whenever the host is in control, or None.
+    """
+
+    def __init__(
+        self, run: Run, blueprint: Blueprint, everyone: Roster, calls: Calls, host: Host
+    ) -> None:
         self.run = run
         self.step = 0
         self.final_metrics: Metrics = {}
+        self.checkpoint: bytes | None = None
         self.recorder = Recorder(run.run_id, blueprint.action_type, list(blueprint.groups))
+        # From the run's id, so that every process that works on the run adds to the same trace.
+        self.root = Span(xxhash.xxh3_128_hexdigest(run.run_id.encode()), run.run_id)
         self._blueprint = blueprint
         self._everyone = self._roster = everyone
         self._calls = calls
+        self._host = host
         self._waits = bool(blueprint.spec.models)
         self._uses_globals = bool(run.condition.code)
-        self._saved: bytes | None = None
         self._can_save = True
-        # Of model decisions, by the `max_invalid` that they count against.
-        self._decided: Counter[float] = Counter()
-        self._unusable: Counter[float] = Counter()
+        self._began = time.time()
 
     def start(self, checkpoint: bytes | None) -> None:
         """Build the world and the policies, and bring them to `checkpoint` if there is one."""
+        blueprint, replicate = self._blueprint, self.run.replicate
         if self._uses_globals:
-            streams.seed_globals(self._blueprint.spec.seed, self.run.replicate)
-        self._world = self._blueprint.world(self.run.replicate)
-        policies = self._blueprint.new_policies(self._world, self._calls)
-        self._population = Population(self._blueprint, policies, self.run.replicate)
+            streams.seed_globals(blueprint.spec.seed, replicate)
+        self.world = blueprint.world(replicate, uses_globals=self._uses_globals)
+        self.policies = blueprint.new_policies(self.world, replicate)
+        self._population = Population(blueprint, self.policies, replicate)
+        self._events = Events(blueprint, self.world, self._population)
+        self._tally = Tally(blueprint.spec, self.policies, self.recorder)
         if checkpoint is None:
-            self.recorder.add_agents(self._everyone)
+            self.recorder.add_agents(self._everyone, self.policies)
+            self.gather()
         else:
+            self.world.sink.take()
             self._restore(decode_state(checkpoint))
-            self._saved = checkpoint
+            self.checkpoint = checkpoint
 
-    async def advance(self, host: Host) -> None:
-        """Run to the end. Raises `Paused`, `RunFailed`, or whatever a plug-in raises."""
-        spec, world, population = self._blueprint.spec, self._world, self._population
+    async def advance(self, until: int | None = None) -> bool:
+        """Run to the end or to step `until`, and return whether the run has ended.
+
+        Raises `Paused`, `RunFailed`, or whatever a plug-in raises.
+        """
+        spec, world, population, host = (
+            self._blueprint.spec,
+            self.world,
+            self._population,
+            self._host,
+        )
         recorder, waits, learns = self.recorder, self._waits, any(population.learns)
-        for step in range(self.step + 1, spec.steps + 1):
-            present = world.present()
-            roster = self._everyone if present is None else self._roster_of(present)
+        sink, eventful = world.sink, self._events.due
+        for step in range(self.step + 1, (until or spec.steps) + 1):
+            world.now.step = step
+            if waits:
+                world.tracer.step, began = new_span(self.root), time.time()
+            if step in eventful:
+                await self._events.happen(self.converse, self._present)
+            roster = self._present()
             answers = population.decide(step, roster, world.observe())
             if waits:
-                await self._wait_for(answers, host)
+                await self._deliberate(answers)
             actions, status = population.join(roster, answers)
             if status is None:
                 rewards = world.step(roster.agents, actions.copy())
             else:
                 acted = status < Status.INVALID
                 rewards = world.step(roster.agents[acted], actions[acted])
-            if present is not None:
+            if roster.present is not None:
                 rewards = rewards[roster.agents]
             if learns:
                 population.learn(step, roster, actions, status, rewards)
             metrics = world.metrics()
             last = world.done() or step == spec.steps
             excess = (
-                self._tally(roster, status, 0 if last else spec.steps - step) if waits else None
+                self._tally.add(roster, status, 0 if last else spec.steps - step) if waits else None
             )
             keep = last or excess is not None or step % spec.record_every == 0
             recorder.add_step(
@@ -111,99 +140,112 @@ class Simulation:
                 keep and spec.record_decisions,
             )
             self.step = step
-            if waits:
-                recorder.add_calls(self._calls.used)
+            if waits and world.tracer.step:
+                world.tracer.add("step", world.tracer.step, self.root, began, time.time())
+            if waits or sink.recorded or sink.logged:
+                self.gather()
             if excess:
                 raise RunFailed(excess)
-            if last:
-                self.final_metrics = metrics
-                return
+            if last or step == until:
+                self.final_metrics, self.rewards = metrics, (roster.agents, rewards)
+                return last
             if waits:
                 # Now, because other runs may commit, or the sweep pause, while this one waits.
-                self._saved = self._snapshot(host)
+                self._snapshot()
             if monotonic() >= host.due or recorder.size >= COMMIT_BYTES:
-                self._saved = self._saved if waits else self._snapshot(host)
+                if not waits:
+                    self._snapshot()
                 host.between_steps()
+        return True
 
-    @property
-    def checkpoint(self) -> bytes | None:
-        """The state after `step`, whenever the host is in control. None if it cannot be saved."""
-        return self._saved
+    async def converse(self, dialogues: Sequence[Dialogue[_Result]]) -> list[_Result]:
+        """Run dialogues within the step in progress, and return their results."""
+        step, spec = self.world.now.step, self._blueprint.spec
+        order = functools.cache(
+            lambda: streams.stream(spec.seed, self.run.replicate, f"waves {step}")
+        )
+        return await converse(dialogues, self._calls, self.world.tracer, step, order, self._waiting)
 
-    def keep_unfinished_calls(self) -> bool:
-        """Record the calls of a step that was cut short, and return whether there were any."""
-        any_made = bool(self._calls.used)
+    def gather(self) -> None:
+        """Hand the recorder the calls, tool writes and further rows that have come about."""
         self.recorder.add_calls(self._calls.used)
-        return any_made
+        self.recorder.add_writes(self.world.writes)
+        self.recorder.add_chunks(self.world.sink.take())
 
-    async def _wait_for(self, answers: list[Any], host: Host) -> None:
-        pending = [index for index, answer in enumerate(answers) if inspect.isawaitable(answer)]
-        with streams.globals_set_aside() if self._uses_globals else nullcontext(), host.waiting():
-            results = await all_settled([answers[index] for index in pending])
-        for index, result in zip(pending, results, strict=True):
-            answers[index] = result
+    def leave(self, status: str) -> bool:
+        """Record what is left when the run stops, and return whether a step was cut short."""
+        cut_short = bool(self._calls.used)
+        self.recorder.add_calls(self._calls.used)
+        if status != "paused" and hasattr(self, "world"):
+            # A step that failed is not taken up again, so its asks and spans can be kept.
+            top = Span(self.root.trace_id, None)
+            self.world.tracer.add(
+                "run", self.root, top, self._began, time.time(), ok=status == "done"
+            )
+            self.recorder.add_chunks(self.world.sink.logged)
+        return cut_short
 
-    def _roster_of(self, present: Array) -> Roster:
+    @contextlib.contextmanager
+    def _waiting(self) -> Iterator[None]:
+        aside = streams.globals_set_aside() if self._uses_globals else contextlib.nullcontext()
+        with aside, self._host.waiting():
+            yield
+
+    async def _deliberate(self, answers: list[Any]) -> None:
+        thinking = {n: a.dialogues for n, a in enumerate(answers) if isinstance(a, Deliberation)}
+        results = iter(
+            await self.converse([d for dialogues in thinking.values() for d in dialogues])
+        )
+        for index, dialogues in thinking.items():
+            actions, status = zip(*(next(results) for _ in dialogues), strict=True)
+            dtype = self._blueprint.action_type.dtype
+            answers[index] = Decisions(np.array(actions, dtype), np.array(status, np.uint8))
+
+    def _present(self) -> Roster:
+        if (present := self.world.present()) is None:
+            return self._everyone
         if self._roster.present is None or not np.array_equal(present, self._roster.present):
             self._roster = Roster(list(self._blueprint.groups.values()), present)
         return self._roster
 
-    def _tally(self, roster: Roster, status: Array | None, steps_left: int) -> str | None:
-        """Count the model decisions, and say so if the run is now certain to have too many bad."""
-        spec, policies = self._blueprint.spec, self._population.policies
-        for seat in roster.seats:
-            if isinstance(policy := policies[seat.group], LLM) and policy.model is not None:
-                counts = Counter(() if status is None else status[seat.span].tolist())
-                unusable = counts[Status.FALLBACK] + counts[Status.INVALID]
-                usage = self.recorder.usage_of(spec.models[policy.model]["model"])
-                usage.decisions += len(seat.agents)
-                usage.repaired += counts[Status.REPAIRED]
-                usage.invalid += unusable
-                self._decided[policy.max_invalid] += len(seat.agents)
-                self._unusable[policy.max_invalid] += unusable
-        for limit, unusable in self._unusable.items():
-            agents = sum(
-                len(p.agents) for p in policies if isinstance(p, LLM) and p.max_invalid == limit
-            )
-            most = self._decided[limit] + agents * steps_left
-            if unusable > limit * most and not math.isclose(unusable, limit * most):
-                return (
-                    f"Too many unusable replies: {unusable} of at most {most} model decisions, "
-                    f"where max_invalid is {limit:g}. The table `calls` has the replies."
-                )
-        return None
-
-    def _snapshot(self, host: Host) -> bytes | None:
+    def _snapshot(self) -> None:
+        self.checkpoint = None
         if not self._can_save:
-            return None
+            return
         state = {
             "step": self.step,
+            "began": self._began,
             "recorder": self.recorder.get_state(),
-            "tally": (self._decided, self._unusable),
-            "modules": [(module.rng, module.get_state()) for module in self._world.modules],
-            "policies": [policy.get_state() for policy in self._population.policies],
+            "tally": (self._tally.decided, self._tally.unusable),
+            "modules": [(module.rng, module.get_state()) for module in self.world.modules],
+            "templates": self.world.asker and self.world.asker.templates,
+            "policies": [policy.get_state() for policy in self.policies],
             "streams": self._population.streams,
             "globals": streams.get_globals() if self._uses_globals else None,
         }
         try:
-            return encode_state(state)
+            self.checkpoint = encode_state(state)
         except NotData as error:
             self._can_save = False
-            host.notice(
+            self._host.notice(
                 f"A plug-in's state holds {error}, so its runs have no checkpoints: an interrupted "
                 "one starts over, reusing its model replies. Define get_state and set_state."
             )
-            return None
 
     def _restore(self, state: dict[str, Any]) -> None:
-        for module, (rng, own) in zip(self._world.modules, state["modules"], strict=True):
+        self.step = self.world.now.step = state["step"]
+        self._began = state["began"]
+        self._events.repeat_sets(until=self.step)
+        for module, (rng, own) in zip(self.world.modules, state["modules"], strict=True):
             module.rng = rng
             module.set_state(own)
-        for policy, own in zip(self._population.policies, state["policies"], strict=True):
+        if self.world.asker:
+            self.world.asker.templates = state["templates"]
+        for policy, own in zip(self.policies, state["policies"], strict=True):
             policy.set_state(own)
         self._population.streams = state["streams"]
-        self._decided, self._unusable = state["tally"]
+        self._tally.decided, self._tally.unusable = state["tally"]
         if state["globals"]:
             streams.set_globals(state["globals"])
         self.recorder.set_state(state["recorder"])
-        self.step = state["step"]
+        self.world.sink.take()

@@ -3,11 +3,15 @@
 import copy
 import inspect
 import re
-from typing import Any, ClassVar, Self, get_origin, get_type_hints
+from collections import deque
+from typing import Any, ClassVar, Self, get_args, get_origin
 
+import numpy as np
 from pydantic import BaseModel, create_model
 
+from sim_core.errors import RunFailed
 from sim_core.experiment.mistakes import STRICT
+from sim_core.experiment.spec import Table
 
 
 class Component:
@@ -22,8 +26,13 @@ class Component:
     uses_horizon: ClassVar[bool] = False
     """Whether it needs `self.horizon`, the number of steps. Without this, that is None."""
 
+    fixed: ClassVar[tuple[str, ...]] = ()
+    """The parameters that `setup` uses up, and that an event therefore cannot set."""
+
     _schema: ClassVar[type[BaseModel]]
-    _given: BaseModel
+    _provided: ClassVar[frozenset[str]]
+    _containers: ClassVar[dict[str, Any]]
+    _given: dict[str, Any]
 
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
@@ -36,27 +45,51 @@ class Component:
     def setup(self) -> None:
         """Make the state with which a run starts."""
 
+    def retune(self) -> None:
+        """Bring state into line with parameters that an event has just set."""
+
     def get_state(self) -> dict[str, Any]:
         """Return all that a resumed run needs, as plain data and NumPy arrays."""
-        fixed, params = _provided(type(self)), vars(self._given)
+        provided, given = _provided(type(self)), self._given
         return {
             key: value
             for key, value in vars(self).items()
-            if key not in fixed and not (key in params and _same(value, params[key]))
+            if key not in provided and not (key in given and _same(value, given[key]))
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         """Take back what `get_state` returned. Called after `setup`."""
         for key in self.get_state().keys() - state.keys():
             delattr(self, key)
-        vars(self).update(copy.deepcopy(vars(self._given)), **state)
+            if key in self._given:
+                setattr(self, key, copy.deepcopy(self._given[key]))
+        vars(self).update(state)
 
     @classmethod
     def build(cls, params: BaseModel, **provided: Any) -> Self:
         """Return an instance with its own copy of `params`, ready for `check` or `setup`."""
         component = cls()
-        vars(component).update(copy.deepcopy(vars(params)), _given=params, **provided)
+        given = {
+            k: v for k, v in (_shared_containers(cls) | vars(params)).items() if k not in provided
+        }
+        vars(component).update(copy.deepcopy(given), _given=given, **provided)
         return component
+
+    def checked_setup(self) -> None:
+        """Call `setup`, and see that it left alone what the engine provides."""
+        provided = {key: vars(self).get(key) for key in _provided(type(self)) - {"rng", "_given"}}
+        self.setup()
+        for key, value in provided.items():
+            if vars(self).get(key) is not value:
+                raise RunFailed(
+                    f"{type(self).__name__}.setup sets self.{key}, which is simsweep's and is not "
+                    "checkpointed. Choose another name."
+                )
+
+    def set_parameter(self, key: str, value: Any) -> None:
+        """Change a parameter in mid-run."""
+        self._given = self._given | {key: value}
+        setattr(self, key, copy.deepcopy(value))
 
 
 def parameters_of(cls: type[Component]) -> type[BaseModel]:
@@ -67,24 +100,57 @@ def parameters_of(cls: type[Component]) -> type[BaseModel]:
 
 
 def _make_schema(cls: type[Component]) -> type[BaseModel]:
-    own = {key for base in cls.__mro__ if not _is_interface(base) for key in _annotated(base)}
     hints = {
         key: hint
-        for key, hint in get_type_hints(cls, include_extras=True).items()
-        if key in own - {"name", "version"}
+        for base in reversed(cls.__mro__)
+        if not _is_interface(base)
+        for key, hint in inspect.get_annotations(base, eval_str=True).items()
+        if key not in ("name", "version")
         and not key.startswith("_")
         and ClassVar not in (hint, get_origin(hint))
     }
     taken = {key for base in filter(_is_interface, cls.__mro__) for key in vars(base)}
-    for key in sorted(hints.keys() & (taken | _provided(cls) | {"type"})):
+    for key in sorted(hints.keys() & (taken | _interface_attributes(cls) | {"type"})):
         raise TypeError(f"{key!r} cannot be a parameter's name, as simsweep uses it")
     fields: dict[str, Any] = {key: (hint, getattr(cls, key, ...)) for key, hint in hints.items()}
     return create_model(cls.__name__, __config__=STRICT, **fields)
 
 
-def _provided(cls: type) -> set[str]:
+def table_parameters(cls: type[Component]) -> list[str]:
+    """Return the parameters that are given as the path of a table."""
+    fields = parameters_of(cls).model_fields
+    return [k for k, f in fields.items() if Table in (f.annotation, *get_args(f.annotation))]
+
+
+def _provided(cls: type[Component]) -> frozenset[str]:
     """Return the attributes that the engine sets."""
-    return {key for base in filter(_is_interface, cls.__mro__) for key in _annotated(base)}
+    if "_provided" not in vars(cls):
+        cls._provided = frozenset([*_interface_attributes(cls), *table_parameters(cls)])
+    return cls._provided
+
+
+def _interface_attributes(cls: type) -> set[str]:
+    """Return what the interface declares for instances, rather than sets for classes."""
+    bases = list(filter(_is_interface, cls.__mro__))
+    return {
+        key for base in bases for key in _annotated(base) if key != "name" and key not in vars(base)
+    }
+
+
+def _shared_containers(cls: type[Component]) -> dict[str, Any]:
+    """Return the class's own lists, dicts and sets, which runs would otherwise share."""
+    if "_containers" not in vars(cls):
+        ours = {key for base in filter(_is_interface, cls.__mro__) for key in vars(base)}
+        cls._containers = {
+            key: value
+            for base in reversed(cls.__mro__)
+            for key, value in vars(base).items()
+            if isinstance(value, list | dict | set | deque | np.ndarray)
+            and key not in ours
+            and key not in ("_tools", "_containers")
+            and not key.startswith("__")
+        }
+    return cls._containers
 
 
 def _is_interface(cls: type) -> bool:

@@ -1,7 +1,7 @@
 """The interface of a module. Built-in worlds and users' plug-ins are written against it alike."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.random import Generator
@@ -9,6 +9,10 @@ from numpy.typing import ArrayLike
 
 from sim_core.actions import ActionType, Array
 from sim_core.env.component import Component
+from sim_core.env.rows import Now
+
+if TYPE_CHECKING:
+    from sim_core.env.world import World
 
 
 class Module(Component):
@@ -20,6 +24,14 @@ class Module(Component):
     observes: ClassVar[tuple[str, ...] | None] = None
     """The keys of `observe`. Declaring them lets `check` refuse a policy that needs others."""
 
+    tables: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """The tables that it will `record`, each with its columns' types: int, float, str or bool."""
+
+    concurrent: ClassVar[bool] = False
+    """Whether other asks may run while one is waiting for its code."""
+
+    world: "World"
+    now: Now
     n_agents: int
     groups: Mapping[str, range]
     horizon: int | None
@@ -56,12 +68,20 @@ class Module(Component):
         """Return whether the run ends with this step."""
         return False
 
+    def hears(self, listeners: Array, speakers: Array) -> ArrayLike:
+        """Return, pair by pair, whether the listener can hear the speaker. The arrays broadcast."""
+        return True
+
+    def record(self, table: str, /, **columns: Any) -> None:
+        """Add rows to one of its `tables`. A single value stands for a whole column of it."""
+        self.world.sink.record(self, table, columns)
+
     def rules(self) -> str:
         """Return the rules, for a model's prompt. By default, the class's docstring."""
         return " ".join((type(self).__doc__ or "").split())
 
     def describe(self, agent: int, seen: Mapping[str, Any]) -> str:
-        """Return in words what `agent` sees now, which is its row of `observe`."""
+        """Return in words what `agent` sees now, where `seen` is its row of `observe`."""
         plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in seen.items()}
         return "\n".join(f"{key}: {value}" for key, value in plain.items())
 

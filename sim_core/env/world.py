@@ -1,14 +1,20 @@
 """A world: modules stepped together, with what they return checked."""
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sim_core.actions import LARGEST_EXACT, Array
+from sim_core.env.asking import Asker
 from sim_core.env.module import Module
+from sim_core.env.rows import Now, Sink
+from sim_core.env.toolbox import Toolbox
+from sim_core.env.traces import Tracer
 from sim_core.errors import RunFailed, brief
 
 MAX_METRICS = 1000
@@ -21,10 +27,34 @@ _FLOAT = np.dtype("<f8")
 class World:
     """Modules, of which `actor` takes the actions. A broken contract raises `RunFailed`."""
 
-    def __init__(self, modules: Sequence[Module], actor: Module | None, n_agents: int) -> None:
-        self.modules = modules
-        self.actor = actor
-        self._n_agents = n_agents
+    def __init__(self, groups: Mapping[str, range], now: Now, *, uses_globals: bool) -> None:
+        self.modules: list[Module] = []
+        self.actor: Module | None = None
+        self.asker: Asker | None = None
+        self.now = now
+        self.n_agents = sum(map(len, groups.values()))
+        self.uses_globals = uses_globals
+        self.sink = Sink(now)
+        self.tracer = Tracer(self.sink)
+        self.writes: list[bytes] = []  # The step's writing calls by agents, for the digest.
+        self._groups = groups
+
+    @functools.cached_property
+    def toolbox(self) -> Toolbox:
+        """The modules' tools."""
+        return Toolbox(self)
+
+    def __getitem__(self, name: str) -> Any:
+        """Return the module of this name."""
+        return {module.name: module for module in self.modules}[name]
+
+    def hears(self, listeners: ArrayLike, speakers: ArrayLike) -> Array:
+        """Return, pair by pair, whether every module lets the listener hear the speaker."""
+        pairs = np.broadcast_arrays(listeners, speakers)
+        heard = np.ones(pairs[0].shape, bool)
+        for module in self.modules:
+            heard &= np.asarray(module.hears(*pairs), bool)
+        return heard
 
     def present(self) -> Array | None:
         """Return the mask of the agents that take part in this step, or None for all."""
@@ -32,8 +62,8 @@ class World:
         if given is None:
             return None
         mask = np.array(given)
-        if mask.dtype != bool or mask.shape != (self._n_agents,):
-            raise self._broken("present", f"one truth value for each of {self._n_agents} agents")
+        if mask.dtype != bool or mask.shape != (self.n_agents,):
+            raise self._broken("present", f"one truth value for each of {self.n_agents} agents")
         return mask
 
     def observe(self) -> Mapping[str, Any]:
@@ -45,10 +75,10 @@ class World:
         given = self.actor.act(agents, actions) if self.actor else None
         # A copy, taken before `advance`, so that a module may go on using the array it returned.
         rewards = np.array(math.nan if given is None else given, _FLOAT)
-        if rewards.shape != (self._n_agents,):
+        if rewards.shape != (self.n_agents,):
             if rewards.shape not in ((), agents.shape):
                 raise self._broken("act", f"{len(agents)} rewards, not the shape {rewards.shape}")
-            some, rewards = rewards, np.full(self._n_agents, math.nan)
+            some, rewards = rewards, np.full(self.n_agents, math.nan)
             rewards[agents] = some
         for module in self.modules:
             module.advance()
@@ -75,6 +105,24 @@ class World:
     def rules(self) -> str:
         """Return the rules in words."""
         return "\n\n".join(filter(None, (module.rules() for module in self.modules)))
+
+    def describe(self) -> str:
+        """Return the rules and the agents in words."""
+        groups = ", ".join(
+            f"{name!r} is agents {g.start} to {g.stop - 1}" for name, g in self._groups.items() if g
+        )
+        return f"{self.rules()}\n\nThere are {self.n_agents} agents. The group {groups}.".lstrip()
+
+    def situation(self, agent: int, seen: Mapping[str, Any]) -> str:
+        """Return in words what `agent` sees of all modules. `seen` is its row of the actor's."""
+        parts = (m.describe(agent, seen if m is self.actor else {}) for m in self.modules)
+        return " ".join(filter(None, parts)).strip()
+
+    def recount(self, agent: int) -> str:
+        """Return in words what `agent` learnt from the step."""
+        parts = [module.recount(agent) for module in self.modules]
+        # A part that starts a line of its own goes last, so that nothing runs on from its end.
+        return " ".join(sorted(filter(None, parts), key=lambda part: part.startswith("\n")))
 
     def _broken(self, method: str, wanted: str) -> RunFailed:
         return RunFailed(f"{type(self.actor).__name__}.{method} must return {wanted}.")

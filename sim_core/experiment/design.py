@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sim_core.errors import InputError
+from sim_core.errors import InputError, suggest
 from sim_core.experiment.document import KeyPath, Node
 from sim_core.experiment.mistakes import Mistake, dotted, validate
 from sim_core.experiment.paths import (
@@ -21,6 +21,7 @@ from sim_core.experiment.schema import (
     MAX_RUNS,
     OPERATIONAL,
     OPERATIONAL_OF_MODEL,
+    Experiment,
     Operation,
     spell_out,
 )
@@ -124,11 +125,29 @@ class Design:
             added = _within(set_path, path) and path[:1] and path[0] not in self._root.parts
             if _within(path, set_path) or added:
                 return f"--set {dotted(set_path)}"
-        return f"{self._source}:{self._root.line_of(path)}"
+        line = self._root.line_of(path)
+        return f"{self._source}:{line}" if line else self._source
+
+    def _path(self, text: str) -> KeyPath:
+        """Return the keys of a dotted path, refusing one that has left out its beginning."""
+        path = split_path(text, self._data)
+        if path[0] not in Experiment.model_fields and not suggest(
+            str(path[0]), Experiment.model_fields
+        ).startswith("Did"):
+            modules = self._data.get("environment")
+            within = [dotted(p) for p in _paths_in(self._data) if p[-len(path) :] == path]
+            within += (
+                [f"environment.{m}.{text}" for m in modules] if isinstance(modules, dict) else []
+            )
+            example = f", such as {within[0]}" if within else ""
+            raise Mistake(
+                path, f"the experiment has no key {path[0]!r}. Give the whole path{example}."
+            )
+        return path
 
     def _set(self, text: str, given: str) -> None:
         try:
-            path = split_path(text, self._data)
+            path = self._path(text)
             self._data = spell_out(with_value(self._data, path, read_value(given, f"--set {text}")))
         except Mistake as mistake:
             raise InputError(f"--set {text}: {mistake.message}") from None
@@ -138,12 +157,14 @@ class Design:
         self, text: str, values: list[Any], places: list[str], place: str, *, from_file: bool
     ) -> None:
         try:
-            path = split_path(text, self._data)
+            path = self._path(text)
         except Mistake as mistake:
             raise InputError(f"{place}: {mistake.message}") from None
         of_model = path[0] == "models" and len(path) > 2 and path[2] in OPERATIONAL_OF_MODEL
         if path[0] in OPERATIONAL or of_model:
             raise InputError(f"{place}: {text} cannot be swept, as it changes no run's result.")
+        if from_file and len(values) == 1 and len(path) == 1 and isinstance(values[0], dict):
+            raise InputError(f"{place}: the grid takes dotted paths with lists, not nested keys.")
         if not values:
             raise InputError(f"{place}: the list of values for {text} is empty.")
         if from_file and path in self._set_paths:
@@ -194,6 +215,13 @@ def column_names(paths: Sequence[KeyPath], taken: Sequence[str]) -> list[str]:
             name = f"swept_{name}"
         names.append(name)
     return names
+
+
+def _paths_in(data: dict[str, Any]) -> Iterator[KeyPath]:
+    for key, value in data.items():
+        yield (key,)
+        if isinstance(value, dict) and key != "sweep":
+            yield from ((key, *inner) for inner in _paths_in(value))
 
 
 def _ending(path: KeyPath, length: int) -> str:

@@ -44,14 +44,23 @@ def dotted(path: KeyPath) -> str:
     return ".".join(map(str, path)) or "the experiment"
 
 
-def validate(schema: type[_Model], value: Any, at: KeyPath, noun: str = "key") -> _Model:
+def validate(
+    schema: type[_Model], value: Any, at: KeyPath, noun: str = "key", context: Any = None
+) -> _Model:
     """Return `value` as a `schema`, or raise the `Mistake` that most likely caused the rest."""
     try:
         # As JSON, so that a list may fill a tuple and text an enum, while "3" is still no number.
-        return schema.model_validate_json(json.dumps(value))
+        return schema.model_validate_json(json.dumps(value, default=_spelled), context=context)
     except ValidationError as failure:
         error = min(failure.errors(), key=lambda found: found["type"] != "extra_forbidden")
         raise _explain(error, schema, value, at, noun) from None
+
+
+def _spelled(value: Any) -> Any:
+    """Return as a file would spell it a value that was given from Python."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
 
 
 def _explain(

@@ -4,16 +4,23 @@ import re
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from sim_core.experiment.mistakes import STRICT
+from sim_core.experiment.events import (
+    AskLimits,
+    Clock,
+    Event,
+    Personas,
+    Section,
+    spell_out_personas,
+)
 
 MAX_RUNS = 1_000_000
 MAX_AGENTS = 100_000_000
 MAX_STEPS = 1_000_000_000
 
 # Keys that say how a sweep is carried out. They enter no id, and cannot be swept.
-OPERATIONAL = ("name", "replicates", "budget", "run_timeout", "plugins", "sweep")
+OPERATIONAL = ("name", "replicates", "budget", "run_timeout", "traces", "plugins", "sweep")
 OPERATIONAL_OF_MODEL = (
     "api_base",
     "api_key_env",
@@ -27,7 +34,7 @@ OPERATIONAL_OF_MODEL = (
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 _KEY_LIKE = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z0-9]{20,}|^AIza|^(hf|gsk|sk)_\w{20,}")
 _RESERVED_OPTION = re.compile(
-    r"model|messages|stream|n|response_format|temperature|max_(completion_)?tokens|timeout"
+    r"model|messages|stream|n|tools|tool_choice|logger_fn|response_format|temperature|max_(completion_)?tokens|timeout"
     r"|api_base|base_url|(max|num)_retries|.*fallback.*|mock_.*|drop_params"
 )
 _SECRET_OPTION = re.compile(r"(^|[-_])(api-?key|key|token|secret|password|authorization)$", re.I)
@@ -38,10 +45,16 @@ Count = Annotated[int, Field(ge=1, le=2**53)]
 Seconds = Annotated[float, Field(gt=0, le=1e8)]
 
 
-class Section(BaseModel):
-    """A part of the file: no unknown key, no value retyped."""
+def _plain_address(address: str) -> str:
+    parts = urlsplit(address)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("give an address such as http://127.0.0.1:8080/v1.")
+    if "@" in parts.netloc or parts.query:
+        raise ValueError("the address is stored, so it may hold no password and no '?' part.")
+    return address
 
-    model_config = STRICT
+
+Address = Annotated[str, AfterValidator(_plain_address)]
 
 
 class Price(Section):
@@ -64,7 +77,7 @@ class Model(Section):
     """Everything needed to call a model but its key, so it can be stored and sent to jobs."""
 
     model: Annotated[str, Field(min_length=1)]
-    api_base: str | None = None
+    api_base: Address | None = None
     api_key_env: str | None = None
     temperature: NonNegative | None = None
     max_tokens: Count | None = None
@@ -96,18 +109,6 @@ class Model(Section):
             )
         return name
 
-    @field_validator("api_base")
-    @classmethod
-    def _is_a_plain_address(cls, address: str | None) -> str | None:
-        if address is None:
-            return None
-        parts = urlsplit(address)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError("give an address such as http://127.0.0.1:8080/v1.")
-        if "@" in parts.netloc or parts.query:
-            raise ValueError("the address is stored, so it may hold no password and no '?' part.")
-        return address
-
     @field_validator("options")
     @classmethod
     def _leaves_our_settings_alone(cls, options: dict[str, Any]) -> dict[str, Any]:
@@ -130,6 +131,7 @@ class Group(Section):
 
     count: Annotated[int, Field(ge=0, le=MAX_AGENTS)] = 1
     policy: dict[str, Any]
+    personas: Personas | None = None
 
 
 class Record(Section):
@@ -146,6 +148,12 @@ class Budget(Section):
     calls: Annotated[int, Field(ge=0, le=2**53)] | None = None
 
 
+class Traces(Section):
+    """Where spans go, besides the table `spans`."""
+
+    otlp: Address | None = None
+
+
 class Sweep(Section):
     """The conditions to compare."""
 
@@ -160,6 +168,7 @@ class Operation(Section):
     sweep: Sweep | None = None
     budget: Budget = Budget()
     run_timeout: Seconds | None = None
+    traces: Traces = Traces()
     plugins: list[str] = []
 
 
@@ -172,6 +181,9 @@ class Experiment(Operation):
     agents: Annotated[dict[str, Group], Field(min_length=1)]
     models: dict[str, Model] = {}
     record: Record = Record()
+    clock: Clock | None = None
+    events: list[Event] = []
+    ask: AskLimits = AskLimits()
 
 
 def spell_out(data: dict[str, Any]) -> dict[str, Any]:
@@ -183,10 +195,15 @@ def spell_out(data: dict[str, Any]) -> dict[str, Any]:
     elif isinstance(environment, dict):
         data["environment"] = {k: {} if v is None else v for k, v in environment.items()}
     if isinstance(data.get("agents"), dict):
-        data["agents"] = {
-            name: {**group, "policy": {"type": group["policy"]}}
-            if isinstance(group, dict) and isinstance(group.get("policy"), str)
-            else group
-            for name, group in data["agents"].items()
-        }
+        data["agents"] = {name: _spell_out_group(group) for name, group in data["agents"].items()}
     return data
+
+
+def _spell_out_group(group: Any) -> Any:
+    if not isinstance(group, dict):
+        return group
+    if isinstance(group.get("policy"), str):
+        group = {**group, "policy": {"type": group["policy"]}}
+    if "personas" in group:
+        group = {**group, "personas": spell_out_personas(group["personas"])}
+    return group

@@ -8,6 +8,29 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 
+class Table(Struct, frozen=True):
+    """A user's table, with every cell as text. As a parameter's type, it is given as a path."""
+
+    columns: list[str]
+    rows: list[list[str]]
+
+    def records(self) -> list[dict[str, str]]:
+        """Return the rows as dicts by column."""
+        return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        return handler(str)
+
+
+class Column(Struct, frozen=True):
+    """A column that an experiment adds. `kind` is int, float, str or bool."""
+
+    name: str
+    kind: str
+    description: str
+
+
 class Part(Struct, frozen=True):
     """A module or policy: its registered name and the parameters that the user gave."""
 
@@ -22,10 +45,15 @@ class GroupSpec(Struct, frozen=True):
     count: int
     policy: Part
     model: str | None = None
+    personas: dict[str, Any] | None = None
 
 
 class Spec(Struct, frozen=True):
-    """All that the runs of one condition need, apart from their replicate number."""
+    """All that the runs of one condition need, apart from their replicate number.
+
+    A data file is named by its key in `Plan.data`. `coder` and `writer` are the models that write
+    an ask's code and its summary.
+    """
 
     seed: int
     steps: int
@@ -34,6 +62,11 @@ class Spec(Struct, frozen=True):
     models: dict[str, dict[str, Any]]
     record_decisions: bool
     record_every: int
+    events: list[dict[str, Any]] = []
+    clock: dict[str, Any] | None = None
+    ask: dict[str, Any] = {}
+    coder: str | None = None
+    writer: str | None = None
 
     @property
     def model_agents(self) -> int:
@@ -95,7 +128,10 @@ class Run(NamedTuple):
 
 
 class Plan(Struct, frozen=True):
-    """A whole experiment. `columns` names the entries of each condition's `values`."""
+    """A whole experiment. `columns` names the entries of each condition's `values`.
+
+    `tables` has the columns of the modules' own tables, and those that personas add to `agents`.
+    """
 
     name: str
     replicates: int
@@ -106,6 +142,9 @@ class Plan(Struct, frozen=True):
     run_timeout: float | None = None
     budget_usd: float | None = None
     budget_calls: int | None = None
+    data: dict[str, Table] = {}
+    tables: dict[str, list[Column]] = {}
+    otlp: str | None = None
 
     def runs(self) -> Iterator[Run]:
         """Yield every run, condition by condition."""

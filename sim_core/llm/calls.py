@@ -1,13 +1,15 @@
 """One run's model calls: from the journal where it has the reply, and otherwise into it."""
 
+import json
 import time
+from collections import Counter
 
 from sim_core.errors import RunFailed
 from sim_core.experiment.spec import Run, fingerprint
 from sim_core.llm.endpoint import Endpoint
-from sim_core.llm.transport import Messages, Schema
+from sim_core.llm.transport import Messages, Prompt
 from sim_core.store.journal import History
-from sim_core.store.records import Entry, Reply
+from sim_core.store.records import Entry
 
 _REWORDED = (
     "A changed plug-in has changed prompts that were already paid for. Undo the change, or add "
@@ -30,57 +32,64 @@ class Calls:
         self._history = history
         self._code_accepted = code_accepted
         self._endpoints = endpoints
+        self._step = self._round = 0
+        self._made: Counter[tuple[int | None, str]] = Counter()
         self.used: list[Entry] = []
 
-    async def ask(
-        self,
-        model: str,
-        messages: Messages,
-        schema: Schema,
-        *,
-        step: int,
-        agent: int,
-        purpose: str,
-        attempt: int,
-    ) -> Reply:
+    def next_round(self, step: int) -> None:
+        """Begin a round of calls that are made at once."""
+        if step == self._step:
+            self._round += 1
+        else:
+            self._step, self._round, self._made = step, 0, Counter()
+
+    async def ask(self, model: str, prompt: Prompt, agent: int | None, purpose: str) -> Entry:
         """Return the one reply to this question, durable by now. Raises `Paused` or `RunFailed`."""
-        run, spec = self._run, self._run.condition.spec
-        prompt_hash = fingerprint([messages, schema])
+        run, spec, step, round_ = self._run, self._run.condition.spec, self._step, self._round
+        attempt = self._made[agent, purpose]
+        self._made[agent, purpose] += 1
+        prompt_hash = fingerprint(prompt)
         entry = self._history.find((step, agent, purpose, attempt), prompt_hash)
         if entry and entry.prompt_hash != prompt_hash:
             if entry.code == run.condition.code:
-                raise RunFailed(_divergence(entry, messages))
+                raise RunFailed(_divergence(entry, prompt.messages))
             if not self._code_accepted:
                 raise RunFailed(_REWORDED)
             entry = None
         if entry is None:
             endpoint = self._endpoints[model]
             calls_left = (spec.steps - step + 1) * spec.model_agents
-            async with endpoint.answer(
-                messages, schema, run.run_id, calls_left, midway=step > 1 or attempt > 0
-            ) as answer:
+            midway = step > 1 or attempt > 0
+            async with endpoint.answer(prompt, run.run_id, calls_left, midway=midway) as answer:
                 entry = Entry(
                     history=run.history,
                     step=step,
-                    round=attempt,
+                    round=round_,
                     agent=agent,
                     purpose=purpose,
                     attempt=attempt,
                     prompt_hash=prompt_hash,
                     code=run.condition.code,
                     model=endpoint.model.model,
-                    messages=messages,
-                    received_at=round(time.time(), 3),
+                    messages=prompt.messages,
+                    received_at=round(time.time(), 6),
                     **answer._asdict(),
                 )
                 await self._history.add(entry)
         self.used.append(entry)
-        return entry.reply
+        return entry
 
 
 def as_text(messages: Messages) -> str:
     """Return a prompt for people to read."""
-    return "\n\n".join(f"[{message['role']}]\n{message['content']}" for message in messages)
+    parts = []
+    for message in messages:
+        made = [
+            json.dumps(call["function"], ensure_ascii=False)
+            for call in message.get("tool_calls", ())
+        ]
+        parts.append("\n".join(filter(None, [f"[{message['role']}]", message["content"], *made])))
+    return "\n\n".join(parts)
 
 
 def _divergence(entry: Entry, messages: Messages) -> str:

@@ -7,7 +7,7 @@ import aiohttp
 from sim_core.experiment.schema import Model
 from sim_core.llm.faults import Fault, from_response
 from sim_core.llm.keys import key_of
-from sim_core.llm.transport import Messages, Schema, read_completion, request_body
+from sim_core.llm.transport import Prompt, read_completion, request_body
 from sim_core.store.records import Reply
 
 _LITELLM_PREFIXES = ("openai", "hosted_vllm")
@@ -28,9 +28,9 @@ class DirectTransport:
             headers={"Authorization": f"Bearer {key_of(model)}"},
         )
 
-    async def send(self, messages: Messages, schema: Schema | None) -> Reply:
+    async def send(self, prompt: Prompt) -> Reply:
         """Return the model's reply, or raise `Fault`."""
-        body = {"model": self._name, **request_body(self._model, messages, schema)}
+        body = {"model": self._name, **request_body(self._model, prompt)}
         try:
             async with self._session.post(self._url, json=body, allow_redirects=False) as response:
                 text = (await response.read()).decode(errors="replace")
@@ -40,7 +40,7 @@ class DirectTransport:
             raise Fault("outage", f"the connection broke: {error}") from None
         if response.status != 200:
             raise from_response(
-                response.status, text, response.headers, with_schema=schema is not None
+                response.status, text, response.headers, with_schema=prompt.schema is not None
             )
         try:
             return read_completion(json.loads(text))

@@ -13,7 +13,7 @@ from sim_core.experiment.schema import Model
 from sim_core.llm.faults import Fault
 from sim_core.llm.permits import Outcome, Permits, Request, gate_of
 from sim_core.llm.prices import Tariff
-from sim_core.llm.transport import Messages, Schema, Transport
+from sim_core.llm.transport import Prompt, Transport
 from sim_core.store.records import Reply
 
 TICK_S = 0.05
@@ -52,7 +52,7 @@ class Endpoint:
 
     @contextlib.asynccontextmanager
     async def answer(
-        self, messages: Messages, schema: Schema, run_id: str, calls_left: int, *, midway: bool
+        self, prompt: Prompt, run_id: str, calls_left: int, *, midway: bool
     ) -> AsyncIterator[Answer]:
         """Give a reply, and hold its permit until the block has ended.
 
@@ -60,9 +60,9 @@ class Endpoint:
         """
         transport = self._transport = self._transport or _open(self.model)
         # No tokenizer makes more than one token of a byte.
-        visible = sum(len(m["content"].encode()) + TOKENS_PER_MESSAGE for m in messages)
-        visible += len(json.dumps(schema)) + TOKENS_PER_REQUEST
-        failures, with_schema = 0, True
+        visible = len(json.dumps(prompt, ensure_ascii=False).encode())
+        visible += TOKENS_PER_MESSAGE * len(prompt.messages) + TOKENS_PER_REQUEST
+        failures, with_schema = 0, prompt.schema is not None
         while True:
             bounds = (visible + self._hidden_tokens, self.model.max_tokens or 0)
             usd, delay = self._tariff.ceiling(*bounds), self._backoff(failures)
@@ -72,7 +72,9 @@ class Endpoint:
             with_schema &= self._takes_schema
             outcome = Outcome(None, None, fault="outage", message="the job is ending")
             try:
-                answer = await self._send(transport, messages, schema if with_schema else None)
+                answer = await self._send(
+                    transport, prompt if with_schema else prompt._replace(schema=None)
+                )
             except Fault as fault:
                 kind, used = fault.kind, None if fault.billed else 0
                 if kind == "rejected" and not (midway or self._has_answered):
@@ -89,7 +91,7 @@ class Endpoint:
             else:
                 reply = answer.reply
                 self._has_answered = True
-                self._takes_schema &= with_schema
+                self._takes_schema &= with_schema or prompt.schema is None
                 self._hidden_tokens = max(self._hidden_tokens, (reply.input_tokens or 0) - visible)
                 tokens = reply.input_tokens and reply.input_tokens + (reply.output_tokens or 0)
                 outcome = Outcome(tokens, answer.cost_usd)
@@ -112,9 +114,7 @@ class Endpoint:
         if self._transport:
             await self._transport.close()
 
-    async def _send(
-        self, transport: Transport, messages: Messages, schema: Schema | None
-    ) -> Answer:
+    async def _send(self, transport: Transport, prompt: Prompt) -> Answer:
         clock = asyncio.get_running_loop().time
         start = clock()
         timeout = asyncio.timeout_at(min(start + self.model.timeout, self._deadline))
@@ -123,7 +123,7 @@ class Endpoint:
                 self._timeouts.add(timeout)
                 if not self._ticking:
                     self._tick(start)
-                reply = await transport.send(messages, schema)
+                reply = await transport.send(prompt)
         except TimeoutError:
             raise Fault(
                 "busy", f"no reply within the timeout of {self.model.timeout:g} s"
@@ -134,7 +134,7 @@ class Endpoint:
             reply = Reply(fault.message, finish_reason="content_filter")
         finally:
             self._timeouts.discard(timeout)
-        return Answer(reply, schema is not None, self._tariff.cost(reply), clock() - start)
+        return Answer(reply, prompt.schema is not None, self._tariff.cost(reply), clock() - start)
 
     def _tick(self, due: float) -> None:
         """Leave out of the timeouts any time in which a run's step kept us from reading replies."""

@@ -15,6 +15,8 @@ from sim_core.store.records import Reply
 MAX_CHARACTERS = 100_000
 MAX_DEPTH = 20
 
+Keys = tuple[str, ...]
+
 _THOUGHT_ENDS = re.compile(r"</(?:think|thinking|reasoning)>", re.I)
 _THOUGHT_STARTS = re.compile(r"<(?:think|thinking|reasoning)>", re.I)
 _STRUCTURE = re.compile(r"""[{}\[\]]|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?""", re.S)
@@ -22,15 +24,18 @@ _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,30})(\.[0-9]{1,60})?([eE][-+]?[0-9]{
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.000")
 _LEAD_IN = re.compile(r"(?:(?:my )?(?:action|answer|choice)\**\s*[:=]|I(?: choose| pick)? )", re.I)
 _FENCE = re.compile(r"```(?:[a-z]+\n)?(.*)```", re.S)
-# Words by which the text next to an object disowns it.
+# Words by which the text before an object, or after it, disowns it.
 _DISOWNS = re.compile(
     r"\b(not|no|never|cannot|instead|rather|actually|wait|or|if|example|e\.g|such as|format|error"
     r"|invalid|last|previous(ly)?|earlier|but|however|correction"
     r"|sorry|refuse|like this)\b|n['\u2019]t\b",
     re.I,
 )
-# Words after an object that may be stating another action.
-_RESTATES = re.compile(r"\b(final(ly)?|answer|choose|pick|go with|change|make (it|that))\b", re.I)
+_RETRACTS = re.compile(
+    r"\b(wait|actually|instead|sorry|oops|correction|scratch|second thought"
+    r"|meant|refuse|example)\b",
+    re.I,
+)
 # How a sentence must end for an object on the same line to be its answer.
 _INTRODUCES = re.compile(r"(:|\b(answer|action|choice|reply|decision) is|\bI (choose|pick))$", re.I)
 # Numbers that count something else than the action.
@@ -45,12 +50,17 @@ class Unusable(Exception):
     """The reply states no legal action. The message says why, in words fit for the model."""
 
 
-def read_action(reply: Reply, action_type: ActionType) -> float:
-    """Return the array form of the action in `reply`, or raise `Unusable`."""
+def require_whole(reply: Reply) -> None:
+    """Raise `Unusable` if the reply was cut off or refused."""
     if reply.finish_reason == "length":
         raise Unusable("it was cut off by the token limit")
     if reply.finish_reason in ("content_filter", "refusal"):
         raise Unusable("it was a refusal")
+
+
+def usable_text(reply: Reply) -> str:
+    """Return what a whole reply says, without its reasoning. Raises `Unusable`."""
+    require_whole(reply)
     text = reply.text or ""
     if not _is_json(text):
         text = _THOUGHT_ENDS.split(text)[-1]
@@ -61,17 +71,61 @@ def read_action(reply: Reply, action_type: ActionType) -> float:
         raise Unusable("it was empty")
     if len(text) > MAX_CHARACTERS:
         raise Unusable(f"it was longer than {MAX_CHARACTERS:,} characters")
+    return text
+
+
+def read_action(reply: Reply, action_type: ActionType, keys: Keys = ("action",)) -> float:
+    """Return the array form of the action that `reply` gives under one of `keys`, or alone."""
+    text = usable_text(reply)
     if "{" not in text or (isinstance(action_type, Choice) and text in action_type.labels):
-        return _read_bare(text, action_type)
-    stated = {_encode(value, action_type) for value in _stated_actions(text)}
-    if len(stated) == 1 and _names_another(text[next(_objects(text))[1] :], action_type, *stated):
-        raise Unusable(_IN_DOUBT)
+        return _read_bare(text, action_type, keys[0])
+    stated = {_encode(value, action_type) for _, value in _stated(text, keys)}
     if len(stated) != 1:
-        raise Unusable("it gave more than one action" if stated else 'it had no "action" key')
+        raise Unusable(
+            f"it gave more than one {keys[0]}" if stated else f'it had no "{keys[0]}" key'
+        )
+    if _names_another(text[next(_objects(text))[1] :], action_type, *stated):
+        raise Unusable(_IN_DOUBT)
     return stated.pop()
 
 
-def _read_bare(text: str, action_type: ActionType) -> float:
+def read_text(reply: Reply) -> str:
+    """Return a free answer: the "answer" of a JSON object, or else the reply itself."""
+    text = usable_text(reply)
+    if not text.startswith(("{", "```")):
+        return text
+    stated = [value for _, value in _stated(text, ("answer",))]
+    if len(stated) != 1 or not isinstance(stated[0], str) or not stated[0].strip():
+        raise Unusable('it had no one "answer" that is text')
+    return stated[0].encode(errors="replace").decode()
+
+
+def read_object(reply: Reply, key: str) -> dict[str, Any] | None:
+    """Return the one JSON object of `reply` that has `key`, or None if none has."""
+    text = usable_text(reply)
+    if len(found := [source for source, _ in _stated(text, (key,))]) > 1:
+        raise Unusable(f'it had more than one "{key}"')
+    try:
+        plain = found and json.dumps(json.loads(found[0], strict=False), ensure_ascii=False)
+    except ValueError:
+        raise Unusable("its JSON was malformed") from None
+    return (
+        {k.lower(): v for k, v in json.loads(plain.encode(errors="replace")).items()}
+        if plain
+        else None
+    )
+
+
+def read_done(reply: Reply, *, in_any_words: bool) -> None:
+    """Raise `Unusable` unless `reply` ends an agent's turn in a world without actions."""
+    text = usable_text(reply)
+    if not (in_any_words or re.fullmatch(r"\W*done\W*", text, re.I)):
+        stated = [value for _, value in _stated(text, ("done",))]
+        if len(stated) != 1 or stated[0] is not True:
+            raise Unusable('it neither used a tool nor said {"done": true}')
+
+
+def _read_bare(text: str, action_type: ActionType, key: str) -> float:
     """Read a reply that is nothing but the action, under at most a few layers of decoration."""
     for _ in range(8):
         if isinstance(action_type, Choice):
@@ -90,15 +144,17 @@ def _read_bare(text: str, action_type: ActionType) -> float:
         else:
             break
         text = text.strip()
-    raise Unusable('it was not a JSON object with an "action" key')
+    raise Unusable(f'it was not a JSON object with an "{key}" key')
 
 
-def _stated_actions(text: str) -> Iterator[Any]:
+def _stated(text: str, keys: Keys) -> Iterator[tuple[str, Any]]:
+    """Yield each value that an outermost object has for one of `keys`, after that object's text."""
     spans = list(_objects(text))
     edges = [0, *(edge for span in spans for edge in span), len(text)]
     prose = [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
     for index, (start, end) in enumerate(spans):
-        if "action" not in text[start:end].lower():
+        source = text[start:end]
+        if not any(key in source.lower() for key in keys):
             continue
         before = re.sub(r"(```(json)?|[`* ])+$", "", prose[index][-2000:].rstrip(" \n`"))
         sentence = re.split(r"[.!?]\s|\n", before.rstrip() + " ")[-1].strip()
@@ -106,9 +162,9 @@ def _stated_actions(text: str) -> Iterator[Any]:
         if sentence and same_line and not _INTRODUCES.search(sentence):
             raise Unusable(_IN_DOUBT)
         after = " ".join(prose[index + 1 : index + 50])
-        if _DISOWNS.search(sentence) or _DISOWNS.search(after) or _RESTATES.search(after):
+        if _DISOWNS.search(sentence) or _RETRACTS.search(after):
             raise Unusable(_IN_DOUBT)
-        yield from (value for key, value in _pairs(text[start:end]) if key.lower() == "action")
+        yield from ((source, value) for key, value in _pairs(source) if key.lower() in keys)
 
 
 def _names_another(text: str, action_type: ActionType, action: float) -> bool:
@@ -169,12 +225,12 @@ def _pairs(text: str) -> _Pairs:
     return _Pairs(
         (str(key.value), _literal(value, text))
         for key, value in zip(tree.keys, tree.values, strict=True)
-        if isinstance(key, ast.Constant) and str(key.value).lower() == "action"
+        if isinstance(key, ast.Constant)
     )
 
 
 def _literal(node: ast.expr, source: str) -> Any:
-    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+    if isinstance(node, ast.Constant) and isinstance(node.value, str | bool):
         return node.value
     written = ast.get_source_segment(source, node) or ""
     return Decimal(written) if _NUMBER.fullmatch(written) else None

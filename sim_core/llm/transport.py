@@ -1,13 +1,15 @@
 """What a transport is, and the chat-completion shape that every transport speaks."""
 
-from typing import Any, Protocol
+import copy
+import json
+from typing import Any, NamedTuple, Protocol
 
 from sim_core.experiment.schema import Model
 from sim_core.llm.faults import Fault
 from sim_core.llm.keys import redact
-from sim_core.store.records import Reply
+from sim_core.store.records import Reply, ToolCall
 
-Messages = list[dict[str, str]]
+Messages = list[dict[str, Any]]
 Schema = dict[str, Any]
 
 # The provider broke off. What it had written by then is no answer of the model's.
@@ -15,25 +17,43 @@ _BROKEN_OFF = ("error", "network_error", "abort", "insufficient_system_resource"
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length", "context_length")
 
 
+class Prompt(NamedTuple):
+    """What a model is sent: messages, the JSON schema of its reply, and any native tools."""
+
+    messages: Messages
+    schema: Schema | None = None
+    tools: list[dict[str, Any]] | None = None
+    may_call: bool = True
+
+
 class Transport(Protocol):
     """Sends exactly one request per `send`. Retries, limits and the journal are not its job."""
 
-    async def send(self, messages: Messages, schema: Schema | None) -> Reply:
+    async def send(self, prompt: Prompt) -> Reply:
         """Return the model's reply, or raise `Fault`."""
 
     async def close(self) -> None:
         """Release connections."""
 
 
-def request_body(model: Model, messages: Messages, schema: Schema | None) -> dict[str, Any]:
+def request_body(model: Model, prompt: Prompt) -> dict[str, Any]:
     """Return the parameters of a chat completion, but for the model's name."""
+    # Copied, because litellm rewrites what it is given.
+    messages, schema, tools, may_call = copy.deepcopy(prompt) if prompt.tools else prompt
     body: dict[str, Any] = {**model.options, "messages": [dict(m) for m in messages]}
+    if tools:
+        body["tools"] = [{"type": "function", "function": tool} for tool in tools]
+        body |= {} if may_call else {"tool_choice": "none"}
     if model.temperature is not None:
         body["temperature"] = model.temperature
     if model.max_tokens is not None:
         body["max_tokens"] = model.max_tokens
     if schema is not None:
-        named = {"name": "decision", "strict": True, "schema": schema}
+        named = {
+            "name": "decision",
+            "strict": "anyOf" not in schema,
+            "schema": copy.deepcopy(schema),
+        }
         body["response_format"] = {"type": "json_schema", "json_schema": named}
     return body
 
@@ -59,16 +79,25 @@ def read_completion(body: Any) -> Reply:
         usage = body.get("usage") or {}
         # litellm fills in zeros where the server reported nothing, and no prompt is that short.
         counted = _count(usage.get("prompt_tokens"))
+        written = _count(usage.get("completion_tokens"))
+        calls = [_tool_call(call["function"]) for call in message.get("tool_calls") or ()]
         return Reply(
+            tool_calls=calls,
             text=None if text is None else redact(text),
             finish_reason=None if finish is None else redact(str(finish)),
             served_by=redact(str(body["model"])) if body.get("model") else None,
             input_tokens=counted or None,
-            output_tokens=_count(usage.get("completion_tokens")) if counted else None,
+            output_tokens=written if counted and (written or not (text or calls)) else None,
             cached_tokens=_count((usage.get("prompt_tokens_details") or {}).get("cached_tokens")),
         )
     except (LookupError, TypeError, AttributeError):
         raise Fault("outage", f"the response holds no reply: {body}") from None
+
+
+def _tool_call(function: dict[str, Any]) -> ToolCall:
+    arguments = function.get("arguments") or ""
+    written = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return ToolCall(redact(str(function["name"])), redact(written))
 
 
 def _count(value: object) -> int | None:

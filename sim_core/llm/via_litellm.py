@@ -11,7 +11,7 @@ from sim_core import offline
 from sim_core.experiment.schema import Model
 from sim_core.llm.faults import Fault, from_response
 from sim_core.llm.keys import key_of
-from sim_core.llm.transport import Messages, Schema, read_completion, request_body
+from sim_core.llm.transport import Prompt, read_completion, request_body
 from sim_core.store.records import Reply
 
 offline.apply()
@@ -40,7 +40,7 @@ class LitellmTransport:
     def __init__(self, model: Model) -> None:
         self._model = model
 
-    async def send(self, messages: Messages, schema: Schema | None) -> Reply:
+    async def send(self, prompt: Prompt) -> Reply:
         """Return the model's reply, or raise `Fault`."""
         raw: dict[str, Any] = {}
         try:
@@ -52,12 +52,12 @@ class LitellmTransport:
                 max_retries=0,
                 num_retries=0,
                 logger_fn=lambda details: raw.update(response=details.get("original_response")),
-                **request_body(self._model, messages, schema),
+                **request_body(self._model, prompt),
             )
         except Exception as error:
-            if completion := _message_without_usage(raw.get("response")):
+            if completion := _message_without_usage(raw.get("response"), prompt):
                 return read_completion(completion)
-            raise _fault(error, with_schema=schema is not None) from None
+            raise _fault(error, with_schema=prompt.schema is not None) from None
         return read_completion(response.model_dump(warnings=False))
 
     async def close(self) -> None:
@@ -65,17 +65,24 @@ class LitellmTransport:
         await litellm.close_litellm_async_clients()  # type: ignore[attr-defined,no-untyped-call,unused-ignore]
 
 
-def _message_without_usage(raw: Any) -> dict[str, Any] | None:
+def _message_without_usage(raw: Any, prompt: Prompt) -> dict[str, Any] | None:
     """Return an Anthropic-style message as a completion, if it lacks the usage litellm demands."""
     try:
         message = json.loads(raw)
         if message["type"] != "message" or message.get("usage"):
             return None
-        # litellm asks some models for JSON by making them call a tool.
-        called = [json.dumps(b["input"]) for b in message["content"] if b["type"] == "tool_use"]
-        finish = map_finish_reason(message["stop_reason"])
-        content = "".join(called) or message["content"]
-        choice = {"message": {"content": content}, "finish_reason": finish}
+        uses = [block for block in message["content"] if block["type"] == "tool_use"]
+        said = {
+            "content": message["content"],
+            "tool_calls": [
+                {"function": {"name": use["name"], "arguments": use["input"]}} for use in uses
+            ],
+        }
+        if (
+            uses and not prompt.tools
+        ):  # litellm asks some models for JSON by making them call a tool.
+            said = {"content": json.dumps(uses[0]["input"])}
+        choice = {"message": said, "finish_reason": map_finish_reason(message["stop_reason"])}
         return {"model": message.get("model"), "choices": [choice]}
     except (TypeError, ValueError, LookupError):
         return None

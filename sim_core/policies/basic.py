@@ -12,6 +12,8 @@ from sim_core.policies.policy import Actions, Decisions, Observations, Policy, S
 class Constant(Policy):
     """Takes the same action in every step."""
 
+    must_act = True
+
     action: Any
 
     def check(self) -> None:
@@ -20,12 +22,17 @@ class Constant(Policy):
     def setup(self) -> None:
         self.batch = np.full(len(self.agents), self.action_type.encode(self.action))
 
+    def retune(self) -> None:
+        self.setup()
+
     def decide(self, seen: Observations, rng: Generator) -> Actions:
         return self.batch[: len(seen.agents)]
 
 
 class Scripted(Policy):
     """Takes the given actions in turn, and then starts over."""
+
+    must_act = True
 
     actions: Annotated[list[Any], Field(min_length=1)]
 
@@ -40,6 +47,8 @@ class Scripted(Policy):
 
 class Random(Policy):
     """Takes any legal action, each as likely as the next."""
+
+    must_act = True
 
     def decide(self, seen: Observations, rng: Generator) -> Actions:
         return self.action_type.sample(len(seen), rng)

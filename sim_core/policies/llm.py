@@ -1,19 +1,23 @@
 """The policy of model agents."""
 
-import asyncio
-import math
-from collections.abc import Awaitable
-from typing import Annotated, Any
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, NamedTuple
 
-import numpy as np
 from numpy.random import Generator
 from pydantic import AfterValidator, Field
 
-from sim_core.errors import Paused, RunFailed, brief
-from sim_core.llm.replies import Unusable, read_action
-from sim_core.llm.transport import Messages
+from sim_core.actions import NO_ACTION
+from sim_core.env.dialogue import Dialogue, Question
+from sim_core.env.toolbox import as_json
+from sim_core.errors import RunFailed, brief
+from sim_core.experiment import events
+from sim_core.llm import replies
+from sim_core.llm.transport import Messages, Prompt, Schema
 from sim_core.policies import prompts
-from sim_core.policies.policy import Actions, Decisions, Observations, Outcomes, Policy, Status
+from sim_core.policies.memory import remember
+from sim_core.policies.policy import Deliberation, Observations, Outcomes, Policy, Status
+from sim_core.policies.tool_use import Kit, Mode
+from sim_core.store.records import Reply
 
 
 def _valid_template(template: str) -> str:
@@ -27,23 +31,49 @@ def _valid_remedy(remedy: Any) -> Any:
     raise ValueError(f"give abstain, fail or {{action: X}}, not {brief(remedy)}.")
 
 
+def _valid_tools(tools: Any) -> Any:
+    if isinstance(tools, bool):
+        return tools
+    names = [tools] if isinstance(tools, str) else tools
+    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise ValueError(f"give true, or a list of tools and modules, not {brief(tools)}.")
+    return sorted(set(names)) or False
+
+
 _Template = Annotated[str, AfterValidator(_valid_template)]
+
+
+class _Form(NamedTuple):
+    """What a dialogue asks for: its last reply's schema, that in words, and its tools."""
+
+    schema: Schema
+    how: str
+    purpose: str
+    kit: Kit | None
 
 
 class LLM(Policy):
     """Asks a language model, with the rules, the agent's recent history and the legal actions."""
 
+    fixed = ("model", "max_invalid", "tool_mode")
+
     model: str | None = None
     reason: bool = False
     history: Annotated[int, Field(ge=0)] = 10
+    memory_tokens: Annotated[int, Field(ge=0)] = 2000
     system: _Template = prompts.SYSTEM
     prompt: Annotated[_Template, Field(min_length=1)] = prompts.PROMPT
+    tools: Annotated[Any, AfterValidator(_valid_tools)] = False
+    tool_mode: Mode = "native"
+    max_turns: Annotated[int, Field(ge=1, le=999)] = 5
     retries: Annotated[int, Field(ge=0, le=100)] = 2
     on_invalid: Annotated[Any, AfterValidator(_valid_remedy)] = "abstain"
     max_invalid: Annotated[float, Field(ge=0, le=1)] = 0.25
 
     def check(self) -> None:
         if isinstance(self.on_invalid, dict):
+            if self.action_type is NO_ACTION:
+                raise ValueError("on_invalid cannot be an action, as no module takes any")
             self.action_type.encode(self.on_invalid["action"])
 
     def shows_horizon(self) -> bool:
@@ -52,97 +82,155 @@ class LLM(Policy):
 
     def setup(self) -> None:
         self.memories: list[list[str]] = [[] for _ in self.agents]
+        self.told: list[str] = []
+        self.deeds: dict[int, list[str]] = {}  # Of the step in progress.
 
-    def decide(self, seen: Observations, rng: Generator) -> Awaitable[Actions]:
-        shared = {
-            "rules": self.world.rules(),
-            "answer_format": prompts.answer_format(self.action_type, reason=self.reason),
-            "legal": self.action_type.describe(),
-            "group": self.group,
-            "step": seen.step,
-            "steps": self.horizon,
-        }
-        # Every prompt is written before any call, so that none depends on the order of replies.
-        asking = {agent: self._messages(agent, seen, shared) for agent in seen.agents.tolist()}
-        return self._ask_all(seen.step, asking)
+    def hear(self, text: str) -> None:
+        self.told.append(text)
+
+    def decide(self, seen: Observations, rng: Generator) -> Deliberation:
+        acts = self.action_type is not NO_ACTION
+        legal = self.action_type if acts else None
+        how = prompts.answer_format(legal, reason=self.reason)
+        kit = (
+            Kit(self.world, None if self.tools is True else self.tools, self.tool_mode)
+            if self.tools
+            else None
+        )
+        values = self._shared(f"{kit.explain(self.max_turns)} {how}" if kit else how)
+        values["question"] = "What is your action?" if acts else "What do you do?"
+        form = _Form(prompts.answer_schema(legal, reason=self.reason), how, "decide", kit)
+        return Deliberation(
+            [self._decide(agent, seen, values, form) for agent in seen.agents.tolist()]
+        )
+
+    def answer(
+        self, agent: int, seen: Observations, asked: events.Question
+    ) -> Dialogue[tuple[Any, Status]]:
+        """Return an agent's answer to a survey's question, which it will not remember."""
+        legal = asked.answer_type()
+        how = prompts.survey_format(legal)
+        values = self._shared(how) | {"question": asked.question}
+        values["legal"] = legal.describe() if legal else "any text"
+        used = prompts.variables_in(self.system) | prompts.variables_in(self.prompt)
+        # Templates that were written for decisions alone would ask for one.
+        own = {"question", "answer_format"} <= used
+        templates = (self.system, self.prompt) if own else (prompts.SYSTEM, prompts.PROMPT)
+
+        def read(reply: Reply, turns: int) -> Any:
+            if legal is None:
+                return replies.read_text(reply)
+            return legal.decode(replies.read_action(reply, legal, keys=("answer", "action")))
+
+        form = _Form(prompts.survey_schema(legal), how, "survey", None)
+        answer, status, _ = yield from self._talk(
+            agent, self._messages(templates, agent, seen, values), form, read
+        )
+        return answer, status
 
     def learn(self, outcomes: Outcomes) -> None:
-        assert self.world.actor
-        if not self.history:
-            return
-        for agent, code, acted, reward in zip(
-            *(part.tolist() for part in outcomes[1:]), strict=True
-        ):
-            line = prompts.memory(
-                outcomes.step,
-                self.action_type.decode(code) if acted else None,
-                None if math.isnan(reward) else reward,
-                self.world.actor.recount(agent),
+        rows = zip(*(part.tolist() for part in outcomes[1:]), strict=True)
+        for agent, code, acted, reward in rows if self.history else ():
+            did = None
+            if self.action_type is not NO_ACTION:
+                did = prompts.outcome(self.action_type.decode(code) if acted else None, reward)
+            entry = prompts.memory(
+                outcomes.step, did, self.world.recount(agent), self.deeds.get(agent, [])
             )
-            memory = self.memories[agent - self.agents.start]
-            memory.append(line)
-            del memory[: -self.history]
+            remember(
+                self.memories[agent - self.agents.start], entry, self.history, self.memory_tokens
+            )
+        self.deeds.clear()
 
-    def _messages(self, agent: int, seen: Observations, shared: dict[str, Any]) -> Messages:
-        assert self.world.actor
-        row = seen.of(agent)
+    def _shared(self, how: str) -> dict[str, Any]:
+        time = self.now.time
+        return {
+            "rules": self.world.rules(),
+            "answer_format": how,
+            "legal": self.action_type.describe(),
+            "group": self.group,
+            "step": self.now.step,
+            "steps": self.horizon,
+            "time": time and time.isoformat(" "),
+            "told": "\n".join(self.told),
+        }
+
+    def _messages(
+        self, templates: tuple[str, str], agent: int, seen: Observations, shared: Mapping[str, Any]
+    ) -> Messages:
+        row, own = seen.of(agent), agent - self.agents.start
         values = {
             **shared,
             "agent": agent,
-            "history": "\n".join(self.memories[agent - self.agents.start]),
-            "situation": self.world.actor.describe(agent, row),
+            "persona": prompts.Persona(self.personas[own] if self.personas else {}),
+            "history": "\n".join(self.memories[own]),
+            "situation": self.world.situation(agent, row),
             "seen": row,
         }
-        system = prompts.render(self.system, values).strip()
-        user = {"role": "user", "content": prompts.render(self.prompt, values)}
-        return [{"role": "system", "content": system}, user] if system else [user]
+        return prompts.messages(*templates, values, with_tools=bool(self.tools))
 
-    async def _ask_all(self, step: int, asking: dict[int, Messages]) -> Decisions:
-        answers = await all_settled([self._ask(step, *question) for question in asking.items()])
-        return Decisions(
-            np.array([action for action, _ in answers], self.action_type.dtype),
-            np.array([status for _, status in answers], np.uint8),
-        )
+    def _decide(
+        self, agent: int, seen: Observations, values: Mapping[str, Any], form: _Form
+    ) -> Dialogue[tuple[float, Status]]:
+        acts = self.action_type is not NO_ACTION
+        if not (acts or form.kit):
+            return 0, Status.IDLE
 
-    async def _ask(self, step: int, agent: int, messages: Messages) -> tuple[float, Status]:
-        assert self.model is not None
-        schema = prompts.answer_schema(self.action_type, reason=self.reason)
-        for attempt in range(self.retries + 1):
-            reply = await self.calls.ask(
-                self.model,
-                messages,
-                schema,
-                step=step,
-                agent=agent,
-                purpose="decide",
-                attempt=attempt,
+        def read(reply: Reply, turns: int) -> float:
+            if acts:
+                return replies.read_action(reply, self.action_type)
+            replies.read_done(reply, in_any_words=turns > 0 and self.tool_mode == "native")
+            return 0
+
+        messages = self._messages((self.system, self.prompt), agent, seen, values)
+        action, status, problem = yield from self._talk(agent, messages, form, read)
+        if status is not Status.INVALID:
+            return (
+                (action, status) if acts else (0, Status.IDLE_REPAIRED if status else Status.IDLE)
             )
-            try:
-                return read_action(
-                    reply, self.action_type
-                ), Status.REPAIRED if attempt else Status.OK
-            except Unusable as unusable:
-                problem = str(unusable)
-            how = prompts.answer_format(self.action_type, reason=self.reason)
-            messages = [
-                *messages,
-                {"role": "assistant", "content": (reply.text or "").strip()[:2000] or "(nothing)"},
-                {"role": "user", "content": prompts.correction(problem, how)},
-            ]
         if self.on_invalid == "fail":
             raise RunFailed(
-                f"Agent {agent}'s reply in step {step} could not be used ({problem}), "
-                f"and on_invalid is fail. The reply: {brief(reply.text, 200)}"
+                f"Agent {agent}'s reply in step {seen.step} could not be used, and on_invalid is "
+                f"fail: {problem}"
             )
         if self.on_invalid == "abstain":
             return 0, Status.INVALID
         return self.action_type.encode(self.on_invalid["action"]), Status.FALLBACK
 
-
-async def all_settled(pending: list[Awaitable[Any]]) -> list[Any]:
-    """Return the results in order. If any raises, the rest still finish, as they are paid for."""
-    results = await asyncio.gather(*pending, return_exceptions=True)
-    errors = [result for result in results if isinstance(result, BaseException)]
-    if errors:
-        raise min(errors, key=lambda error: (isinstance(error, Paused), type(error) is RunFailed))
-    return results
+    def _talk(
+        self, agent: int, messages: Messages, form: _Form, read: Callable[[Reply, int], Any]
+    ) -> Dialogue[tuple[Any, Status, str]]:
+        """Let the model use its tools, and ask again until its last reply can be `read`."""
+        assert self.model is not None
+        schema, how, purpose, kit = form
+        turns = failures = 0
+        while True:
+            may_call = turns < self.max_turns
+            status = Status.REPAIRED if failures else Status.OK
+            if not may_call and self.action_type is NO_ACTION:
+                return None, status, ""
+            prompt = (
+                kit.prompt(messages, schema, may_call=may_call) if kit else Prompt(messages, schema)
+            )
+            reply = yield Question(self.model, prompt, agent, purpose)
+            try:
+                if not (requests := kit.read(reply) if kit else []):
+                    return read(reply, turns), status, ""
+                if not may_call:
+                    raise replies.Unusable("no more tools can be used in this step")
+            except replies.Unusable as unusable:
+                if (failures := failures + 1) > self.retries:
+                    return None, Status.INVALID, f"{unusable}. The reply: {brief(reply.text, 200)}"
+                messages = [*messages, *prompts.correction(reply.text, str(unusable), how)]
+                continue
+            assert kit
+            results = yield from kit.perform(agent, requests)
+            turns += 1
+            messages = [
+                *messages,
+                *kit.exchange(turns, reply, results, last=turns == self.max_turns),
+            ]
+            self.deeds.setdefault(agent, []).extend(
+                f"You used {as_json(name)} with {as_json(arguments)[:1000]}: {result[:500]}"
+                for (name, arguments), result in zip(requests, results, strict=True)
+            )

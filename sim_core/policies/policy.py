@@ -2,7 +2,7 @@
 
 import copy
 import enum
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,9 +10,11 @@ from numpy.random import Generator
 
 from sim_core.actions import ActionType, Array
 from sim_core.env.component import Component
+from sim_core.env.dialogue import Dialogue
+from sim_core.env.rows import Now
+from sim_core.env.toolbox import Rejected
 from sim_core.env.world import World
 from sim_core.errors import RunFailed, suggest
-from sim_core.llm.calls import Calls
 
 
 class Status(enum.IntEnum):
@@ -23,6 +25,7 @@ class Status(enum.IntEnum):
     FALLBACK = 2
     INVALID = 3
     IDLE = 4
+    IDLE_REPAIRED = 5
 
 
 class Decisions(NamedTuple):
@@ -32,7 +35,13 @@ class Decisions(NamedTuple):
     status: Array
 
 
-Actions = Array | Sequence[Any] | Decisions
+class Deliberation(NamedTuple):
+    """One dialogue with a model per agent, each ending in its action and `Status`."""
+
+    dialogues: list[Dialogue[tuple[float, Status]]]
+
+
+Actions = Array | Sequence[Any] | Decisions | Deliberation
 
 
 class Observations:
@@ -105,14 +114,18 @@ class Policy(Component):
     needs: ClassVar[tuple[str, ...]] = ()
     """The observations that it reads, so that `check` can refuse a world without them."""
 
+    must_act: ClassVar[bool] = False
+    """Whether it has no use in a world where no module takes actions."""
+
     group: str
     agents: range
     action_type: ActionType
     horizon: int | None
     world: World
-    calls: Calls
+    now: Now
+    personas: list[dict[str, str]]
 
-    def decide(self, seen: Observations, rng: Generator) -> Actions | Awaitable[Actions]:
+    def decide(self, seen: Observations, rng: Generator) -> Actions:
         """Return one action per agent of `seen`, drawing randomness from `rng` alone.
 
         Give an array (of positions, for a `Choice`), or a list of actions with None for none.
@@ -121,6 +134,18 @@ class Policy(Component):
 
     def learn(self, outcomes: Outcomes) -> None:
         """Take note of what came of the step's decisions."""
+
+    def hear(self, text: str) -> None:
+        """Take note of what a `tell` event says to the group."""
+
+    def use(self, agent: int, tool: str, /, **arguments: Any) -> Any:
+        """Call a tool for one of the group's agents, at once. Raises `ValueError` if it refuses."""
+        if agent not in self.agents:
+            raise PermissionError(f"agent {agent} is not of the group {self.group!r}")
+        try:
+            return self.world.toolbox.use(int(agent), tool, arguments)
+        except Rejected as rejection:
+            raise rejection.cause from None
 
 
 class AgentPolicy(Policy):

@@ -1,10 +1,13 @@
 """The wording of a model agent's prompt. Any change here needs a new `LLM.version`."""
 
 import functools
+import math
+import re
 from typing import TYPE_CHECKING, Any
 
 from sim_core.actions import ActionType
 from sim_core.errors import RunFailed, suggest
+from sim_core.llm.transport import Messages, Schema
 
 if TYPE_CHECKING:
     from jinja2 import Environment, Template
@@ -12,11 +15,16 @@ if TYPE_CHECKING:
 # The system message is the same for all agents and steps, so that prefix caches apply.
 SYSTEM = "{{ rules }}\n\n{{ answer_format }}"
 PROMPT = (
-    "You are agent {{ agent }}.\n\n"
+    "You are agent {{ agent }}.{% if persona %} About you:\n{{ persona }}{% endif %}\n\n"
+    "{% if told %}You have been told:\n{{ told }}\n\n{% endif %}"
     "{% if history %}Your recent steps:\n{{ history }}\n\n{% endif %}"
-    "This is step {{ step }}.{% if situation %} {{ situation }}{% endif %}\n"
-    "What is your action?"
+    "This is step {{ step }}{% if time %}, at {{ time }}{% endif %}."
+    "{% if situation %} {{ situation }}{% endif %}\n"
+    "{{ question }}"
 )
+_REPLY_WITH = "Reply with one JSON object and nothing else"
+# What is put before a prompt whose templates leave it out, since the agent must get it.
+_NEVER_LEFT_OUT = {"persona": "About you:", "told": "You have been told:"}
 VARIABLES = (
     "rules",
     "answer_format",
@@ -28,23 +36,67 @@ VARIABLES = (
     "history",
     "situation",
     "seen",
+    "persona",
+    "told",
+    "time",
+    "question",
 )
 
 
-def answer_format(action_type: ActionType, *, reason: bool) -> str:
-    """Return the sentence that says how to reply."""
-    shape = '{"reason": REASON, "action": ACTION}' if reason else '{"action": ACTION}'
-    because = "REASON is one short sentence and " if reason else ""
-    return (
-        f"Reply with one JSON object and nothing else: {shape}, "
-        f"where {because}ACTION is {action_type.describe()}."
-    )
+class Persona(dict[str, str]):
+    """An agent's attributes, which a template can show whole or one by one."""
+
+    def __str__(self) -> str:
+        return "\n".join(f"{name}: {value}" for name, value in self.items() if value)
 
 
-def answer_schema(action_type: ActionType, *, reason: bool) -> dict[str, Any]:
+def messages(system: str, prompt: str, values: dict[str, Any], *, with_tools: bool) -> Messages:
+    """Return the two templates filled in."""
+    used = variables_in(system) | variables_in(prompt)
+    head = render(system, values).strip()
+    if with_tools and "answer_format" not in used:
+        head = f"{head}\n\n{values['answer_format']}".lstrip()
+    added = [
+        f"{title}\n{values[k]}"
+        for k, title in _NEVER_LEFT_OUT.items()
+        if values[k] and k not in used
+    ]
+    user = {"role": "user", "content": "\n\n".join([*added, render(prompt, values)])}
+    return [{"role": "system", "content": head}, user] if head else [user]
+
+
+def answer_format(action_type: ActionType | None, *, reason: bool) -> str:
+    """Return the sentence that says how to end a step, in a world with actions or without."""
+    last = '"action": ACTION' if action_type else '"done": true'
+    shape = f'{{"reason": REASON, {last}}}' if reason else f"{{{last}}}"
+    where = ["REASON is one short sentence"] if reason else []
+    where += [f"ACTION is {action_type.describe()}"] if action_type else []
+    clause = f", where {' and '.join(where)}" if where else ""
+    return f"{_REPLY_WITH}: {shape}{clause}."
+
+
+def answer_schema(action_type: ActionType | None, *, reason: bool) -> Schema:
     """Return the JSON schema of a reply. The reason comes first, so that it informs the action."""
-    keys = {"reason": {"type": "string"}} if reason else {}
-    keys["action"] = action_type.schema()
+    last = (
+        {"action": action_type.schema()}
+        if action_type
+        else {"done": {"type": "boolean", "enum": [True]}}
+    )
+    return _object_of({"reason": {"type": "string"}, **last} if reason else last)
+
+
+def survey_format(legal: ActionType | None) -> str:
+    """Return the sentence that says how to answer a survey."""
+    what = legal.describe() if legal else "your answer in a sentence or two, in quotes"
+    return f'{_REPLY_WITH}: {{"answer": ANSWER}}, where ANSWER is {what}.'
+
+
+def survey_schema(legal: ActionType | None) -> Schema:
+    """Return the JSON schema of an answer to a survey."""
+    return _object_of({"answer": legal.schema() if legal else {"type": "string"}})
+
+
+def _object_of(keys: dict[str, Any]) -> Schema:
     return {
         "type": "object",
         "properties": keys,
@@ -53,16 +105,24 @@ def answer_schema(action_type: ActionType, *, reason: bool) -> dict[str, Any]:
     }
 
 
-def correction(problem: str, how_to_answer: str) -> str:
-    """Return the message that follows an unusable reply."""
-    return f"That reply could not be used: {problem}. {how_to_answer}"
+def correction(reply: str | None, problem: str, how_to_answer: str) -> Messages:
+    """Return the messages that follow an unusable reply."""
+    return [
+        {"role": "assistant", "content": (reply or "").strip()[:2000] or "(nothing)"},
+        {"role": "user", "content": f"That reply could not be used: {problem}. {how_to_answer}"},
+    ]
 
 
-def memory(step: int, action: object, reward: float | None, recounted: str) -> str:
-    """Return one line of an agent's history."""
+def outcome(action: object, reward: float) -> str:
+    """Return what an agent did and got."""
     did = "you took no action" if action is None else f"you chose {action}"
-    got = "" if reward is None else f" and got {spell(reward)}"
-    return f"Step {step}: {did}{got}. {recounted}".rstrip()
+    return f"{did}." if math.isnan(reward) else f"{did} and got {spell(reward)}."
+
+
+def memory(step: int, did: str | None, recounted: str, deeds: list[str]) -> str:
+    """Return an agent's memory of a step, or nothing if nothing happened to it."""
+    line = " ".join(filter(None, [f"Step {step}:", did, recounted])).replace(" \n", "\n")
+    return "\n".join([line, *deeds]) if did or recounted or deeds else ""
 
 
 def spell(number: float) -> str:
@@ -82,6 +142,8 @@ def variables_in(template: str) -> frozenset[str]:
         raise ValueError(f"this is not a valid Jinja template: {error}") from None
     for name in sorted(used - {*VARIABLES}):
         raise ValueError(f"there is no variable {name!r}. {suggest(name, VARIABLES)}")
+    if single := re.search(rf"(?<!{{){{({'|'.join(VARIABLES)})}}(?!}})", template):
+        raise ValueError(f"{single[0]} would be sent as it is. Write {{{{ {single[1]} }}}}.")
     return frozenset(used)
 
 
@@ -92,7 +154,8 @@ def render(template: str, values: dict[str, Any]) -> str:
     try:
         return _compiled(template).render(values)
     except TemplateError as error:
-        raise RunFailed(f"The prompt's template failed: {error}.") from None
+        shown = ", ".join(values["seen"]) or "nothing"
+        raise RunFailed(f"The prompt's template failed: {error}. `seen` has: {shown}.") from None
 
 
 @functools.lru_cache(maxsize=1024)

@@ -10,6 +10,7 @@ COOPERATE, DEFECT = 0, 1
 
 
 class _Reciprocal(Policy):
+    must_act = True
     needs = ("last_own", "last_other")
 
     def check(self) -> None:
@@ -48,6 +49,7 @@ class WinStayLoseShift(_Reciprocal):
 class ConditionalCooperator(Policy):
     """Gives `first` (by default, all), then what the others last gave on average, rounded."""
 
+    must_act = True
     needs = ("others_mean",)
 
     first: int | None = None

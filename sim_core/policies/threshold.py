@@ -13,6 +13,7 @@ from sim_core.policies.policy import Actions, Observations, Policy
 class Threshold(Policy):
     """Moves if it has no neighbours, or fewer than the share `homophily` of them are alike."""
 
+    must_act = True
     needs = ("alike", "neighbours")
 
     homophily: Annotated[float, Field(ge=0, le=1)] = 0.4

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+import pyarrow as pa
 from msgspec import Struct
 
-from sim_core.errors import StoreUnwritable
+from sim_core.errors import SimsweepError
 from sim_core.store import layout
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged, checksum, load, read_checked, save
 from sim_core.store.parquet import selected_rows, to_parquet
-from sim_core.store.schemas import SHARDED
 from sim_core.store.view import Selection, View
 
 PART_BYTES = 256_000_000  # Of rows in memory, not of the file.
@@ -24,12 +24,13 @@ _OUR_FILE = re.compile(r"part-[0-9a-f]{16}\.parquet")
 
 
 class Part(Struct, frozen=True):
-    """One Parquet file, and the hashes of the selections that it holds."""
+    """One Parquet file, with the hashes of the selections that it holds and of its columns."""
 
     name: str
     checksum: str
     selections: list[str]
     size: int
+    columns: str
 
 
 class TableIndex(Struct, frozen=True, omit_defaults=True):
@@ -56,10 +57,11 @@ def read_index(folder: Folder) -> TableIndex:
 
 
 def lay_out(folder: Folder, view: View, index: TableIndex, table: str) -> Layout:
-    """Compare one of the `SHARDED` tables with the commits."""
+    """Compare one of the tables in `view.schemas` with the commits."""
     wanted = {_key(selection): selection for selection in view.selections(table)}
     parts, damaged = [], []
-    for part in index.parts.get(table, []):
+    columns = _columns_hash(view.schemas[table])
+    for part in (part for part in index.parts.get(table, []) if part.columns == columns):
         if all(key in wanted for key in part.selections) and (part.selections or not wanted):
             if _is_intact(folder, part):
                 parts.append(part)
@@ -104,7 +106,7 @@ def compact(folder: Folder, view: View, scheduler: Any = "threads") -> list[str]
 def _write_missing(
     folder: Folder, view: View, index: TableIndex, scheduler: Any
 ) -> tuple[TableIndex, list[str]]:
-    layouts = {table: lay_out(folder, view, index, table) for table in SHARDED}
+    layouts = {table: lay_out(folder, view, index, table) for table in view.schemas}
     parts = {table: list(found.parts) for table, found in layouts.items()}
     damaged = [name for found in layouts.values() for name in found.damaged]
     damaged += [layout.TABLE_INDEX] if index.was_damaged else []
@@ -114,7 +116,10 @@ def _write_missing(
         from dask.delayed import delayed
 
         # Encoded, so that Dask passes the selections on without searching them for tasks.
-        tasks = [delayed(_write_rows)(folder, t, msgspec.json.encode(group)) for t, group in todo]
+        tasks = [
+            delayed(_write_rows)(folder, t, view.schemas[t], msgspec.json.encode(group))
+            for t, group in todo
+        ]
         written = compute(*tasks, scheduler=scheduler, num_workers=THREADS)  # type: ignore[no-untyped-call]
         for (table, _), part in zip(todo, written, strict=True):
             if isinstance(part, Exception):
@@ -123,7 +128,7 @@ def _write_missing(
 
     runs = view.runs_table()
     content = to_parquet(runs.schema, runs.to_batches())
-    parts["runs"] = [part := _part("runs", content, [])]
+    parts["runs"] = [part := _part("runs", runs.schema, content, [])]
     if not _is_intact(folder, part):
         damaged += [part.name] if index.parts.get("runs") == [part] else []
         folder.replace(part.name, content)
@@ -133,21 +138,33 @@ def _write_missing(
     return TableIndex(parts), damaged
 
 
-def _write_rows(folder: Folder, table: str, encoded: bytes) -> Part | Exception:
+def _write_rows(folder: Folder, table: str, schema: pa.Schema, encoded: bytes) -> Part | Exception:
     selections = msgspec.json.decode(encoded, type=list[Selection])
     try:
-        content = to_parquet(SHARDED[table], selected_rows(folder, selections))
-        part = _part(table, content, selections)
+        content = to_parquet(schema, selected_rows(folder, selections))
+        part = _part(table, schema, content, selections)
         folder.replace(part.name, content)
-    except (Damaged, StoreUnwritable) as error:
+    except (Damaged, SimsweepError) as error:
         return error  # If raised, Dask would return while other tasks still write.
     return part
 
 
-def _part(table: str, content: bytes, selections: Sequence[Selection]) -> Part:
+def _part(table: str, schema: pa.Schema, content: bytes, selections: Sequence[Selection]) -> Part:
     keys, digest = list(map(_key, selections)), checksum(content)
     name = f"{layout.TABLES}/{table}/part-{digest}.parquet"
-    return Part(name, digest, keys, sum(selection.shard.size for selection in selections))
+    return Part(
+        name,
+        digest,
+        keys,
+        sum(selection.shard.size for selection in selections),
+        _columns_hash(schema),
+    )
+
+
+def _columns_hash(schema: pa.Schema) -> str:
+    return checksum(
+        repr([(field.name, str(field.type), field.metadata) for field in schema]).encode()
+    )
 
 
 def _key(selection: Selection) -> str:

@@ -133,6 +133,11 @@ class JournalIndex:
         """Return where a history's replies are, oldest first."""
         return self._places.get(history, [])
 
+    def entries(self, history: str, after: int, code: str) -> list[Entry]:
+        """Return the replies that a run with this plug-in `code` got after step `after`."""
+        places = [place for place in self._fresh.get(history, ()) if place.step > after]
+        return [entry for entry, _ in _read(self._folder, places) if entry.code == code]
+
     def total(self) -> Spend:
         """Return what the journaled replies cost, which is the least that was spent."""
         places = (place for places in self._places.values() for place in places)

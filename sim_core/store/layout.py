@@ -24,6 +24,10 @@ CHECKPOINTS = "store/checkpoints"
 TABLES = "tables"
 
 
+class ForeignFolder(InputError):
+    """The folder holds files that are not simsweep's."""
+
+
 def commit_log(folder: Folder, attempt: str) -> Log:
     """Return the log of one job attempt's progress."""
     return Log(folder, f"{COMMITS}/{attempt}")
@@ -53,7 +57,7 @@ def holds_store(folder: Folder) -> bool:
         require_known(_marked_format(folder) or FORMAT, folder.root)
         return True
     if entries and (entries != ["store"] or not inside <= {"lock", "tmp", "format.json"}):
-        raise InputError(
+        raise ForeignFolder(
             f"{folder.root} holds other files (such as {entries[0]!r}) and no results of "
             "simsweep. Choose a new or empty folder."
         )

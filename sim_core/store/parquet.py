@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from sim_core.errors import InputError
 from sim_core.store.disk import Folder
 from sim_core.store.view import Selection
 from sim_core.store.writer import read_shard
@@ -30,10 +31,29 @@ def selected_rows(folder: Folder, selections: Sequence[Selection]) -> Iterator[p
                 yield batch
 
 
+def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Return `batch` with the columns of `schema`, which may have changed since it was written."""
+    columns = []
+    for field in schema:
+        if field.name not in batch.schema.names:
+            columns.append(pa.nulls(len(batch), field.type))
+        elif pa.types.is_dictionary(batch[field.name].type):
+            columns.append(batch[field.name])
+        else:
+            try:
+                columns.append(batch[field.name].cast(field.type))
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                raise InputError(
+                    f"Stored rows do not fit the column {field.name!r}, which is now {field.type}. "
+                    "Add --changed-plugins redo."
+                ) from None
+    return pa.record_batch(columns, names=schema.names)
+
+
 def to_parquet(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> bytes:
     """Return a Parquet file with `schema`. Text columns may arrive dictionary-encoded."""
     sink, writer = pa.BufferOutputStream(), None
-    for group in _row_groups(schema, batches):
+    for group in _row_groups(schema, (conform(batch, schema) for batch in batches)):
         writer = writer or pq.ParquetWriter(
             sink, group.schema, compression="zstd", store_schema=False
         )

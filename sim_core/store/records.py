@@ -1,6 +1,6 @@
 """The records that the store holds, in format 1. A field added later needs a default."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -66,6 +66,13 @@ class Commit(Struct, frozen=True):
     shards: dict[str, Shard] = {}
 
 
+class ToolCall(Struct, frozen=True):
+    """A native tool call, with its arguments as the model wrote them."""
+
+    name: str
+    arguments: str
+
+
 class Reply(Struct, frozen=True):
     """What a model answered. Whatever the provider did not report is None."""
 
@@ -75,6 +82,7 @@ class Reply(Struct, frozen=True):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int | None = None
+    tool_calls: list[ToolCall] = []
 
 
 class Entry(Struct, frozen=True):
@@ -92,7 +100,7 @@ class Entry(Struct, frozen=True):
     prompt_hash: str
     code: str
     model: str
-    messages: list[dict[str, str]]
+    messages: list[dict[str, Any]]
     with_schema: bool
     reply: Reply
     cost_usd: float | None

@@ -1,6 +1,10 @@
 """The columns of the tables, each with its description."""
 
+from collections.abc import Mapping
+
 import pyarrow as pa
+
+from sim_core.experiment.spec import Column
 
 TEXT, WHOLE, REAL = pa.string(), pa.int64(), pa.float64()
 
@@ -13,6 +17,8 @@ def column(name: str, kind: pa.DataType, description: str) -> pa.Field:
 _RUN = column("run_id", TEXT, "The run: a hash of its condition and replicate")
 _STEP = column("step", WHOLE, "The step, from 1")
 _AGENT = column("agent", WHOLE, "The agent, from 0, group by group")
+_WHO = column("agent", WHOLE, "The agent; null for the experimenter")
+_TIME = pa.timestamp("us", "UTC")
 _GROUP = column("group", TEXT, "The agent's group")
 
 # The swept parameters and the metrics' final values follow these.
@@ -57,14 +63,15 @@ SHARDED = {
         [
             _RUN,
             _STEP,
-            _AGENT,
-            column("purpose", TEXT, "What the call was for"),
-            column("attempt", WHOLE, "0, or how many unusable replies came before it"),
+            _WHO,
+            column("purpose", TEXT, "decide, survey, code or summary"),
+            column("attempt", WHOLE, "The agent's earlier calls for this purpose in this step"),
             column("model", TEXT, "The model, as named in the experiment"),
             column("served_by", TEXT, "The model, as reported with the reply"),
             column("prompt", TEXT, "Every message sent, each under its role"),
             column("with_schema", pa.bool_(), "Whether a JSON schema went with the prompt"),
             column("reply", TEXT, "The reply; null if it had no content"),
+            column("tool_calls", TEXT, "The reply's native tool calls, as JSON"),
             column("finish_reason", TEXT, "Why the model stopped"),
             column("input_tokens", WHOLE, "Tokens in the prompt; null if not reported"),
             column("cached_tokens", WHOLE, "Those of them read from the provider's cache"),
@@ -73,6 +80,71 @@ SHARDED = {
             column("latency_s", REAL, "Seconds from request to reply"),
         ]
     ),
+    "tool_calls": pa.schema(
+        [
+            _RUN,
+            _STEP,
+            _WHO,
+            column("tool", TEXT, "The tool, as it was named"),
+            column("arguments", TEXT, "The arguments, as JSON"),
+            column("status", TEXT, "ok, or error if the call changed nothing"),
+            column("result", TEXT, "The result, as JSON"),
+            column("error", TEXT, "Why the call was rejected"),
+        ]
+    ),
+    "asks": pa.schema(
+        [
+            _RUN,
+            _STEP,
+            _WHO,
+            column("instruction", TEXT, "What was asked"),
+            column("variables", TEXT, "The values that went with it, as JSON"),
+            column("readonly", pa.bool_(), "Whether it was barred from writing"),
+            column("code", TEXT, "The code of the last try"),
+            column("tries", WHOLE, "How often code was run or written for it"),
+            column("status", TEXT, "ok, or error if the ask changed nothing"),
+            column("result", TEXT, "The code's last expression, as JSON"),
+            column("error", TEXT, "Why the last try failed"),
+            column("summary", TEXT, "The result in plain language, if that was asked for"),
+        ]
+    ),
+    "surveys": pa.schema(
+        [
+            _RUN,
+            _STEP,
+            _AGENT,
+            column("question", TEXT, "The question's name"),
+            column("wording", TEXT, "The question as it was put"),
+            column("answer", TEXT, "The answer; null if no reply was usable"),
+            column("answer_value", REAL, "The answer, if it is on a scale"),
+            column("status", TEXT, "ok, repaired or invalid"),
+        ]
+    ),
+    "spans": pa.schema(
+        [
+            _RUN,
+            _STEP,
+            _WHO,
+            column("trace_id", TEXT, "The trace, as 32 hex digits"),
+            column("span_id", TEXT, "The span, as 16 hex digits"),
+            column("parent_span_id", TEXT, "The span that it is part of"),
+            column("name", TEXT, "run, step, ask, tool NAME or call MODEL"),
+            column("start_time", _TIME, "When it began"),
+            column("end_time", _TIME, "When it ended"),
+            column("status", TEXT, "ok or error"),
+        ]
+    ),
 }
 
 TABLES = ("runs", *SHARDED)
+
+_KINDS = {"int": WHOLE, "float": REAL, "str": TEXT, "bool": pa.bool_()}
+
+
+def sharded_with(added: Mapping[str, list[Column]]) -> dict[str, pa.Schema]:
+    """Return the schemas of the `SHARDED` tables and of those that an experiment adds."""
+    schemas = dict(SHARDED)
+    for name, columns in added.items():
+        own = [column(c.name, _KINDS[c.kind], c.description) for c in columns]
+        schemas[name] = pa.schema([*SHARDED.get(name, [_RUN, _STEP]), *own])
+    return schemas

@@ -15,8 +15,9 @@ from sim_core.store import layout
 from sim_core.store.catalog import Catalog, State
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged, load
+from sim_core.store.layout import ForeignFolder
 from sim_core.store.records import Given, Progress, Shard
-from sim_core.store.schemas import REAL, RUNS, SHARDED, TEXT, WHOLE, column
+from sim_core.store.schemas import REAL, RUNS, TEXT, WHOLE, column, sharded_with
 
 
 class Selection(Struct, frozen=True):
@@ -34,6 +35,7 @@ class View:
         self.given = given
         self.live = live
         self.catalog = catalog
+        self.schemas = sharded_with(given.plan.tables)
         self.runs = list(given.plan.runs())
 
     def state(self, run: Run) -> State | None:
@@ -69,8 +71,7 @@ class View:
         return [run for _, run in longest.values()]
 
     def selections(self, table: str) -> list[Selection]:
-        """Return where the rows of one of the `SHARDED` tables are."""
-        assert table in SHARDED
+        """Return where the rows of one of the tables in `schemas` are."""
         found: dict[str, Selection] = {}
         for run in self.callers() if table == "calls" else self.runs:
             state = self.state(run)
@@ -125,7 +126,14 @@ class View:
 
 def open_view(folder: Folder) -> View:
     """Return the experiment last given in `folder`, as far as it is committed now."""
-    holds_store = layout.holds_store(folder)
+    if folder.root.name == layout.TABLES and (folder.root.parent / layout.MARKER).exists():
+        raise InputError(
+            f"Give the output folder itself, {folder.root.parent}, and not its tables."
+        )
+    try:
+        holds_store = layout.holds_store(folder)
+    except ForeignFolder:
+        holds_store = False
     try:
         given = load(folder, layout.EXPERIMENT, Given) if holds_store else None
     except (FileNotFoundError, Damaged):

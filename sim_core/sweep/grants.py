@@ -143,7 +143,13 @@ class Grants:
                 )
                 self.close(Halt("refused", message))
             case "settings":
-                self.close(Halt("refused", f"{where}: {request.model} rejects the request. {said}"))
+                self.close(
+                    Halt(
+                        "refused",
+                        f"{where}: {request.model} rejects the request. {said} If it takes no "
+                        "JSON schema, set response_schema: false; if no tools, tool_mode: json.",
+                    )
+                )
 
     def _end_backoff(self, permit: Permit) -> None:
         with contextlib.suppress(KeyError):

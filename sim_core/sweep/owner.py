@@ -19,9 +19,9 @@ from sim_core.store import layout
 from sim_core.store.compaction import compact
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged, save
-from sim_core.store.records import Progress
 from sim_core.store.writer import CommitWriter
 from sim_core.sweep.budget import Budget
+from sim_core.sweep.failures import record_failures
 from sim_core.sweep.gate import Gate
 from sim_core.sweep.grants import Grants, Halt
 from sim_core.sweep.packing import Pack, pack_runs
@@ -165,6 +165,9 @@ class Sweep:
                 replies={history: self._journal.places(history) for history in histories},
                 accepted=self.view.given.accepted,
                 plugins=self.plan.plugins,
+                data=self.plan.data,
+                tables=self.plan.tables,
+                otlp=self.plan.otlp,
                 run_timeout=self.plan.run_timeout,
                 watched=watched or self.plan.run_timeout is not None,
             )
@@ -185,20 +188,10 @@ class Sweep:
 
     def fail(self, runs: list[Run], error: str) -> None:
         """Record that runs failed in a way that their job could not report."""
-        records = []
         with self._lock:
-            for run in runs:
-                before = self.view.progress(run)
-                step, usage = (before.step, before.usage) if before else (0, {})
-                code, why = run.condition.code, keys.redact(error)
-                records.append(
-                    Progress(
-                        run.run_id, run.history, "failed", step, step, code, None, why, {}, usage
-                    )
-                )
             name = self._next_attempt()
             layout.journal_log(self.folder, name).seal()  # An attempt without one has lost it.
-            CommitWriter(self.folder, name).commit(records, {}, {})
+            record_failures(CommitWriter(self.folder, name), self.view, self._journal, runs, error)
             self._take_in([name])
 
     def tally(self) -> Tally:

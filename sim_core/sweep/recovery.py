@@ -67,6 +67,14 @@ def recover(
 
     accepted = {*before.accepted} | {c.code for c in plan.conditions if choice and c.code}
     view.given = Given(plan, kept, redone, sorted(accepted), reported_damage=sorted(damaged))
+    if hidden := len(
+        {run.run_id for run in before.plan.runs()}
+        & catalog.states.keys() - {run.run_id for run in view.runs}
+    ):
+        notice(
+            f"{hidden:,} earlier run(s) are not part of this experiment, and leave the tables. "
+            "They stay in the store, and come back with their conditions."
+        )
     reused = sum(view.status(run) == "done" for run in view.runs)
     view.given = msgspec.structs.replace(view.given, reused=reused)
     attempts = layout.attempts(folder, layout.COMMITS) + layout.attempts(folder, layout.JOURNAL)

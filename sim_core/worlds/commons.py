@@ -16,6 +16,7 @@ class Commons(Module):
     If they ask for more than there is, it is shared out in proportion to what each asked for.
     """
 
+    concurrent = True
     observes = ("stock",)
 
     capacity: Annotated[int, Field(ge=1, le=10**10)] = 100
@@ -30,6 +31,9 @@ class Commons(Module):
         self.harvest = 0.0
         self.total_harvest = 0.0
         self.collapsed = False
+
+    def retune(self) -> None:
+        self.stock = min(self.stock, float(self.capacity))
 
     def observe(self) -> Mapping[str, Any]:
         return {"stock": self.stock}

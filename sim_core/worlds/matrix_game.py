@@ -20,6 +20,7 @@ class MatrixGame(Module):
     Even agents choose the row and odd agents the column. A pair plays only if both act.
     """
 
+    concurrent = True
     observes = ("is_row", "last_own", "last_other")
 
     actions: Annotated[list[str], Field(min_length=1)] = ["C", "D"]
@@ -35,10 +36,13 @@ class MatrixGame(Module):
     def action_type(self) -> Choice:
         return Choice(self.actions)
 
-    def setup(self) -> None:
+    def retune(self) -> None:
         table = np.array(self.payoffs, float)
         # By side, own action and the other's action.
         self.table = np.stack([table[..., 0], table[..., 1].T])
+
+    def setup(self) -> None:
+        self.retune()
         self.side = np.arange(self.n_agents) % 2
         self.is_row = self.side == 0
         self.partner = np.arange(self.n_agents) ^ 1

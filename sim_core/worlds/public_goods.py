@@ -18,6 +18,7 @@ class PublicGoods(Module):
     An agent that takes no action sits the step out: it neither gives nor shares.
     """
 
+    concurrent = True
     observes = ("others_mean",)
 
     endowment: Annotated[int, Field(ge=0, le=10**12)] = 20

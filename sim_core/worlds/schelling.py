@@ -20,7 +20,9 @@ class Schelling(Module):
     take a cell that another has left. The run ends with the first step in which nobody moves.
     """
 
+    concurrent = True
     observes = ("alike", "neighbours")
+    fixed = ("side", "minority")
 
     side: Annotated[int, Field(ge=1, le=20_000)] = 50
     minority: Annotated[float, Field(ge=0, le=1)] = 0.5

@@ -16,7 +16,7 @@ from simsweep.cli import output
 if TYPE_CHECKING:
     from sim_core.sweep.recovery import PluginChoice
 
-INTERRUPTED = 130
+BAD_INPUT, INTERRUPTED = 2, 130
 
 app = typer.Typer(
     help="Run experiments on simulated societies, and query their results.",
@@ -160,7 +160,7 @@ def query(
     sql: Annotated[str, typer.Argument(help="One SELECT statement, in DuckDB's SQL.")],
     as_json: Json = False,
 ) -> None:
-    """Run SQL over the tables runs, metrics, decisions, agents and calls."""
+    """Run SQL over the tables: runs, metrics, decisions, agents, calls and more."""
 
     def command() -> output.Result:
         from simsweep import api
@@ -168,6 +168,27 @@ def query(
 
         table = api.query(out, sql)
         return output.Result(lambda: rows_of(table), lambda: rows_page(table))
+
+    _perform(command, as_json)
+
+
+@app.command()
+def show(
+    out: Out,
+    run_id: Annotated[str, typer.Argument(help="A run's id, or the start of one.")],
+    step: Annotated[int | None, typer.Option(help="Only this step.")] = None,
+    agent: Annotated[int | None, typer.Option(help="Only this agent.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show what a run's agents saw, said and did."""
+
+    def command() -> output.Result:
+        from simsweep import api
+        from simsweep.cli.pages import as_json
+        from simsweep.cli.transcripts import transcript_page
+
+        found = api.show(out, run_id, step=step, agent=agent)
+        return output.Result(lambda: as_json(found), lambda: transcript_page(found))
 
     _perform(command, as_json)
 
@@ -226,4 +247,12 @@ def _perform(command: Callable[[], output.Result], as_json: bool, show_error: bo
 
 def main() -> None:
     """Run the command in `sys.argv`."""
-    app(prog_name="simsweep")
+    if "--json" not in sys.argv:
+        app(prog_name="simsweep")
+    try:
+        sys.exit(app(prog_name="simsweep", standalone_mode=False))
+    except typer.TyperException as error:
+        message = getattr(error, "format_message", error.__str__)().replace("Value error, ", "")
+        output.say(message)
+        output.emit(output.failure(message, BAD_INPUT), as_json=True)
+        sys.exit(BAD_INPUT)

@@ -34,7 +34,11 @@ def summary_page(summary: Summary, view: View) -> str:
     parts = [
         f"{show(summary.name, WIDEST_CELL)}: {runs['done']:,} of {count(runs['total'], 'run')} done"
         + (f" ({', '.join(others)})" if others else "")
-        + (". The sweep is running." if summary.running else ".")
+        + (
+            ". The sweep is running, and its runs are pending until they end."
+            if summary.running
+            else "."
+        )
     ]
     means = condition_means(view, MOST_CONDITIONS, MOST_METRICS)
     if runs["done"] and len(means.header) > len(plan.columns) + 1:
@@ -58,12 +62,14 @@ def summary_page(summary: Summary, view: View) -> str:
             if plan.budget_usd is None
             else [f"{dollars(summary.spent.usd)} of ${plan.budget_usd:g}"]
         )
-        parts.append(f"Budget used: {', '.join(used)}.")
+        parts.append(f"Budget used{' or set aside' * summary.running}: {', '.join(used)}.")
     if summary.failures:
         lines = [
             f"  {count(failure.runs, 'run')}, such as {failure.run_id}: {failure.cause}"
             for failure in summary.failures[:MOST_FAILURES]
         ]
+        if more := summary.failures[MOST_FAILURES:]:
+            lines.append(f"  ... and {count(len(more), 'more cause')}")
         parts.append("\n".join(["Failures (the column runs.error has each in full):", *lines]))
     parts += [f"{name} is damaged. `simsweep run` mends it." for name in summary.damaged]
     if summary.stopped_because:
@@ -118,7 +124,7 @@ def rows_of(table: "pa.Table") -> list[dict[str, Any]]:
         while name in names:
             name += "_1"
         names.append(name)
-    return [dict(zip(names, map(_as_json, row), strict=True)) for row in _values(table)]
+    return [dict(zip(names, map(as_json, row), strict=True)) for row in _values(table)]
 
 
 def grid(header: Sequence[str], rows: Sequence[Sequence[Any]], digits: int = 10) -> str:
@@ -166,19 +172,20 @@ def _values(table: "pa.Table") -> list[tuple[Any, ...]]:
 def _cell(value: Any, digits: int) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:.{digits}g}"
-    text = "null" if value is None else show(_as_json(value))
+    text = "null" if value is None else show(as_json(value))
     return show(
         harmless(text[: WIDEST_CELL + 1]).replace("\n", "\\n").replace("\t", "\\t"), WIDEST_CELL
     )
 
 
-def _as_json(value: Any) -> Any:
+def as_json(value: Any) -> Any:
+    """Return a value as JSON can hold it."""
     if isinstance(value, Decimal):
         return int(value) if value == value.to_integral_value() else float(value)
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, dict):
-        return {key: _as_json(item) for key, item in value.items()}
+        return {key: as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_as_json, value))
+        return list(map(as_json, value))
     return value if isinstance(value, str | int | None) else str(value)

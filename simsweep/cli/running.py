@@ -90,7 +90,8 @@ def _result(sweep: Sweep, for_python: bool) -> Result:
     if halt:
         data |= {"stopped_because": halt.message, "error": halt.message}
     elif summary.failures:
-        say(f"{count(summary.runs['failed'], 'run')} failed: {summary.failures[0].cause}")
+        cause, hit, _ = summary.failures[0]
+        say(f"{count(summary.runs['failed'], 'run')} failed, {hit:,} of them with: {cause}")
     if for_python and code != InputError.exit_code:
         say(summary_page(summary, sweep.view) + (f"\n\n{halt.message}" if halt else ""))
     return Result(

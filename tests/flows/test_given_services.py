@@ -1,14 +1,16 @@
 import contextlib
 import os
+import re
 import signal
+import sys
 
 import psutil
 import pytest
 
 from benchmarks.chaos import victims
-from benchmarks.fake_model import Fail, Say, by_prompt
+from benchmarks.fake_model import Fail, Say, by_prompt, by_schema
 from sim_core.tether import free_port
-from tests.support.command import everything_in, wait_until
+from tests.support.command import ROOT, everything_in, wait_until
 from tests.support.experiments import model_game, plugin_game, rule_game, world_with
 
 pytestmark = pytest.mark.xdist_group("stack")
@@ -136,3 +138,51 @@ def test_services_that_do_not_answer_are_named(stack, lab):
         "No Prefect server" in lab.run(engine="ray", env={"PREFECT_API_URL": nowhere}, expect=2).err
     )
     assert "refuses the token" in stack.start(lab, env={"RAY_AUTH_TOKEN": "wrong"}).finish().err
+
+
+ASKER = """
+import sys, ray, simsweep
+ray.init(namespace="test", log_to_driver=False)
+coder = {"model": "openai/fake", "api_base": sys.argv[1], "transport": "direct"}
+actor = simsweep.env_actor("ledger", 2, models={"coder": coder}, name="world")
+ray.get(actor.init.remote())
+
+@ray.remote(num_cpus=0)
+def elsewhere(instruction, readonly):
+    return ray.get(ray.get_actor("world").ask.remote({}, instruction, readonly, trace_id="c" * 32))
+
+for question in [("Fail.", False), ("Sneak.", True), ("Pay.", False)]:
+    done = ray.get(elsewhere.remote(*question))
+    print(done.status, done.trace_id[0], ray.get(actor.call.remote("balance", agent=0)))
+print(ray.get(actor.step.remote())["step"])
+ray.get(actor.close.remote())
+"""
+
+
+def test_an_ask_from_another_process_to_the_actor_is_a_transaction(stack, server, lab):
+    scripts = {
+        "Fail.": "pay(0, 1, 10)\n1 / 0",
+        "Sneak.": "try: pay(0, 1, 10)\nexcept Exception: pass",
+    }
+    server.behaviour = lambda s: Say(
+        next((c for k, c in scripts.items() if k in s.prompt), "pay(0, 1, 10)")
+    )
+    address = (stack.ray.home / "ray_current_cluster").read_text().strip()
+    env = stack.env | {"RAY_ADDRESS": address, "RAY_AUTH_MODE": "token"}
+    finished = lab.spawn(sys.executable, "-c", ASKER, server.url, env=env).finish()
+    assert finished.out.splitlines() == ["error c 100.0", "error c 100.0", "ok c 90.0", "1"], (
+        finished.err
+    )
+
+
+@pytest.mark.slow
+def test_the_module_in_the_docs_works_on_both_engines(stack, server, lab):
+    server.behaviour = by_schema
+    source, experiment = re.findall(
+        r"```\w+\n(# pond.*?)```", (ROOT / "docs/tools.md").read_text(), re.S
+    )
+    lab.write(experiment.replace("http://127.0.0.1:8080/v1", server.url), pond=source)
+    assert stack.start(lab).finish().code == 0
+    lab.run(out="local")
+    assert lab.rows("tool_calls")
+    assert everything_in(lab.out) == everything_in(lab.folder / "local")

@@ -61,3 +61,27 @@ def test_a_real_servers_overlong_prompt_fails_the_run(lab, example):
     flags = ["--set", f"agents.subjects.policy.prompt={'one two ' * 5000}", "--set", "replicates=1"]
     assert lab.run(*flags, expect=1).json["spent"]["calls"] == 6
     assert all("prompt is too long" in run["error"] for run in lab.rows("runs"))
+
+
+def test_agents_discuss_a_commons_with_tools_and_answer_a_survey(lab, small_model):
+    text = (ROOT / "examples/fishery-talks/experiment.yaml").read_text()
+    lab.write(text.replace("http://127.0.0.1:8080/v1", small_model))
+    small = [
+        "steps=2",
+        "replicates=1",
+        "agents.fishers.count=3",
+        "agents.fishers.policy.tools=[say]",
+    ]
+    # So small a model may take the whole lake at once, or ramble past max_tokens.
+    lenient = [
+        "environment.commons.collapse_below=0",
+        "agents.fishers.policy.max_invalid=1",
+        "events.0.at=2",
+    ]
+    lab.run(*(f"--set={change}" for change in small + lenient))
+    assert (len(lab.rows("decisions")), len(lab.rows("surveys"))) == (6, 3)
+    assert any(row["action"] is not None for row in lab.rows("decisions"))
+    assert all(1 <= row["answer_value"] <= 5 for row in lab.rows("surveys"))
+    assert all(call["with_schema"] for call in lab.rows("calls"))
+    said = [use for use in lab.rows("tool_calls") if use["status"] == "ok"]
+    assert len(said) == len(lab.rows("chat_messages"))

@@ -111,7 +111,9 @@ def read_rows(out, table):
     order = ("run_id", "step", "agent", "name", "attempt")
     if table == "runs":
         return rows
-    return sorted(rows, key=lambda row: [row[key] for key in order if key in row])
+    return sorted(
+        rows, key=lambda row: [-1 if row[k] is None else row[k] for k in order if k in row]
+    )
 
 
 def digests_in(out):
@@ -124,7 +126,8 @@ def everything_in(out):
     """All tables, but for what is timed."""
     return {
         table: [{k: v for k, v in row.items() if k != "latency_s"} for row in read_rows(out, table)]
-        for table in ("runs", "metrics", "decisions", "agents", "calls")
+        for table in sorted(path.name for path in (out / "tables").iterdir())
+        if table != "spans"
     }
 
 

@@ -57,12 +57,12 @@ SLOW_WORLD = world_with("""
 
     def setup(self):
         self.wealth = np.zeros(self.n_agents)
-        self.step = 0
+        self.ticks = 0
 
     def act(self, agents, actions):
-        self.step += 1
+        self.ticks += 1
         with open("steps.log", "a") as log:
-            print(self.step, file=log)
+            print(self.ticks, file=log)
         time.sleep(self.pace if os.path.exists("slow") else 0)
         self.wealth[agents] += actions + self.rng.random() + random.random() + np.random.rand()
         return self.wealth

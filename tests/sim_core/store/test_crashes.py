@@ -35,7 +35,7 @@ def plan(server, tmp_path, monkeypatch):
 
 def tables_on(disk):
     found = {}
-    for table in TABLES:
+    for table in set(TABLES) - {"spans"}:
         folder = OUT / "tables" / table
         parts = [pq.read_table(pa.BufferReader(disk.read(folder / n))) for n in disk.names(folder)]
         rows = [row | {"latency_s": 0} for part in parts for row in part.to_pylist()]

@@ -1,0 +1,41 @@
+# Does a cash transfer to some change how secure everyone feels? Needs a model that can write code.
+name: cash-transfer
+steps: 4
+clock: {start: 2026-01-05T09:00:00, tick: 1w}
+
+environment:
+  ledger: {initial: 20}
+
+agents:
+  recipients:
+    count: 3
+    policy: &villager {type: llm, tools: [pay], tool_mode: json, max_turns: 1}
+    personas: {file: villagers.csv, sample: true}
+  others:
+    count: 3
+    policy: *villager
+    personas: {file: villagers.csv, sample: true}
+
+events:
+  - at: 1
+    survey: &wellbeing
+      security: {question: "How secure do you feel about money, from 1 (not at all) to 7?", scale: [1, 7]}
+      worry: {question: "What is your main worry?"}
+  - at: 2
+    ask: "Give {amount} coins to every agent in the group recipients."
+    variables: {amount: 100}
+  - {at: 4, survey: *wellbeing}
+
+models:
+  default:
+    # Any OpenAI-compatible server of your own. The README has the lines for a hosted model.
+    model: openai/smollm2
+    api_base: http://127.0.0.1:8080/v1
+    max_tokens: 200
+    limits: {concurrency: 8}
+
+sweep:
+  grid:
+    events.1.variables.amount: [10, 100]
+
+budget: {calls: 400}

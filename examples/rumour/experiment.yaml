@@ -1,0 +1,40 @@
+# How far does a rumour get, when feeds show what is recent or what is popular? Needs a model.
+name: rumour
+steps: 4
+
+environment:
+  network: {kind: small_world, degree: 4}
+  feed: {size: 3}
+
+agents:
+  source:
+    count: 1
+    policy: {type: llm, tools: [post], tool_mode: json, max_turns: 1}
+  public:
+    count: 11
+    policy: {type: llm, tools: [post, repost, like], tool_mode: json, max_turns: 1}
+    personas:
+      draw:
+        age: {integer: [18, 80]}
+        temper: {choices: [trusting, sceptical], weights: [2, 1]}
+
+events:
+  - {at: 1, to: source, tell: "You have heard that the town's bank is about to fail. Warn people."}
+  - at: 4
+    to: public
+    survey:
+      heard: {question: "Have you heard anything about the town's bank?", options: ["yes", "no"]}
+
+models:
+  default:
+    # Any OpenAI-compatible server of your own. The README has the lines for a hosted model.
+    model: openai/smollm2
+    api_base: http://127.0.0.1:8080/v1
+    max_tokens: 200
+    limits: {concurrency: 8}
+
+sweep:
+  grid:
+    environment.feed.ranking: [recent, popular]
+
+budget: {calls: 600}

@@ -1,0 +1,37 @@
+"""The tables that an experiment names, each read once and known by a hash of its cells."""
+
+from pathlib import Path
+
+from sim_core.errors import suggest
+from sim_core.experiment.document import KeyPath
+from sim_core.experiment.mistakes import Mistake, dotted
+from sim_core.experiment.spec import Table, fingerprint
+from sim_core.experiment.tables import MAX_BYTES, read_table
+
+
+class DataFiles:
+    """Reads tables relative to `folder`. `tables` holds them by key."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._keys: dict[str, str] = {}
+        self.tables: dict[str, Table] = {}
+        self.notices: list[str] = []
+
+    def key_of(self, name: str, at: KeyPath) -> str:
+        """Return the key of the file that `at` names. Raises `Mistake` or `InputError`."""
+        if name not in self._keys:
+            path = self._folder / Path(name).expanduser()
+            try:
+                with path.open("rb") as file:
+                    content = file.read(MAX_BYTES + 1)
+            except (OSError, ValueError) as error:
+                nearby = [f.name for end in ("csv", "xlsx") for f in self._folder.glob(f"*.{end}")]
+                hint = f" {suggest(path.name, nearby)}" if nearby else ""
+                reason = getattr(error, "strerror", error)
+                raise Mistake(at, f"{dotted(at)}: cannot read {name!r}: {reason}.{hint}") from None
+            table, notices = read_table(content, str(path))
+            self.notices += notices
+            self._keys[name] = fingerprint([table.columns, table.rows])
+            self.tables[self._keys[name]] = table
+        return self._keys[name]

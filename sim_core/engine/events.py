@@ -1,0 +1,98 @@
+"""Carries out a run's events: `set`, `tell`, `ask` and `survey`."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from sim_core.engine.blueprint import Blueprint
+from sim_core.engine.population import Population, Roster
+from sim_core.env.asking import Ask
+from sim_core.env.component import Component
+from sim_core.env.dialogue import Dialogue
+from sim_core.env.world import World
+from sim_core.errors import RunFailed
+from sim_core.experiment.events import Event
+from sim_core.policies.llm import LLM
+from sim_core.policies.policy import Observations
+
+Converse = Callable[[Sequence[Dialogue[Any]]], Awaitable[list[Any]]]
+
+
+class Events:
+    """`due` has the events of each step, in the file's order."""
+
+    def __init__(self, blueprint: Blueprint, world: World, population: Population) -> None:
+        self._blueprint = blueprint
+        self._world = world
+        self._population = population
+        self.due: dict[int, list[tuple[int, Event]]] = defaultdict(list)
+        for number, event in enumerate(blueprint.events):
+            self.due[event.at].append((number, event))
+
+    async def happen(self, converse: Converse, roster: Callable[[], Roster]) -> None:
+        """Carry out this step's events. Raises `RunFailed` if an intervention cannot be applied."""
+        world = self._world
+        for number, event in self.due[world.now.step]:
+            if event.set:
+                self._set(number)
+            elif event.tell:
+                for policy in self._population.policies:
+                    if event.to is None or policy.group in event.to:
+                        policy.hear(event.tell)
+            elif event.ask:
+                assert world.asker
+                ask = Ask(
+                    event.ask,
+                    None,
+                    event.variables,
+                    event.readonly,
+                    bool(event.variables),
+                    event.summary,
+                )
+                (done,) = await converse([world.asker.ask(ask)])
+                if done.error and not event.readonly:
+                    raise RunFailed(
+                        f"The ask of step {event.at} could not be applied, so the run would "
+                        f"be mislabelled. The table `asks` has its code. {done.error}"
+                    )
+            else:
+                await self._survey(event, converse, roster())
+
+    def repeat_sets(self, until: int) -> None:
+        """Give a resumed run the parameters that it had, which no checkpoint holds."""
+        for number in self._blueprint.changes:
+            if self._blueprint.events[number].at <= until:
+                self._set(number)
+
+    def _set(self, number: int) -> None:
+        change = self._blueprint.changes[number]
+        parts: list[Component] = [*self._world.modules, *self._population.policies]
+        for position, keys in change.keys.items():
+            for key in keys:
+                parts[position].set_parameter(key, getattr(change.recipes[position].params, key))
+        self._population.follow_action_type(self._world)
+        for position in sorted(change.keys):
+            parts[position].retune()
+
+    async def _survey(self, event: Event, converse: Converse, roster: Roster) -> None:
+        world, fields = self._world, self._world.observe()
+        asked, dialogues = [], []
+        for group, agents, rows, _ in roster.seats:
+            policy = self._population.policies[group]
+            if isinstance(policy, LLM) and (event.to is None or policy.group in event.to):
+                seen = Observations(event.at, agents, rows, world.n_agents, fields)
+                for agent in agents.tolist():
+                    for name, question in sorted((event.survey or {}).items()):
+                        asked.append((agent, name, question))
+                        dialogues.append(policy.answer(agent, seen, question))
+        answers = await converse(dialogues) if dialogues else []
+        for (agent, name, question), (answer, status) in zip(asked, answers, strict=True):
+            world.sink.log(
+                "surveys",
+                agent=agent,
+                question=name,
+                wording=question.question,
+                answer=None if answer is None else str(answer),
+                answer_value=float(answer) if isinstance(answer, int) else None,
+                status=status.name.lower(),
+            )

@@ -1,0 +1,144 @@
+"""Calls a world's tools: checked, on behalf of a caller, and all or nothing."""
+
+import contextlib
+import copy
+import json
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from sim_core.env import streams
+from sim_core.env.tools import Tool, tools_of
+from sim_core.env.traces import Span
+from sim_core.errors import RunFailed, brief, suggest
+
+if TYPE_CHECKING:
+    from sim_core.env.world import World
+
+
+class Rejected(Exception):
+    """A call that changed nothing. `cause` is the exception that generated code is shown.
+
+    That is a `ValueError` if the tool itself refused, a `PermissionError` if the caller may not
+    make the call, and a `TypeError` or `NameError` if it is malformed.
+    """
+
+    def __init__(self, cause: Exception) -> None:
+        super().__init__(str(cause))
+        self.cause = cause
+
+
+class Toolbox:
+    """The tools of all modules of a world. A `caller` is an agent, or None for the experimenter."""
+
+    def __init__(self, world: "World") -> None:
+        self._world = world
+        self._owners = {name: module for module in world.modules for name in tools_of(type(module))}
+        self.tools = {name: tools_of(type(module))[name] for name, module in self._owners.items()}
+
+    def offered(self, caller: int | None, names: list[str] | None = None) -> list[Tool]:
+        """Return the tools that `caller` may use, out of the tools and modules in `names`."""
+        return [
+            tool
+            for name, tool in self.tools.items()
+            if (caller is None or not tool.experimenter)
+            and (names is None or name in names or self._owners[name].name in names)
+        ]
+
+    def call(
+        self,
+        caller: int | None,
+        name: str,
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        parent: Span | None = None,
+    ) -> Any:
+        """Return the tool's result as JSON data. Raises `Rejected`, or a bug in the tool."""
+        if name not in self.tools:
+            known = [tool.name for tool in self.offered(caller)]
+            raise Rejected(NameError(f"there is no tool {brief(name)}. {suggest(name, known)}"))
+        world, tool = self._world, self.tools[name]
+        try:
+            arguments = tool.bind(caller, world.n_agents, args, kwargs)
+        except (TypeError, PermissionError) as error:
+            raise Rejected(error) from None
+        with (
+            world.tracer.span(f"tool {name}", caller, parent),
+            contextlib.nullcontext() if tool.readonly else self.transaction(),
+        ):
+            if not tool.readonly and caller is not None:
+                world.writes.append(f"{caller} {name} {arguments.model_dump_json()}".encode())
+            try:
+                result = getattr(self._owners[name], name)(**vars(arguments))
+            except ValueError as refusal:
+                raise Rejected(ValueError(str(refusal))) from None
+            return _as_data(name, result)
+
+    def use(self, caller: int | None, name: str, arguments: Mapping[str, Any]) -> Any:
+        """Do as `call` does, and add a row to `tool_calls`."""
+        try:
+            result = self.call(caller, name, (), arguments)
+        except Rejected as rejection:
+            self.log(caller, name, arguments, error=str(rejection))
+            raise
+        self.log(caller, name, arguments, result=result)
+        return result
+
+    def log(
+        self,
+        caller: int | None,
+        name: str,
+        arguments: Any,
+        result: Any = None,
+        error: str | None = None,
+    ) -> None:
+        """Add a row to `tool_calls`."""
+        self._world.sink.log(
+            "tool_calls",
+            agent=caller,
+            tool=name,
+            arguments=as_json(arguments),
+            status="ok" if error is None else "error",
+            result=as_json(result) if error is None else None,
+            error=error,
+        )
+
+    @contextlib.contextmanager
+    def transaction(self, *, keep: bool = True) -> Iterator[None]:
+        """Undo the block's changes to state, streams and rows if it raises, or unless `keep`."""
+        world = self._world
+        fixed = [world, world.now, *world.modules, *(module.rng for module in world.modules)]
+        states = copy.deepcopy([m.get_state() for m in world.modules], {id(x): x for x in fixed})
+        draws = [module.rng.bit_generator.state for module in world.modules]
+        of_globals = streams.get_globals() if world.uses_globals else None
+        rows, writes = len(world.sink.recorded), len(world.writes)
+        kept = False
+        try:
+            yield
+            kept = keep
+        finally:
+            if not kept:
+                for module, state, drawn in zip(world.modules, states, draws, strict=True):
+                    module.set_state(state)
+                    module.rng.bit_generator.state = drawn
+                if of_globals:
+                    streams.set_globals(of_globals)
+                del world.sink.recorded[rows:], world.writes[writes:]
+
+
+def as_json(value: Any) -> str:
+    """Return `value` as one line of JSON, which no text in it can break out of."""
+    text = json.dumps(
+        value, ensure_ascii=False, default=lambda x: getattr(x, "tolist", x.__str__)()
+    )
+    for separator in "\x85\u2028\u2029":
+        text = text.replace(separator, f"\\u{ord(separator):04x}")
+    return text.encode(errors="replace").decode()
+
+
+def _as_data(name: str, result: Any) -> Any:
+    try:
+        return to_jsonable_python(result, fallback=lambda value: value.tolist())
+    except (PydanticSerializationError, AttributeError):
+        raise RunFailed(f"The tool {name} must return plain data, not {brief(result)}.") from None

@@ -1,0 +1,149 @@
+"""`@tool`: a module's typed method that agents and generated code may call."""
+
+import functools
+import inspect
+import json
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar, overload
+
+from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, create_model
+
+from sim_core.errors import brief
+from sim_core.experiment.mistakes import STRICT, Mistake, validate
+from sim_core.experiment.spec import canonical
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+_IS_CALLER = "the caller"
+
+
+def _names_an_agent(agent: int, info: ValidationInfo) -> int:
+    if info.context and not 0 <= agent < info.context:
+        raise ValueError(f"there is no agent {agent}. Agents are 0 to {info.context - 1}.")
+    return agent
+
+
+AgentId = Annotated[int, AfterValidator(_names_an_agent)]
+"""An argument that is the number of any agent."""
+
+Caller = Annotated[AgentId, _IS_CALLER]
+"""An argument that is the calling agent. Only the experimenter may give another."""
+
+
+@overload
+def tool(method: _Method, /) -> _Method: ...
+@overload
+def tool(*, readonly: bool = False, experimenter: bool = False) -> Callable[[_Method], _Method]: ...
+def tool(method: Any = None, /, *, readonly: bool = False, experimenter: bool = False) -> Any:
+    """Offer a method as a tool: a writing one unless `readonly`, and to all unless `experimenter`.
+
+    It refuses a call by raising `ValueError`. Whatever it had changed is then undone.
+    """
+
+    def mark(method: Any) -> Any:
+        method.simsweep_tool = (readonly, experimenter)
+        return method
+
+    return mark if method is None else mark(method)
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A tool, as its signature and docstring have it. `callers` are its `Caller` arguments."""
+
+    name: str
+    description: str
+    readonly: bool
+    experimenter: bool
+    arguments: type[BaseModel]
+    callers: tuple[str, ...]
+    signature: str
+
+    @functools.cached_property
+    def schema(self) -> dict[str, Any]:
+        """The JSON schema of the arguments that an agent gives."""
+        schema = self.arguments.model_json_schema()
+        given = {k: v for k, v in schema["properties"].items() if k not in self.callers}
+        return {
+            **{key: value for key, value in schema.items() if key != "title"},
+            "properties": {
+                k: {f: x for f, x in v.items() if f != "title"} for k, v in given.items()
+            },
+            "required": [key for key in schema.get("required", ()) if key in given],
+        }
+
+    def bind(
+        self, caller: int | None, n_agents: int, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> BaseModel:
+        """Return validated arguments. Raises `TypeError`, or `PermissionError`."""
+        if caller is not None and self.experimenter:
+            raise PermissionError(f"{self.name} is for the experimenter alone.")
+        names = list(self.arguments.model_fields)
+        given = dict(zip(names, args, strict=False))
+        if len(args) > len(names) or given.keys() & kwargs.keys():
+            raise TypeError(f"call it as {self.signature}.")
+        given |= kwargs
+        for name in self.callers if caller is not None else ():
+            if given.setdefault(name, caller) != caller:
+                raise PermissionError(
+                    f"you are agent {caller}, so {name} cannot be {brief(given[name])}."
+                )
+        try:
+            plain = json.loads(json.dumps(canonical(given), allow_nan=False, default=_from_numpy))
+            return validate(self.arguments, plain, (self.name,), "argument", context=n_agents)
+        except Mistake as mistake:
+            raise TypeError(mistake.message) from None
+        except (TypeError, ValueError, RecursionError):
+            raise TypeError("arguments must be finite numbers, text, lists or dicts.") from None
+
+
+def tools_of(cls: type) -> dict[str, Tool]:
+    """Return a module's tools by name. Raises `TypeError` for one whose signature will not do."""
+    if "_tools" not in vars(cls):
+        methods = inspect.getmembers(cls, lambda member: hasattr(member, "simsweep_tool"))
+        cls._tools = {name: _describe(name, method) for name, method in methods}  # type: ignore[attr-defined]
+    tools: dict[str, Tool] = vars(cls)["_tools"]
+    return tools
+
+
+def _describe(name: str, method: Any) -> Tool:
+    import docstring_parser
+
+    doc = docstring_parser.parse(inspect.getdoc(method) or "")
+    about = {param.arg_name: param.description for param in doc.params}
+    hints = typing.get_type_hints(method, include_extras=True)
+    bare = typing.get_type_hints(method)
+    fields: dict[str, Any] = {}
+    shown = []
+    if inspect.iscoroutinefunction(method):
+        raise TypeError(f"the tool {name} must be a plain method, not an async one")
+    for key, param in list(inspect.signature(method).parameters.items())[1:]:
+        if key not in hints or param.kind in (param.VAR_POSITIONAL, param.VAR_KEYWORD):
+            raise TypeError(
+                f"each argument of the tool {name} needs a name and a type, unlike {key}"
+            )
+        default = ... if param.default is param.empty else param.default
+        described = (
+            Annotated[hints[key], Field(description=about[key])] if key in about else hints[key]
+        )
+        fields[key] = (described, default)
+        shown.append(param.replace(annotation=bare[key]))
+    signature = inspect.Signature(
+        shown, return_annotation=bare.get("return", inspect.Signature.empty)
+    )
+    return Tool(
+        name,
+        " ".join(f"{doc.short_description or name} {doc.long_description or ''}".split()),
+        readonly=method.simsweep_tool[0],
+        experimenter=method.simsweep_tool[1],
+        arguments=create_model(name, __config__=STRICT, **fields),
+        callers=tuple(k for k in fields if _IS_CALLER in getattr(hints[k], "__metadata__", ())),
+        signature=f"{name}{signature}".replace("NoneType", "None"),
+    )
+
+
+def _from_numpy(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError
+    return value.tolist()

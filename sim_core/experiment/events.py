@@ -1,0 +1,162 @@
+"""The schema of the clock, events and personas."""
+
+import re
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, Field, field_validator, model_validator
+
+from sim_core.actions import Choice, Integer
+from sim_core.experiment.mistakes import STRICT
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+Words = Annotated[str, Field(min_length=1)]
+
+
+class Section(BaseModel):
+    """A part of the file: no unknown key, no value retyped."""
+
+    model_config = STRICT
+
+
+class Clock(Section):
+    """The simulated time of step 1, and how far each step moves it."""
+
+    start: str = "2000-01-01T00:00:00"
+    tick: str = "1d"
+
+    @field_validator("start")
+    @classmethod
+    def _is_a_time(cls, start: str) -> str:
+        try:
+            return datetime.fromisoformat(start).isoformat()
+        except ValueError:
+            raise ValueError("give a time such as 2026-01-01T09:00:00.") from None
+
+    @field_validator("tick")
+    @classmethod
+    def _is_a_duration(cls, tick: str) -> str:
+        found = re.fullmatch(r"(\d{1,9}(?:\.\d{1,6})?) ?([smhdw])", tick)
+        if not found or not float(found[1]):
+            raise ValueError("give a number and one of s, m, h, d, w, such as 1h.")
+        return f"{float(found[1]) * _UNITS[found[2]]:.6f}".rstrip("0").rstrip(".") + "s"
+
+    @property
+    def seconds(self) -> float:
+        """The tick in seconds."""
+        return float(self.tick[:-1])
+
+
+class Question(Section):
+    """One question of a survey. With neither `options` nor `scale`, its answer is free text."""
+
+    question: Words
+    options: list[str] | None = None
+    scale: tuple[int, int] | None = None
+
+    @model_validator(mode="after")
+    def _has_one_kind(self) -> "Question":
+        if self.options is not None and self.scale is not None:
+            raise ValueError("give options or scale, not both.")
+        self.answer_type()
+        return self
+
+    def answer_type(self) -> Choice | Integer | None:
+        """Return the legal answers, or None for any text."""
+        if self.options is not None:
+            return Choice(self.options)
+        return Integer(*self.scale) if self.scale else None
+
+
+def _as_groups(to: Any) -> Any:
+    groups = [to] if isinstance(to, str) else to
+    if to is not None and not (
+        groups and isinstance(groups, list) and {*map(type, groups)} == {str}
+    ):
+        raise ValueError("give a group's name, or a list of them.")
+    return groups and sorted(set(groups))
+
+
+class Event(Section):
+    """Something that happens before the decisions of step `at`."""
+
+    at: Annotated[int, Field(ge=1)]
+    set: Annotated[dict[str, Any], Field(min_length=1)] | None = None
+    tell: Words | None = None
+    ask: Words | None = None
+    survey: Annotated[dict[str, Question], Field(min_length=1)] | None = None
+    to: Annotated[Any, AfterValidator(_as_groups)] = None
+    readonly: bool = False
+    variables: dict[str, Any] = {}
+    summary: bool = False
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> "Event":
+        kinds = [kind for kind in ("set", "tell", "ask", "survey") if getattr(self, kind)]
+        if len(kinds) != 1:
+            raise ValueError("an event has exactly one of set, tell, ask and survey.")
+        own = {"set": (), "ask": ("readonly", "variables", "summary")}.get(kinds[0], ("to",))
+        for key in sorted(self.model_fields_set - {"at", "set", "tell", "ask", "survey", *own}):
+            raise ValueError(f"{key} does not go with {kinds[0]}.")
+        return self
+
+
+class AskLimits(Section):
+    """What one try at an `ask` may use, and how many more tries follow an error."""
+
+    retries: Annotated[int, Field(ge=0, le=20)] = 2
+    seconds: Annotated[float, Field(gt=0, le=600)] = 2
+    memory_mb: Annotated[int, Field(ge=1, le=8000)] = 100
+    tool_calls: Annotated[int, Field(ge=1, le=10**8)] = 10_000
+
+
+class Draw(Section):
+    """How one attribute of a persona is drawn."""
+
+    choices: Annotated[list[str | int | float], Field(min_length=1)] | None = None
+    weights: list[Annotated[float, Field(ge=0)]] | None = None
+    integer: tuple[int, int] | None = None
+    uniform: tuple[float, float] | None = None
+    normal: tuple[float, Annotated[float, Field(ge=0)]] | None = None
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> "Draw":
+        if sum(map(bool, (self.choices, self.integer, self.uniform, self.normal))) != 1:
+            raise ValueError("give exactly one of choices, integer, uniform and normal.")
+        if self.weights is not None and (
+            len(self.weights) != len(self.choices or ()) or not sum(self.weights)
+        ):
+            raise ValueError("give one weight for each of the choices, not all of them 0.")
+        if self.integer:
+            Integer(*self.integer)
+        if self.uniform and self.uniform[0] > self.uniform[1]:
+            raise ValueError("uniform takes the low end first.")
+        return self
+
+
+class Personas(Section):
+    """A table's rows, in order or `sample`d, and attributes to `draw`."""
+
+    file: Words | None = None
+    sample: bool = False
+    draw: dict[Annotated[str, Field(pattern=r"^\w+$")], Draw] = {}
+
+    @model_validator(mode="after")
+    def _has_a_source(self) -> "Personas":
+        if self.file is None and (self.sample or not self.draw):
+            raise ValueError("give a file, or attributes to draw.")
+        return self
+
+
+def spell_out_personas(given: Any) -> Any:
+    """Return `personas` with its short forms written in full."""
+    if isinstance(given, str):
+        return {"file": given}
+    if isinstance(given, dict) and isinstance(given.get("draw"), dict):
+        draws = given["draw"].items()
+        return {
+            **given,
+            "draw": {k: {"choices": v} if isinstance(v, list) else v for k, v in draws},
+        }
+    return given

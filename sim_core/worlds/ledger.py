@@ -1,0 +1,90 @@
+"""Accounts that agents pay each other from."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from sim_core.env.module import Module
+from sim_core.env.tools import AgentId, Caller, tool
+from sim_core.policies.prompts import spell
+
+MOST = 1e15
+
+
+class Ledger(Module):
+    """Every agent has a balance of coins, and can pay others from it."""
+
+    concurrent = True
+    fixed = ("initial",)
+    tables = {
+        "balances": {"agent": int, "balance": Annotated[float, "The balance after the step"]},
+        "transfers": {
+            "sender": Annotated[int, "Who paid; null for a grant"],
+            "receiver": int,
+            "amount": float,
+        },
+    }
+
+    initial: Annotated[float, Field(ge=0, le=MOST)] = 100
+
+    def setup(self) -> None:
+        self.balances = np.full(self.n_agents, self.initial)
+        self.paid = 0.0
+        self.payments: list[tuple[int | None, int, float]] = []
+        self.past_payments = self.payments[:]
+
+    @tool(readonly=True)
+    def balance(self, agent: AgentId) -> float:
+        """Return an agent's balance."""
+        return float(self.balances[agent])
+
+    @tool(experimenter=True)
+    def grant(self, agent: AgentId, amount: Annotated[float, Field(ge=-MOST, le=MOST)]) -> float:
+        """Add new coins to an agent's balance, or take some if negative. Return the new balance."""
+        self._transfer(None, agent, amount)
+        return self.balance(agent)
+
+    @tool
+    def pay(
+        self, sender: Caller, receiver: AgentId, amount: Annotated[float, Field(gt=0)]
+    ) -> float:
+        """Pay coins to another agent. Return the sender's new balance."""
+        if sender == receiver:
+            raise ValueError("an agent cannot pay itself.")
+        self._transfer(sender, receiver, amount)
+        self.paid += amount
+        return self.balance(sender)
+
+    def advance(self) -> None:
+        self.record("balances", agent=np.arange(self.n_agents), balance=self.balances)
+        self.past_payments, self.payments = self.payments, []
+
+    def metrics(self) -> Mapping[str, Any]:
+        ordered, total = np.sort(self.balances), self.balances.sum()
+        weights = 2 * np.arange(self.n_agents) - self.n_agents + 1
+        gini = (ordered * weights).sum() / (self.n_agents * total) if total else None
+        return {"total_balance": total, "gini": gini, "total_paid": self.paid}
+
+    def describe(self, agent: int, seen: Mapping[str, Any]) -> str:
+        return f"Your balance is {spell(self.balances[agent])}."
+
+    def recount(self, agent: int) -> str:
+        return " ".join(
+            f"Your balance was changed by {spell(amount)}."
+            if sender is None
+            else f"Agent {sender} paid you {spell(amount)}."
+            for sender, receiver, amount in self.past_payments
+            if receiver == agent
+        )
+
+    def _transfer(self, sender: int | None, receiver: int, amount: float) -> None:
+        payer = receiver if sender is None else sender
+        if self.balances[payer] < (-amount if sender is None else amount):
+            raise ValueError(f"agent {payer} has only {spell(self.balances[payer])}.")
+        if sender is not None:
+            self.balances[sender] -= amount
+        self.balances[receiver] += amount
+        self.payments.append((sender, receiver, amount))
+        self.record("transfers", sender=sender, receiver=receiver, amount=amount)

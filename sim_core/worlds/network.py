@@ -1,0 +1,125 @@
+"""A social network that decides who hears whom."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from sim_core.actions import Array
+from sim_core.env.module import Module
+from sim_core.env.tools import AgentId, Caller, tool
+from sim_core.errors import brief
+from sim_core.experiment.spec import Table
+
+
+class Network(Module):
+    """Agents are linked in a network, and hear only those whom they are linked to."""
+
+    concurrent = True
+    fixed = ("kind", "degree", "rewire", "edges", "directed")
+    tables = {
+        "edges": {
+            "source": Annotated[int, "Who is heard"],
+            "target": Annotated[int, "Who hears"],
+            "linked": Annotated[
+                bool, "Whether the link was made or cut. Step 0 has the first ones"
+            ],
+        }
+    }
+
+    kind: Literal["small_world", "ring", "random", "scale_free", "complete"] = "small_world"
+    degree: Annotated[int, Field(ge=2, multiple_of=2)] = 4
+    rewire: Annotated[float, Field(ge=0, le=1)] = 0.1
+    edges: Table | None = None
+    directed: bool = False
+
+    def check(self) -> None:
+        if self.edges is None:
+            if self.directed:
+                raise ValueError("only a network from `edges` can be directed")
+        elif (self.kind, self.degree, self.rewire) != (
+            Network.kind,
+            Network.degree,
+            Network.rewire,
+        ):
+            raise ValueError("with `edges`, kind, degree and rewire have no use")
+        else:
+            self._listed(self.edges)
+
+    def setup(self) -> None:
+        pairs = self._generated() if self.edges is None else self._listed(self.edges)
+        self.links = np.zeros(0, np.int64)  # Sorted, each as source * n_agents + target.
+        self._relink(pairs, linked=True)
+
+    def hears(self, listeners: Array, speakers: Array) -> Array:
+        wanted = speakers * self.n_agents + listeners
+        found: Array = np.searchsorted(self.links, wanted, "right") > np.searchsorted(
+            self.links, wanted
+        )
+        return found
+
+    @tool(readonly=True)
+    def neighbours(self, agent: Caller) -> list[int]:
+        """Return the agents who hear you."""
+        first, last = np.searchsorted(self.links, np.array([agent, agent + 1]) * self.n_agents)
+        found: list[int] = (self.links[first:last] % self.n_agents).tolist()
+        return found
+
+    @tool(experimenter=True)
+    def link(self, source: AgentId, target: AgentId) -> None:
+        """Let target hear source, and the reverse unless the network is directed."""
+        self._relink(np.array([[source, target]]), linked=True)
+
+    @tool(experimenter=True)
+    def unlink(self, source: AgentId, target: AgentId) -> None:
+        """Undo a link."""
+        self._relink(np.array([[source, target]]), linked=False)
+
+    def metrics(self) -> Mapping[str, Any]:
+        return {"mean_degree": len(self.links) / self.n_agents}
+
+    def describe(self, agent: int, seen: Mapping[str, Any]) -> str:
+        near = self.neighbours(agent)
+        listed = ", ".join(map(str, near[:30])) + (
+            f" and {len(near) - 30} more" if near[30:] else ""
+        )
+        return f"You are heard by agents {listed}." if near else "Nobody hears you."
+
+    def _relink(self, pairs: Array, *, linked: bool) -> None:
+        pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+        pairs = pairs if self.directed else np.concatenate([pairs, pairs[:, ::-1]])
+        given = np.unique(pairs[:, 0] * self.n_agents + pairs[:, 1])
+        changed = given[np.isin(given, self.links) != linked]
+        self.links = np.setxor1d(self.links, changed)
+        source, target = np.divmod(changed, self.n_agents)
+        self.record("edges", source=source, target=target, linked=linked)
+
+    def _generated(self) -> Array:
+        import networkx as nx
+
+        n, seed = self.n_agents, int(self.rng.integers(2**32))
+        if self.kind == "complete" or self.degree >= n - 1:
+            graph = nx.complete_graph(n)
+        elif self.kind == "random":
+            graph = nx.gnm_random_graph(n, n * self.degree // 2, seed)
+        elif self.kind == "scale_free":
+            graph = nx.barabasi_albert_graph(n, self.degree // 2, seed)
+        else:
+            graph = nx.watts_strogatz_graph(
+                n, self.degree, self.rewire * (self.kind != "ring"), seed
+            )
+        return np.array(graph.edges, np.int64).reshape(-1, 2)
+
+    def _listed(self, edges: Table) -> Array:
+        if sorted(edges.columns) != ["source", "target"]:
+            raise ValueError(
+                f"edges needs the columns source and target alone, not {edges.columns}"
+            )
+        rows = [[row["source"], row["target"]] for row in edges.records()]
+        for cell in (cell for row in rows for cell in row):
+            if not (cell.isdecimal() and len(cell) < 10 and int(cell) < self.n_agents):
+                raise ValueError(
+                    f"edges names {brief(cell)}, but agents are 0 to {self.n_agents - 1}"
+                )
+        return np.array([list(map(int, row)) for row in rows], np.int64)

@@ -1,0 +1,136 @@
+"""Checks that a module keeps the contract on which exact resume rests. For your own tests."""
+
+import contextlib
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sim_core.engine.blueprint import Blueprint
+from sim_core.env import streams
+from sim_core.env.module import Module
+from sim_core.env.toolbox import Rejected
+from sim_core.env.world import World
+from sim_core.router.hosting import plan_for
+from sim_core.store.state import NotData, decode_state, encode_state
+
+Call = tuple[str, Mapping[str, Any]]
+
+
+def check_module(
+    module: type[Module] | str,
+    params: Mapping[str, Any] | None = None,
+    *,
+    agents: int = 4,
+    steps: int = 8,
+    calls: Sequence[Call] = (),
+) -> None:
+    """Play the module with random actions and tool calls. Raises `AssertionError` for a breach.
+
+    It must give the same results twice, the same after a checkpoint at any step, and change nothing
+    when it is only read. Tools are called with simple made-up arguments, and with `calls`: pairs of
+    a tool's name and its arguments.
+    """
+    plan, registry = plan_for({module: params}, agents, clock={})
+    blueprint = Blueprint(plan.conditions[0].spec, registry, plan.data)
+    blueprint.check()
+
+    def play(checkpoint: bytes | None = None, after: int = 0) -> Iterator[tuple[bytes, str]]:
+        streams.seed_globals(0, 0)
+        world = blueprint.world(0, uses_globals=True)
+        if checkpoint:
+            world.modules[0].rng, state, of_globals = decode_state(checkpoint)
+            world.modules[0].set_state(state)
+            streams.set_globals(of_globals)
+        world.sink.take()
+        for world.now.step in range(after + 1, steps + 1):
+            happened = _step(world, blueprint, calls)
+            yield _saved(world), happened
+            if world.done():
+                return
+
+    with streams.globals_set_aside():
+        first = list(play())
+        results = [happened for _, happened in first]
+        _require_same(results, [h for _, h in play()], 0, "two runs from the same seed differ")
+        for step, (checkpoint, _) in enumerate(first[:-1], 1):
+            resumed = [happened for _, happened in play(checkpoint, step)]
+            _require_same(results[step:], resumed, step, f"a run resumed after step {step} differs")
+
+
+def _step(world: World, blueprint: Blueprint, calls: Sequence[Call]) -> str:
+    """Take a step that depends on its number alone, and return all that it showed."""
+    choices, shown = random.Random(world.now.step), []
+    tools = world.toolbox.tools
+    made_up = [
+        (name, _arguments(tool.arguments.model_json_schema(), choices, world))
+        for name, tool in tools.items()
+    ]
+    for name, arguments in [*made_up, *calls]:
+        with (
+            _unchanged(world, f"the readonly tool {name}")
+            if name in tools and tools[name].readonly
+            else contextlib.nullcontext()
+        ):
+            try:
+                shown.append(world.toolbox.call(None, name, (), arguments))
+            except Rejected as rejection:
+                if (name, arguments) in calls and not isinstance(rejection.cause, ValueError):
+                    raise AssertionError(f"{name} cannot be called so: {rejection}") from None
+                shown.append(str(rejection))
+    present = world.present()
+    agents = np.arange(world.n_agents) if present is None else np.flatnonzero(present)
+    agents = agents if world.actor else agents[:0]
+    fields = world.observe()
+    shown.append(repr(fields))
+    actions = blueprint.action_type.sample(len(agents), np.random.default_rng(world.now.step))
+    shown.append(world.step(agents, actions).tolist())
+    with _unchanged(world, "rules or recount"):
+        shown += [world.rules(), *map(world.recount, range(world.n_agents))]
+    return repr([*shown, world.metrics(), world.sink.take()])
+
+
+def _arguments(schema: dict[str, Any], choices: random.Random, world: World) -> dict[str, Any]:
+    def value(of: dict[str, Any]) -> Any:
+        whole = choices.randrange(world.n_agents)
+        simple = {
+            "integer": whole,
+            "number": whole + 0.5,
+            "boolean": whole % 2 == 0,
+            "array": [],
+            "object": {},
+        }
+        return (
+            choices.choice(of["enum"])
+            if "enum" in of
+            else simple.get(of.get("type", ""), f"text {whole}")
+        )
+
+    return {name: value(schema["properties"][name]) for name in schema.get("required", ())}
+
+
+def _saved(world: World) -> bytes:
+    (module,) = world.modules
+    try:
+        return encode_state((module.rng, module.get_state(), streams.get_globals()))
+    except NotData as error:
+        raise AssertionError(f"The state holds {error}. Define get_state and set_state.") from None
+
+
+@contextlib.contextmanager
+def _unchanged(world: World, by: str) -> Iterator[None]:
+    before = _saved(world), len(world.sink.recorded)
+    yield
+    if (_saved(world), len(world.sink.recorded)) != before:
+        raise AssertionError(
+            f"In step {world.now.step}, {by} changed state, rows or a random stream."
+        )
+
+
+def _require_same(wanted: list[str], found: list[str], after: int, breach: str) -> None:
+    for step, (one, other) in enumerate(
+        zip([*wanted, "the end"], [*found, "the end"], strict=False), after + 1
+    ):
+        if one != other:
+            raise AssertionError(f"In step {step}, {breach}:\n{one[:1000]}\n{other[:1000]}")
