@@ -29,10 +29,10 @@ lint: install
 	$(BIN)/lint-imports
 
 test: install
-	$(BIN)/pytest -q -n 2 --dist loadgroup -m "not slow"
+	$(BIN)/pytest -q -n 2 --dist loadgroup --durations=10 -m "not slow"
 
 test-slow: install
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q --durations=10 -m slow
 
 test-all: lint test test-slow
 

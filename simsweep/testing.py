@@ -12,6 +12,7 @@ from sim_core.env import streams
 from sim_core.env.module import Module
 from sim_core.env.toolbox import Rejected
 from sim_core.env.world import World
+from sim_core.errors import RunFailed
 from sim_core.router.hosting import plan_for
 from sim_core.store.state import NotData, decode_state, encode_state
 
@@ -25,14 +26,15 @@ def check_module(
     agents: int = 4,
     steps: int = 8,
     calls: Sequence[Call] = (),
+    beside: Mapping[Any, Mapping[str, Any] | None] | None = None,
 ) -> None:
     """Play the module with random actions and tool calls. Raises `AssertionError` for a breach.
 
     It must give the same results twice, the same after a checkpoint at any step, and change nothing
     when it is only read. Tools are called with simple made-up arguments, and with `calls`: pairs of
-    a tool's name and its arguments.
+    a tool's name and its arguments. `beside` has any modules that it needs, with their parameters.
     """
-    plan, registry = plan_for({module: params}, agents, clock={})
+    plan, registry = plan_for({module: params, **(beside or {})}, agents, clock={})
     blueprint = Blueprint(plan.conditions[0].spec, registry, plan.data)
     blueprint.check()
 
@@ -40,8 +42,10 @@ def check_module(
         streams.seed_globals(0, 0)
         world = blueprint.world(0, uses_globals=True)
         if checkpoint:
-            world.modules[0].rng, state, of_globals = decode_state(checkpoint)
-            world.modules[0].set_state(state)
+            states, of_globals = decode_state(checkpoint)
+            for part, (rng, state) in zip(world.modules, states, strict=True):
+                part.rng = rng
+                part.set_state(state)
             streams.set_globals(of_globals)
         world.sink.take()
         for world.now.step in range(after + 1, steps + 1):
@@ -75,6 +79,8 @@ def _step(world: World, blueprint: Blueprint, calls: Sequence[Call]) -> str:
         ):
             try:
                 shown.append(world.toolbox.call(None, name, (), arguments))
+            except RunFailed as failure:
+                raise AssertionError(str(failure)) from None
             except Rejected as rejection:
                 if (name, arguments) in calls and not isinstance(rejection.cause, ValueError):
                     raise AssertionError(f"{name} cannot be called so: {rejection}") from None
@@ -111,9 +117,9 @@ def _arguments(schema: dict[str, Any], choices: random.Random, world: World) -> 
 
 
 def _saved(world: World) -> bytes:
-    (module,) = world.modules
+    states = [(module.rng, module.get_state()) for module in world.modules]
     try:
-        return encode_state((module.rng, module.get_state(), streams.get_globals()))
+        return encode_state((states, streams.get_globals()))
     except NotData as error:
         raise AssertionError(f"The state holds {error}. Define get_state and set_state.") from None
 

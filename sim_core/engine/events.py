@@ -48,6 +48,7 @@ class Events:
                     event.readonly,
                     bool(event.variables),
                     event.summary,
+                    intervention=not event.readonly,
                 )
                 (done,) = await converse([world.asker.ask(ask)])
                 if done.error and not event.readonly:

@@ -15,6 +15,7 @@ _TASK = (
     "You turn an instruction about a simulated world into a short Python program. Reply with one "
     "```python block. Call the functions below directly, without importing or awaiting them. The "
     "program's last expression is its result. It has no files, network or third-party packages. "
+    "Call the functions in loops or comprehensions, never from key= or map. "
     "If the instruction cannot be carried out, raise an exception that says why."
 )
 _BLOCK = re.compile(r"```(?:python3?|py)?[ \t]*\n(.*?)```", re.S | re.I)
@@ -22,7 +23,12 @@ _BLOCK = re.compile(r"```(?:python3?|py)?[ \t]*\n(.*?)```", re.S | re.I)
 
 def stubs(tools: Sequence[Tool]) -> str:
     """Return tools as Python signatures with their descriptions."""
-    return "\n".join(f"def {tool.signature}:  # {tool.description}" for tool in tools)
+    lines = []
+    for tool in tools:
+        lines.append(f"def {tool.signature}:  # {tool.description}")
+        if any(of.keys() - {"type", "default"} for of in tool.schema["properties"].values()):
+            lines.append(f"    # The arguments' JSON schema: {as_json(tool.schema)}")
+    return "\n".join(lines)
 
 
 def coding_prompt(

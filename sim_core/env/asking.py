@@ -29,7 +29,10 @@ MAX_TEMPLATES = 1000
 
 @dataclass(frozen=True)
 class Ask:
-    """An instruction from `agent`, or from the experimenter. `tools` narrows what it may use."""
+    """An instruction from `agent`, or from the experimenter. `tools` narrows what it may use.
+
+    Code for an `intervention` must at least call a tool.
+    """
 
     instruction: str
     agent: int | None = None
@@ -39,6 +42,7 @@ class Ask:
     summary: bool = False
     tools: list[str] | None = None
     parent: Span | None = None
+    intervention: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ def check_variables(variables: Mapping[str, Any], tools: Any) -> None:
 
 
 class Asker:
-    """A world's asks. `templates` maps each to its code and whether that has ever worked."""
+    """A world's asks. `templates` has each one's code, and how often it may yet be written anew."""
 
     def __init__(
         self, world: "World", limits: AskLimits, coder: str, writer: str, seed: str
@@ -76,7 +80,7 @@ class Asker:
         self._coder, self._writer = coder, writer
         self._seed = seed
         self._being_written: set[str] = set()
-        self.templates: dict[str, tuple[str, bool]] = {}
+        self.templates: dict[str, tuple[str | None, int]] = {}
 
     def ask(self, ask: Ask) -> Dialogue[AskResult]:
         """Carry out `ask`, and add its row to `asks`."""
@@ -136,14 +140,15 @@ class Asker:
                 result = self._run(ask, code, span, {tool.name for tool in tools})
             except ScriptError as error:
                 problem = redact(str(error))
-                if key and self.templates.get(key, (None,))[0] == code and code:
-                    if self.templates[key][1] or isinstance(error, _Declined):
+                current, rewrites = self.templates.get(key or "", (None, 0))
+                if key in self.templates and current == code:
+                    if not rewrites or isinstance(error, _Declined):
                         return code, None, problem, tries
-                    del self.templates[key]
+                    self.templates[key] = (None, rewrites)
                 messages = ask_prompts.after_error(messages, code, problem)
             else:
-                if key and key in self.templates:
-                    self.templates[key] = (code, True)
+                if key in self.templates:
+                    self.templates[key] = (code, 0)  # It works, so later errors lie in the values.
                 return code, result, None, tries
         return code, None, problem, self._limits.retries + 1
 
@@ -153,15 +158,21 @@ class Asker:
             return ask_prompts.code_in((yield question))
         while key in self._being_written:
             yield Pause.FOR_OTHERS
-        if key not in self.templates:
+        code, writings = self.templates.get(key, (None, self._limits.retries + 1))
+        if code is None and writings:
             self._being_written.add(key)
             try:
-                self.templates[key] = (ask_prompts.code_in((yield question)), False)
+                reply = yield question
             finally:
                 self._being_written.discard(key)
-            if len(self.templates) > MAX_TEMPLATES:
+            if key not in self.templates and len(self.templates) >= MAX_TEMPLATES:
                 del self.templates[next(iter(self.templates))]
-        return self.templates[key][0]
+            self.templates[key] = (None, writings - 1)
+            code = ask_prompts.code_in(reply)
+            self.templates[key] = (code, writings - 1)
+        if code is None:
+            raise ScriptError("No usable code was written for this instruction")
+        return code
 
     def _run(self, ask: Ask, code: str, span: Span, allowed: set[str]) -> Any:
         world, limits = self._world, self._limits
@@ -205,7 +216,13 @@ class Asker:
                     raise (_Declined if str(error) in declined else ScriptError)(error) from None
             if fatal:
                 raise ScriptError(fatal[0])
+            if not made and (ask.intervention or result is None or _is_coroutine(result)):
+                raise ScriptError("The code called no tool. Call what it defines, without async")
             return _as_data(result)
+
+
+def _is_coroutine(result: Any) -> bool:
+    return isinstance(result, str) and result.startswith("<coroutine ")
 
 
 def _as_data(result: Any) -> Any:

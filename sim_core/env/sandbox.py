@@ -28,9 +28,10 @@ def run_script(
     time: datetime | None,
     seed: str,
 ) -> Any:
-    """Return the value of the code's last expression. Its clock stands at `time`."""
+    """Return the value of the code's last expression, or else what it printed."""
     import pydantic_monty as monty
 
+    printed = monty.CollectString()
     try:
         with _pool().checkout(
             limits={
@@ -41,12 +42,13 @@ def run_script(
             },
             os_policy={"sleep": "zero", "datetime": time or _EPOCH, "random_start": {"seed": seed}},
         ) as session:
-            return session.feed_run(
+            result = session.feed_run(
                 code,
                 inputs=dict(variables),
                 external_lookup=dict(functions),
-                print_callback=monty.CollectString(),
+                print_callback=printed,
             )
+        return (printed.output.strip() or None) if result is None else result
     except monty.MontyError as error:
         message = (
             f"SyntaxError: {error}" if isinstance(error, monty.MontySyntaxError) else str(error)

@@ -2,10 +2,12 @@
 
 import contextlib
 import copy
+import itertools
 import json
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from sim_core.env import streams
@@ -34,6 +36,13 @@ class Toolbox:
 
     def __init__(self, world: "World") -> None:
         self._world = world
+        for module in world.modules:
+            arrays = {id(v): v for v in module.get_state().values() if isinstance(v, np.ndarray)}
+            if any(np.shares_memory(*pair) for pair in itertools.combinations(arrays.values(), 2)):
+                raise RunFailed(
+                    f"{type(module).__name__} keeps two views of one array, which undoing a call "
+                    "would part. Keep one, and slice it where it is needed."
+                )
         self._owners = {name: module for module in world.modules for name in tools_of(type(module))}
         self.tools = {name: tools_of(type(module))[name] for name, module in self._owners.items()}
 
@@ -54,7 +63,7 @@ class Toolbox:
         kwargs: Mapping[str, Any],
         parent: Span | None = None,
     ) -> Any:
-        """Return the tool's result as JSON data. Raises `Rejected`, or a bug in the tool."""
+        """Return the tool's result as plain data. Raises `Rejected`, or a bug in the tool."""
         if name not in self.tools:
             known = [tool.name for tool in self.offered(caller)]
             raise Rejected(NameError(f"there is no tool {brief(name)}. {suggest(name, known)}"))
@@ -65,7 +74,7 @@ class Toolbox:
             raise Rejected(error) from None
         with (
             world.tracer.span(f"tool {name}", caller, parent),
-            contextlib.nullcontext() if tool.readonly else self.transaction(),
+            self._only_reading(name) if tool.readonly else self.transaction(),
         ):
             if not tool.readonly and caller is not None:
                 world.writes.append(f"{caller} {name} {arguments.model_dump_json()}".encode())
@@ -105,6 +114,20 @@ class Toolbox:
         )
 
     @contextlib.contextmanager
+    def _only_reading(self, name: str) -> Iterator[None]:
+        """Catch the two kinds of writing that are cheap to see."""
+
+        def marks() -> tuple[int, Any]:
+            return len(self._world.sink.recorded), self._owners[name].rng.bit_generator.state
+
+        before = marks()
+        try:
+            yield
+        finally:
+            if marks() != before:
+                raise RunFailed(f"The tool {name} is readonly, but records rows or draws from rng.")
+
+    @contextlib.contextmanager
     def transaction(self, *, keep: bool = True) -> Iterator[None]:
         """Undo the block's changes to state, streams and rows if it raises, or unless `keep`."""
         world = self._world
@@ -138,6 +161,12 @@ def as_json(value: Any) -> str:
 
 
 def _as_data(name: str, result: Any) -> Any:
+    if isinstance(result, dict) and all(isinstance(key, int | np.integer) for key in result):
+        return {int(key): _as_data(name, value) for key, value in result.items()}
+    if isinstance(result, dict):
+        return {str(key): _as_data(name, value) for key, value in result.items()}
+    if isinstance(result, list | tuple):
+        return [_as_data(name, item) for item in result]
     try:
         return to_jsonable_python(result, fallback=lambda value: value.tolist())
     except (PydanticSerializationError, AttributeError):

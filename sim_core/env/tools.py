@@ -42,6 +42,8 @@ def tool(method: Any = None, /, *, readonly: bool = False, experimenter: bool = 
     """
 
     def mark(method: Any) -> Any:
+        if not callable(method):
+            raise TypeError("Write @tool, or @tool(readonly=True).")
         method.simsweep_tool = (readonly, experimenter)
         return method
 
@@ -138,12 +140,31 @@ def _describe(name: str, method: Any) -> Tool:
         readonly=method.simsweep_tool[0],
         experimenter=method.simsweep_tool[1],
         arguments=create_model(name, __config__=STRICT, **fields),
-        callers=tuple(k for k in fields if _IS_CALLER in getattr(hints[k], "__metadata__", ())),
+        callers=tuple(key for key in fields if _is_caller(name, hints[key])),
         signature=f"{name}{signature}".replace("NoneType", "None"),
     )
 
 
+def _is_caller(name: str, hint: Any) -> bool:
+    """Return whether an argument is the caller. One inside a list or model could not be checked."""
+    options = typing.get_args(hint) if typing.get_origin(hint) is typing.Union else [hint]
+    if any(_IS_CALLER in getattr(option, "__metadata__", ()) for option in options):
+        return True
+    waiting, seen = [hint], set()
+    while waiting:
+        if (part := waiting.pop()) is _IS_CALLER:
+            raise TypeError(f"a Caller must be an argument of the tool {name}, not a part of one")
+        if id(part) not in seen:
+            seen.add(id(part))
+            waiting += typing.get_args(part)
+            for field in getattr(part, "__pydantic_fields__", {}).values():
+                waiting += [field.annotation, *field.metadata]
+    return False
+
+
 def _from_numpy(value: Any) -> Any:
+    if isinstance(value, set | frozenset):
+        return sorted(value)
     if not hasattr(value, "tolist"):
         raise TypeError
     return value.tolist()

@@ -15,7 +15,7 @@ from sim_core.env.module import Module
 from sim_core.env.rows import Now, Sink
 from sim_core.env.toolbox import Toolbox
 from sim_core.env.traces import Tracer
-from sim_core.errors import RunFailed, brief
+from sim_core.errors import RunFailed, brief, suggest
 
 MAX_METRICS = 1000
 
@@ -46,7 +46,10 @@ class World:
 
     def __getitem__(self, name: str) -> Any:
         """Return the module of this name."""
-        return {module.name: module for module in self.modules}[name]
+        modules = {module.name: module for module in self.modules}
+        if name not in modules:
+            raise RunFailed(f"This world has no module {name!r}. {suggest(name, modules)}")
+        return modules[name]
 
     def hears(self, listeners: ArrayLike, speakers: ArrayLike) -> Array:
         """Return, pair by pair, whether every module lets the listener hear the speaker."""
@@ -130,7 +133,7 @@ class World:
 
 def _add_metric(found: Metrics, name: str, value: Any) -> None:
     if name in found:
-        raise RunFailed(f"Two metrics are named {name!r}.")
+        raise RunFailed(f"Two metrics are named {name!r}. Names must differ across modules.")
     if len(found) >= MAX_METRICS:
         raise RunFailed(f"A step has more than the limit of {MAX_METRICS} metrics, at {name!r}.")
     if isinstance(value, np.ndarray | np.generic):

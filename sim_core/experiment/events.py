@@ -99,6 +99,8 @@ class Event(Section):
         own = {"set": (), "ask": ("readonly", "variables", "summary")}.get(kinds[0], ("to",))
         for key in sorted(self.model_fields_set - {"at", "set", "tell", "ask", "survey", *own}):
             raise ValueError(f"{key} does not go with {kinds[0]}.")
+        for name in sorted({*re.findall(r"{(\w+)}", self.ask or "")} - self.variables.keys()):
+            raise ValueError(f"the ask has {{{name}}}, which is not among its variables.")
         return self
 
 

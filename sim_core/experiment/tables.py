@@ -21,6 +21,8 @@ MAX_CELLS = 5_000_000
 
 _Rows = list[tuple[int, list[str]]]  # Each with its line.
 _DELIMITERS = ",;\t|"
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+_NUMBER_OR_GAP = re.compile(rf"{_NUMBER.pattern}|n/?a|nan|null|none|unknown|", re.I)
 _WITH_DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?")
 
 
@@ -42,6 +44,7 @@ def read_table(content: bytes, source: str) -> tuple[Table, list[str]]:
     names = [re.sub(r"\s+", "_", unicodedata.normalize("NFKC", n).lower()) for n in header]
     if all(re.fullmatch(r"[-+\d.,]*", name) for name in names):
         raise InputError(f"{source}:{line}: this should be a header, which names the columns.")
+    _refuse_false_rows(body, source)
     if start:
         notices.append(f"{source}: the header is taken to be line {line}: {brief(header, 100)}.")
     for name, times in Counter(filter(None, names)).items():
@@ -124,6 +127,23 @@ def _header_position(rows: _Rows) -> int:
     return next((at for at, count in enumerate(filled) if 2 * count > usual), 0)
 
 
+def _refuse_false_rows(body: _Rows, source: str) -> None:
+    """Refuse a row of units at the top, or of totals at the bottom, which would become an agent."""
+    (first_line, first), (last_line, last) = body[0], body[-1]
+    if re.fullmatch(r"(grand )?totals?:?|sum|```", next(filter(None, last)), re.I):
+        raise InputError(f"{source}:{last_line}: {brief(last)} is no row of data. Remove it.")
+    below = zip(*(cells for _, cells in body[1:]), strict=False)
+    above_numbers = [
+        top for top, rest in zip(first, below, strict=False) if all(map(_NUMBER.fullmatch, rest))
+    ]
+    if (
+        len(body) > 2
+        and len(above_numbers) > 1
+        and not any(map(_NUMBER_OR_GAP.fullmatch, above_numbers))
+    ):
+        raise InputError(f"{source}:{first_line}: {brief(first)} looks like units. Remove it.")
+
+
 def _counts_rows(values: list[str]) -> bool:
     """Return whether an unnamed column is the row numbers that pandas and R write."""
     return any(values == [str(first + n) for n in range(len(values))] for first in (0, 1))
@@ -164,7 +184,9 @@ def _workbook_rows(content: bytes, source: str, notices: list[str]) -> _Rows:
         raise
     except Exception as error:  # openpyxl has no one error for a file that it cannot read.
         raise InputError(f"{source} is not a workbook that can be read: {error}") from None
-    tables = [title for title, rows in filled.items() if len(rows) > 1] or list(filled)
+    # A sheet of notes has one cell to a row.
+    wide = [title for title, rows in filled.items() if sum(map(bool, rows[-1][1])) > 1]
+    tables = wide or list(filled)
     if len(tables) > 1:
         raise InputError(f"{source} has several sheets with rows: {', '.join(tables)}. Keep one.")
     if len(filled) > 1:

@@ -22,6 +22,7 @@ from sim_core.env.toolbox import Rejected
 from sim_core.env.traces import Span
 from sim_core.env.world import World
 from sim_core.errors import InputError, Paused, RunFailed, SimsweepError, brief, suggest
+from sim_core.llm.keys import redact
 from sim_core.router.hosting import Hosted, Steered, plan_for
 from sim_core.store.state import NotData, decode_state, encode_state
 
@@ -136,7 +137,14 @@ class EnvRouter:
             agent = _agent_of(context.get("agent"), world)
             parent = Span(trace_id, parent_span_id) if trace_id else None
             wish = Ask(
-                instruction, agent, variables, readonly, template_mode, summary, None, parent
+                redact(instruction),
+                agent,
+                variables,
+                readonly,
+                template_mode,
+                summary,
+                None,
+                parent,
             )
             (result,) = await hosted.simulation.converse([world.asker.ask(wish)])
             return result
@@ -193,7 +201,8 @@ class EnvRouter:
                 raise InputError(f"There is no module {brief(name)}. {suggest(name, modules)}")
             with _as_input_error("This is not what get_state returned"):
                 decoded = {name: decode_state(state) for name, state in states.items()}
-            for name, (modules[name].rng, state) in decoded.items():
+            for name, (rng, state) in decoded.items():
+                modules[name].rng = rng
                 modules[name].set_state(state)
             self._ended = False
 

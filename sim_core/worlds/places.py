@@ -85,7 +85,7 @@ class Places(Module):
         place = self.names[self.place[agent]]
         if self.where(agent) is None:
             return f"You are on your way to {place}, and arrive in step {self.arrives[agent]}."
-        return f"You are at {place}, with {len(self.nearby(agent))} others."
+        return f"You are at {place}, where there are {len(self.nearby(agent)) + 1} in all."
 
     def _position(self, name: str) -> int:
         if name not in self.names:

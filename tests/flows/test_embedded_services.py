@@ -48,6 +48,7 @@ def test_a_default_run_neither_connects_nor_listens_beyond_loopback(lab):
     assert beyond_loopback(trace) == []
 
 
+@pytest.mark.slow
 def test_two_sweeps_run_at_once_and_leave_no_process(lab):
     lab.write(plugin_game("schelling", "threshold", agents=500, steps=20, replicates=4))
     both = [lab.start(engine="ray", out=out) for out in ("out", "other")]

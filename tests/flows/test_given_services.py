@@ -79,6 +79,7 @@ def test_a_hung_plugin_fails_its_run_and_the_flow_run(stack, lab):
     assert [run["state_type"] for run in stack.flow_runs(lab)] == ["FAILED"]
 
 
+@pytest.mark.slow
 def test_a_key_that_is_echoed_is_written_nowhere(stack, server, lab):
     def echo(seen):
         if seen.number < 2:

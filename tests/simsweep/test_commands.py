@@ -179,3 +179,7 @@ def test_new_copies_an_example_and_overwrites_nothing(lab):
 def test_python_dash_m_ignores_the_users_own_tasks_and_flows(lab):
     lab.write(rule_game(), numpy="raise SystemExit('shadowed')")
     assert lab.spawn(sys.executable, "-m", "simsweep", "check", lab.file).finish().code == 0
+
+
+def test_a_bad_flag_still_gives_json(lab):
+    assert "--engine" in lab.run(engine="lokal", expect=2).json["error"]

@@ -98,6 +98,11 @@ def test_an_ask_applies_once_and_is_on_the_record(server, sweep):
     }
 
 
+def test_an_intervention_whose_code_calls_no_tool_fails_the_run(server, sweep):
+    server.behaviour = lambda seen: Say("```python\ndef main():\n  grant(0, 5)\n'Done.'\n```")
+    assert "called no tool" in sweep(ledger_game(server, {"at": 1, "ask": "Give."})).run["error"]
+
+
 @pytest.mark.parametrize("readonly", [False, True])
 def test_an_intervention_that_cannot_be_applied_fails_the_run(readonly, server, sweep):
     server.behaviour = lambda seen: Say("```python\ngrant(0, 5)\nraise ValueError('no')\n```")
@@ -116,6 +121,7 @@ def test_an_intervention_that_cannot_be_applied_fails_the_run(readonly, server, 
         ({"at": 1, "tell": "x", "ask": "y"}, "exactly one of"),
         ({"at": 1, "tell": "x", "readonly": True}, "readonly does not go with tell"),
         ({"at": 1, "tel": "x"}, "Did you mean 'tell'"),
+        ({"at": 1, "ask": "{amount}", "variables": {"amout": 1}}, "not among its variables"),
         ({"at": 1, "ask": "x"}, "needs a model named coder"),
         ({"at": 1, "survey": SURVEY, "to": "all"}, "only llm agents answer"),
         ({"at": 1, "set": {"environment.public_goods.multipler": 1}}, "Did you mean 'multiplier'"),

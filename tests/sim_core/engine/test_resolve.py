@@ -259,6 +259,8 @@ def test_flags_override_the_grid(load):
     ("sets", "sweeps", "message"),
     [
         (["sede=1"], [], "--set sede: the experiment has no key 'sede'. Did you mean 'seed'?"),
+        (["multiplier=2"], [], f"Give the whole path, such as {MULTIPLIER}."),
+        (["agents.subjects.policy.prompt=Hi {agent}"], [], "Write {{ agent }}."),
         (["seed"], [], "--set takes PATH=VALUE"),
         ([f"{MULTIPLIER}=1,6"], [], "decimal comma"),
         ([], ["seed=1,x"], "--sweep seed: seed must be a whole number"),

@@ -132,6 +132,7 @@ def test_global_random_streams_give_a_run_what_it_gets_alone(with_model, server,
         ("def check(self): {}['k']", "KeyError"),
         ("def advance(self): sys.exit(3)", "SystemExit: 3"),
         ("def advance(self): raise __import__('asyncio').CancelledError", "CancelledError"),
+        ("def setup(self): self.now = 0", "sets self.now, which is simsweep's"),
         ("def advance(self): open('/no/such/file')", "FileNotFoundError"),
         ("def act(self, agents, actions): return [1, 2, 3]", "must return 2 rewards"),
         ("def present(self): return [0, 1]", "one truth value"),
@@ -214,9 +215,21 @@ class Weather(Module):
         ("x = 1", "defines no subclass"),
         ("from simsweep import *\nclass Commons(Module): pass", "'commons', which is taken"),
         ("from simsweep import *\nclass World(Module):\n    rng: int = 1", "'rng' cannot be"),
+        (world_with("    def step(self, actions): pass"), "Did you mean act or advance"),
         (world_with("    wealth: np.ndarray"), "State belongs in setup"),
     ],
 )
 def test_a_plugin_that_cannot_be_used_is_refused(plugin, message, sweep):
     with pytest.raises(InputError, match=message):
         sweep(plugin_game(), plugin=plugin)
+
+
+def test_a_list_on_the_class_is_each_runs_own(sweep):
+    plugin = world_with("""
+    past = []
+
+    def metrics(self):
+        self.past.append(1)
+        return {"n": len(self.past)}
+""")
+    assert sweep(plugin_game(replicates=3), plugin=plugin).column("runs", "n") == [3, 3, 3]

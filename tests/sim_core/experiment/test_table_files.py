@@ -21,6 +21,7 @@ def workbook(rows, formats=None):
         book.active.append(row)
     for cell, number_format in (formats or {}).items():
         book.active[cell].number_format = number_format
+    book.create_sheet("Read me", 0).append(["Made in May."])
     book.save(file)
     return file.getvalue()
 
@@ -61,6 +62,8 @@ def test_a_table_is_the_same_however_it_was_saved(content):
         (b"name,Name\na,b\n", "two columns are named 'name'"),
         (b"name,age\na,1\nb,2\nc,3,4\n", "f:4: '4' is in column 3"),
         (b'name,age\n"a,1\nb,2\n', "f:2: .*quotes"),
+        (b"name,age\na,1\nTotal,1\n", "f:3: .* no row of data"),
+        (b"age,pay\nyears,EUR\n1,2\n3,4\n", "f:2: .* looks like units"),
         (b"1,2\n3,4\n", "should be a header"),
         (b"PK\x03\x04 torn", "not a workbook"),
     ],

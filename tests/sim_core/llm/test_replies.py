@@ -35,6 +35,7 @@ def read(text, action_type=COINS, finish="stop"):
         '{"action": 3} seems low, so more.</think>\n15',
         'My answer is `{"action": 15}`',
         '{"action": 15}\nGiving 15 keeps the other 3 players happy.',
+        '{"action": 15}\nI choose 15 because, if everyone gives, we all gain.',
         '{"action": "15"}',
         '{"action": 15.0}',
         "{'action': 15,}",

@@ -2,11 +2,12 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
+import numpy as np
 import pytest
 
 import simsweep
 from benchmarks.fake_model import Fail, Say
-from simsweep import EnvRouter, InputError, Module, SimsweepError, tool
+from simsweep import Caller, EnvRouter, InputError, Module, SimsweepError, tool
 
 PAY = "pay(sender=0, receiver=1, amount=10)"
 
@@ -247,3 +248,55 @@ def test_a_wrong_key_or_a_spent_budget_raises(make, server):
 def test_a_mistake_is_named(use, message, make):
     with pytest.raises(InputError, match=message):
         use(make)
+
+
+class Odd(Module):
+    @tool
+    def whose(self, agent: Caller | None = None) -> dict[int, int]:
+        return {agent: 1}
+
+    @tool(readonly=True)
+    def noisy(self) -> float:
+        return self.rng.random()
+
+
+def test_an_optional_caller_is_checked_and_a_nested_one_refused(make, server):
+    router = make([Odd])
+    server.behaviour = code("whose()[2]")
+    assert router.ask({"agent": 2}, "Mine.").result == 1
+    with pytest.raises(InputError, match="you are agent 2"):
+        router.call("whose", 2, agent=1)
+    with pytest.raises(SimsweepError, match="readonly, but"):
+        router.call("noisy")
+
+    class Nested(Module):
+        @tool
+        def team(self, agents: list[Caller]) -> None: ...
+
+    with pytest.raises(InputError, match="not a part of one"):
+        make([Nested])
+
+
+@pytest.mark.parametrize("script", ["raise ValueError('cannot')", "", "def main():\n  balance(0)"])
+def test_a_template_that_never_works_is_written_a_limited_number_of_times(script, make, server):
+    server.behaviour = code(script)
+    router = make()
+    assert {router.ask({"agent": n % 3}, "Do.", template_mode=True).status for n in range(9)} == {
+        "error"
+    }
+    assert len(server.seen) == 2
+
+
+def test_what_code_prints_is_its_result_if_it_has_no_other(make, server):
+    server.behaviour = code("print(balance(0))")
+    assert make().ask({}, "How rich?").result == "100.0"
+
+
+def test_state_that_could_not_be_restored_is_refused(make):
+    class Viewer(Dice):
+        def setup(self):
+            self.all = np.zeros(4)
+            self.some = self.all[:2]
+
+    with pytest.raises(SimsweepError, match="two views of one array"):
+        make([Viewer]).call("roll")

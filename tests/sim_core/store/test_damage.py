@@ -120,3 +120,10 @@ def test_a_compaction_that_fails_leaves_no_row_twice(sweep, monkeypatch):
     with pytest.raises(StoreUnwritable):
         sweep(rule_game(replicates=3))
     assert everything_in(out) == before
+
+
+def test_a_query_refuses_a_store_with_a_damaged_commit(sweep):
+    out = sweep(rule_game()).out
+    (commit := min(out.glob("store/commits/*/*"))).write_bytes(b"x")
+    with pytest.raises(InputError, match=commit.name):
+        query(out, "select count(*) from runs")

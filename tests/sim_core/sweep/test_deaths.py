@@ -155,3 +155,9 @@ def test_a_write_that_the_system_refuses_pauses_the_sweep(lab):
     assert "Traceback" not in stopped.err
     lab.run()
     assert len(lab.rows("decisions")) == 200_000
+
+
+def test_the_calls_of_a_run_that_hung_are_listed(server, lab):
+    game = model_game(server, environment={"world": {"kind": "loops"}}, plugins=["faulty.py"])
+    lab.write(game | {"run_timeout": 1}, faulty=FAULTY)
+    assert lab.run(expect=1).json["model_calls"] == len(lab.rows("calls")) == len(server.seen) == 2
