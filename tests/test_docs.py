@@ -17,6 +17,7 @@ PAGES = [ROOT / "README.md", ROOT / "deployments/README.md", *ROOT.glob("docs/*.
 LOCAL_SERVER = "http://127.0.0.1:8080/v1"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_runs(name, server, lab):
     server.behaviour = by_schema
@@ -36,6 +37,7 @@ def test_an_example_runs(name, server, lab):
         assert finished.out.startswith(shown)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["tutorial", "experiment-file", "plugins", "tools", "events"])
 def test_a_pages_snippets_run_in_order(page, server, lab):
     server.behaviour = by_schema
