@@ -20,7 +20,7 @@ SETTINGS = {
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LITELLM_MODE": "PRODUCTION",
 }
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_NEVER_PROXIED = ("127.0.0.1", "localhost")
 
 
 def apply() -> None:
@@ -30,5 +30,5 @@ def apply() -> None:
     # Through a proxy, requests meant for this machine would leave it.
     given = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     if given != "*":
-        hosts = dict.fromkeys([*filter(None, given.split(",")), *LOOPBACK[:2]])
+        hosts = dict.fromkeys([*filter(None, given.split(",")), *_NEVER_PROXIED])
         os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(hosts)

@@ -98,15 +98,18 @@ def resolve_scalar(text: str) -> Any:
     return text
 
 
-def _decode(content: bytes, source: str) -> str:
+def utf16_encoding(content: bytes) -> str | None:
+    """Return the kind of UTF-16 that a file's first bytes show, if they show any."""
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif 0 in content[:2]:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
+        return "utf-16"
+    if 0 in content[:2]:
+        return "utf-16-be" if content[0] == 0 else "utf-16-le"
+    return None
+
+
+def _decode(content: bytes, source: str) -> str:
     try:
-        return content.decode(encoding)
+        return content.decode(utf16_encoding(content) or "utf-8-sig")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError(

@@ -1,6 +1,5 @@
 """Reads a user's table, from CSV or `.xlsx`, as people save it. Cells stay text."""
 
-import codecs
 import csv
 import datetime
 import io
@@ -14,6 +13,7 @@ from decimal import Decimal
 from typing import Any
 
 from sim_core.errors import InputError, brief
+from sim_core.experiment.document import utf16_encoding
 from sim_core.experiment.spec import Table
 
 MAX_BYTES = 50_000_000
@@ -65,13 +65,8 @@ def read_table(content: bytes, source: str) -> tuple[Table, list[str]]:
 
 
 def _decode(content: bytes, source: str) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif 0 in content[:2]:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
+    utf16 = utf16_encoding(content)
+    for encoding in [utf16] if utf16 else ["utf-8-sig", "cp1252"]:
         try:
             if "\0" not in (text := content.decode(encoding)):
                 return text.replace("\r\n", "\n").replace("\r", "\n")
