@@ -72,6 +72,9 @@ class _Worker:
         failed = self._job.done() and self._job.exception()
         return bool(self._launcher and self._launcher.running() and not failed)
 
+    def is_queued(self) -> bool:
+        return False
+
     def finish(self) -> None:
         pass
 
