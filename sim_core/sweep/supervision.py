@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Callable
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from sim_core.engine.job import GRACE_S
 from sim_core.errors import StoreUnwritable
@@ -28,17 +28,14 @@ class Job(Protocol):
     def is_alive(self) -> bool:
         """Return whether it is running, or yet to start."""
 
+    def is_queued(self) -> bool:
+        """Return whether it has had no core yet, which is no fault of its runs."""
+
     def finish(self) -> None:
         """Let it go, after it has ended its attempt in order."""
 
     def kill(self) -> str:
         """End it, and return what is known of why it failed."""
-
-
-@runtime_checkable
-class _Queueing(Protocol):
-    def is_queued(self) -> bool:
-        """Return whether it has had no core yet, which is no fault of its runs."""
 
 
 class JobDied(Exception):
@@ -66,7 +63,7 @@ def attempt_pack(
             if attempt.line.bye:
                 job.finish()
                 return
-            never_started = attempt.line.connection is None and _is_queued(job)
+            never_started = attempt.line.connection is None and job.is_queued()
             diagnosis = job.kill()
         finally:
             sweep.end(attempt)
@@ -112,7 +109,7 @@ def _watch(sweep: Sweep, pack: Pack, line: Line, job: Job) -> bool:
         # Counted in polls, not by the clock, so that a suspended laptop condemns nobody.
         silence = silence + POLL_S if line.heard == heard else 0.0
         heard = line.heard
-        if line.connection is None and _is_queued(job):
+        if line.connection is None and job.is_queued():
             queued = silence
         if line.connection is None and silence > 3 * allowed:
             sweep.notice("A job is slow to start. The cluster may have no core free for it.")
@@ -120,10 +117,6 @@ def _watch(sweep: Sweep, pack: Pack, line: Line, job: Job) -> bool:
         if silence > (allowed + computing if heard else queued + SLOW_START * allowed):
             return True
     return False
-
-
-def _is_queued(job: Job) -> bool:
-    return isinstance(job, _Queueing) and job.is_queued()
 
 
 def _blame(sweep: Sweep, pack: Pack, runs: list[Run], line: Line, diagnosis: str) -> bool:

@@ -49,6 +49,7 @@ class ThreadJob:
         self._thread = threading.Thread(target=work, daemon=True)
         self._thread.start()
         self.is_alive = self._thread.is_alive
+        self.is_queued = lambda: False
         self.finish = self._thread.join
 
     def kill(self):
