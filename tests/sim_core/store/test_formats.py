@@ -1,6 +1,7 @@
-"""Each sample is a folder as one format version wrote it: one run done, one paused in mid-step.
+"""Each sample is a folder as one format version wrote it, with runs done and runs paused.
 
-A sample is never rewritten. A new format version adds its own.
+A sample is never rewritten. A new format version adds its own, with `tests.support.samples`.
+A checkpoint holds the attributes of worlds and policies, so their names are part of the format.
 """
 
 import json
@@ -10,13 +11,33 @@ from pathlib import Path
 import pytest
 
 from benchmarks.fake_model import Say
+from sim_core.env.pictures import decode_picture
+from sim_core.store.disk import Folder
 from sim_core.store.frames import FORMAT
+from sim_core.store.opening import open_view
+from sim_core.store.state import decode_state
 from simsweep import Results
+from tests.support.inline import sweep_plan
+from tests.support.samples import plan_of, row_counts
 
 SAMPLES = Path(__file__).with_name("samples")
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.fixture(params=range(1, FORMAT + 1))
+def version(request):
+    return request.param
+
+
+@pytest.fixture
+def unpack(version, tmp_path):
+    def unpack(kind):
+        sample = SAMPLES / f"format-{version}-{kind}"
+        shutil.unpack_archive(sample / "out.zip", tmp_path / kind)
+        return sample, tmp_path / kind
+
+    return unpack
+
+
 def test_a_stored_folder_opens_whole_and_resumes(version, server, sweep, tmp_path):
     sample = SAMPLES / f"format-{version}"
     expected = json.loads((sample / "expected.json").read_text())
@@ -30,3 +51,49 @@ def test_a_stored_folder_opens_whole_and_resumes(version, server, sweep, tmp_pat
     swept = sweep(experiment)
     assert (swept.digests, swept.notices) == (expected["digests"], [])
     assert [(seen.step, seen.agent) for seen in server.seen] == [(3, 1)]
+
+
+@pytest.mark.parametrize(("kind", "paused"), [("library", 12), ("fork", 1), ("design", 0)])
+def test_stored_runs_go_on_from_their_checkpoints_to_the_same_digests(kind, paused, unpack, server):
+    sample, out = unpack(kind)
+    expected = json.loads((sample / "expected.json").read_text())
+    assert row_counts(out).items() >= expected["rows"].items()
+    catalog = open_view(Folder(out)).catalog
+    stops = {
+        run_id: state.progress.step
+        for run_id, state in catalog.states.items()
+        if state.progress.status == "paused" and state.progress.step
+    }
+
+    swept = sweep_plan(plan_of(sample, server), Folder(out))
+    starts = {progress.run_id: progress.start for progress in reversed(catalog.refresh())}
+    assert (starts, len(starts)) == (stops, paused)
+    assert swept.digests.items() >= expected["digests"].items()
+    assert (len(server.seen), swept.notices) == (expected["calls_left"], [])
+    assert row_counts(out).items() >= expected["rows_when_done"].items()
+
+
+def test_a_stored_trained_policy_is_started_from(unpack, sweep):
+    _, out = unpack("fork")
+    source = {"out": "fork", "arm": "boost", "replicate": 0}
+    sql = "select state from policies join runs using (run_id) where arm='boost' and replicate=0"
+    stored = decode_state(Results(out).query(sql)["state"][0].as_py())["values"]
+    frozen = {"type": "q_learning", "train": False, "start_from": source}
+    agents = {"others": {"count": 2, "policy": "random"}, "learner": {"policy": frozen}}
+    swept = sweep({"steps": 1, "environment": {"public_goods": {"endowment": 4}}, "agents": agents})
+    (state,) = swept.column("policies", "state")
+    assert stored.any()
+    assert decode_state(state)["values"].tolist() == stored.tolist()
+
+
+def test_stored_pictures_are_read(unpack):
+    rows = Results(unpack("library")[1]).table("pictures").to_pylist()
+    pictures = {row["module"]: decode_picture(row["picture"]) for row in rows}
+    assert list(map(len, pictures["schelling"].rows)) == [4] * 4
+    assert (pictures["network"].size, len(pictures["network"].links)) == (5, 5)
+
+
+def test_a_stored_design_gives_its_sobol_indices(unpack):
+    with pytest.warns(UserWarning):
+        (found,) = Results(unpack("design")[1]).sensitivity("mean_payoff")
+    assert (found["parameter"], found["st"]) == ("multiplier", pytest.approx(1, abs=0.3))

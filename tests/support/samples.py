@@ -1,0 +1,73 @@
+"""Writes a new sample of the store: `python -m tests.support.samples FOLDER [CALLS]`.
+
+FOLDER holds an `experiment.yaml`. With CALLS, that budget pauses the sweep. Otherwise every run is
+paused after `PAUSED_AT` steps, as by Ctrl-C.
+"""
+
+import contextlib
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+from msgspec.structs import replace
+
+from benchmarks.fake_model import FakeModel, by_schema
+from sim_core.engine.resolve import resolve
+from sim_core.engine.simulation import Simulation
+from sim_core.errors import Paused
+from sim_core.store.disk import Folder
+from sim_core.store.opening import open_view
+from simsweep import Results
+from tests.support.inline import sweep_plan
+
+PAUSED_AT = 3
+
+
+def plan_of(sample, server, *sets):
+    """Return a sample's plan, with its model at `server`, and with no absolute path."""
+    file = sample / "experiment.yaml"
+    if "api_base" in file.read_text():
+        server.behaviour = by_schema
+        sets += (f"models.default.api_base={server.url}",)
+    plan = resolve(file, sets).plan
+    sources = {k: replace(s, path=Path(s.path).name) for k, s in plan.plugins.sources.items()}
+    return replace(plan, plugins=replace(plan.plugins, sources=sources, folder=""))
+
+
+def row_counts(out):
+    results = Results(out)
+    return {name: len(results.table(name)) for name in ("runs", *open_view(Folder(out)).schemas)}
+
+
+def write(sample, server, calls=None):
+    advance = Simulation.advance
+
+    async def pause_early(simulation, until=None):
+        if await advance(simulation, PAUSED_AT):
+            return True
+        simulation._snapshot()
+        raise Paused
+
+    with tempfile.TemporaryDirectory() as scratch:
+        whole = sweep_plan(plan_of(sample, server), Folder(Path(scratch, "whole")))
+        # The exponentials of logit demand differ in their last bit between processors.
+        pinned = [run for run in whole.rows("runs") if "logit" not in run["condition"]]
+        expected = {
+            "digests": {run["run_id"]: run["digest"] for run in pinned},
+            "rows_when_done": row_counts(whole.out),
+            "calls_left": len(server.seen) - int(calls or 0),
+        }
+        plan = plan_of(sample, server, *[f"budget.calls={calls}"] * bool(calls))
+        with mock.patch.object(Simulation, "advance", advance if calls else pause_early):
+            out = sweep_plan(plan, Folder(Path(scratch, "out")), runs_per_job=calls and 1).out
+        expected["rows"] = row_counts(out)
+        shutil.make_archive(str(sample / "out"), "zip", out)
+    (sample / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    with contextlib.closing(FakeModel()) as model:
+        write(Path(sys.argv[1]), model, *sys.argv[2:])
