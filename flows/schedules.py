@@ -21,7 +21,7 @@ from prefect.utilities.callables import parameter_schema
 from prefect.workers.process import ProcessWorker
 
 from flows.standing import POOL
-from flows.tick import FLOW, tick
+from flows.tick import FLOW, FORMAT, tick
 from sim_core.errors import InputError, ServiceError, brief, suggest
 
 _PAGE = 200
@@ -62,7 +62,7 @@ def deploy(name: str, cron: str, timezone: str, parameters: dict[str, Any]) -> d
             concurrency_options=objects.ConcurrencyOptions(
                 collision_strategy=objects.ConcurrencyLimitStrategy.CANCEL_NEW
             ),
-            parameters=parameters,
+            parameters=parameters | {"version": FORMAT},
             parameter_openapi_schema=parameter_schema(tick.fn).model_dump_for_openapi(),
             entrypoint=f"{tick.fn.__module__}.{tick.fn.__name__}",
             pull_steps=[],

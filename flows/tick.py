@@ -23,6 +23,8 @@ from sim_core.llm import keys
 from sim_core.tether import python_module
 
 FLOW = "simsweep-schedule"
+# Schedules store this module's name, and the name and parameters of `tick`.
+FORMAT = 1
 
 
 def _name() -> str:
@@ -36,6 +38,7 @@ def tick(
     dated: bool = False,
     flags: list[str] | None = None,
     secrets: dict[str, str] | None = None,
+    version: int = 1,
 ) -> State[Any]:
     """Run or resume an experiment.
 
@@ -45,8 +48,14 @@ def tick(
         dated: Start a new folder inside `out`, named by the time in UTC.
         flags: More flags for `simsweep run`, such as --set=seed=7. Never a key.
         secrets: For each environment variable, the name of the secret block that holds its value.
+        version: The format of these parameters.
     """
     get_logger("flow_runs").addFilter(_is_news)
+    if version > FORMAT:
+        return Failed(
+            message=f"A newer version of simsweep made this schedule (format {version}; this one "
+            f"reads up to {FORMAT}). Upgrade the worker's simsweep."
+        )
     if not (Path(file).is_absolute() and (Path(out).is_absolute() or "://" in out)):
         return Failed(message="`file` and `out` must be absolute: a tick has no working folder.")
     if dated:

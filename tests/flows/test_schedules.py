@@ -21,6 +21,7 @@ from tests.support.command import ROOT, digests_in, wait_until
 from tests.support.experiments import model_game, rule_game
 
 KEY = "sk-block-9c4e1a7d3b5f8026"
+SAMPLES = Path(__file__).with_name("samples")
 
 
 @pytest.mark.parametrize(
@@ -98,6 +99,42 @@ def test_deploy_names_the_variables_that_the_worker_lacks(monkeypatch):
     assert "lacks AWS_ENDPOINT_URL, RAY_AUTH_TOKEN, so" in notices("s3://lab/a", "--ray-address=b")
 
 
+def stored_schedule(version):
+    """Return what `deploy` left in Prefect. A sample is never rewritten; a new format adds one."""
+    return json.loads((SAMPLES / f"format-{version}" / "schedule.json").read_text())
+
+
+# In a process of its own, because importing Prefect sets up logging and reads the user's profile.
+TICK = """
+import json, pkgutil, sys
+from prefect.blocks.system import Secret
+from prefect.logging import disable_run_logger
+
+Secret.load = lambda block: Secret(value="held")
+stored = json.loads(sys.argv[1])
+flow = pkgutil.resolve_name(stored["entrypoint"])
+parameters = flow.validate_parameters(stored["parameters"])
+with disable_run_logger():
+    state, newer = flow.fn(**parameters), flow.fn(**parameters | {"version": 99})
+print(json.dumps([flow.name, state.name, newer.message]))
+"""
+
+
+@pytest.mark.parametrize("version", [1])
+def test_a_stored_schedule_ticks_and_a_newer_one_says_so(version, lab):
+    stored = stored_schedule(version)
+    stored["parameters"] |= {"file": str(lab.write(rule_game())), "out": str(lab.out)}
+    stored["parameters"]["flags"] += ["--engine=local"]
+    env = {"PREFECT_HOME": str(lab.folder / "prefect")}
+    finished = lab.spawn(sys.executable, "-c", TICK, json.dumps(stored), env=env).finish()
+    assert finished.code == 0, finished.err
+    flow, state, refusal = finished.json
+    assert (flow, state) == (stored["flow"], "Completed")
+    (dated,) = lab.out.iterdir()
+    assert len(digests_in(dated)) == 3
+    assert "newer version" in refusal
+
+
 def make_secret(stack, name, value):
     (kind,) = stack.read("block_types", block_types={"slug": {"any_": ["secret"]}})
     (schema,) = stack.read("block_schemas", block_schemas={"block_type_id": {"any_": [kind["id"]]}})
@@ -140,6 +177,8 @@ def test_a_worker_fires_a_schedule_and_leaves_parquet(stack, server, lab, sweep,
     started = datetime.strptime(folder.name, "%Y-%m-%dT%H%M%S%z")
     assert abs(started - datetime.fromisoformat(tick["start_time"])) < timedelta(minutes=1)
     assert digests_in(folder) == expected
+    stored = stored_schedule(tick["parameters"]["version"])
+    assert tick["parameters"].keys() == stored["parameters"].keys()
     assert tick["name"].startswith("drift 20")
     tasks = {task["name"] for task in stack.of_flow_run("task_runs", tick)}
     assert tasks == {"pack 1", "compact", "summarise"}

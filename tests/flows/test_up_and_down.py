@@ -1,12 +1,15 @@
 import contextlib
 import json
+import shutil
 import socket
+from pathlib import Path
 
 import httpx
 import pytest
 
 from benchmarks.fake_model import by_prompt
 from flows import standing, updown
+from flows.server import Access
 from sim_core.cluster.jobs_api import Cluster
 from sim_core.errors import InputError
 from sim_core.sweep.owner import usable_cores
@@ -30,6 +33,13 @@ def test_what_a_reboot_leaves_counts_for_nothing(home):
         path.write_bytes(content)
     assert (standing.find(), standing.sweeps()) == (None, [])
     assert updown.down(force=False) == (False, [])
+
+
+def test_a_stored_port_and_password_are_kept(home, monkeypatch):
+    shutil.copy(Path(__file__).with_name("samples") / "format-1/access.json", standing.folder())
+    monkeypatch.setattr(updown, "free_port", lambda wanted: wanted)
+    updown._choose_access(None)
+    assert updown._access() == Access(4200, "sample")
 
 
 def test_a_port_in_use_is_named(home):
