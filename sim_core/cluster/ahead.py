@@ -38,7 +38,11 @@ def jobs_ahead(sweep: Sweep, cluster: Cluster, packs: list[Pack]) -> Iterator[di
 
 
 def dismiss(sweep: Sweep, waiting: dict[Pack, Waiting]) -> None:
-    """Hang up on waiting jobs, which makes them end."""
+    """End the waiting jobs."""
     while waiting:
+        attempt, job = waiting.popitem()[1]
         with contextlib.suppress(StoreUnwritable):  # The next command seals what this one cannot.
-            sweep.end(waiting.popitem()[1].attempt)
+            sweep.end(attempt)
+        # Hanging up ends a job that has called. One that has not may sit in Ray's queue for long.
+        if attempt.line.connection is None:
+            job.stop()

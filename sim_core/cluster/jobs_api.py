@@ -197,11 +197,15 @@ class RayJob:
         if not self.wait(FINISH_S):
             self.kill()
 
+    def stop(self) -> None:
+        """Ask Ray to stop the job, without waiting for its end."""
+        with contextlib.suppress(httpx.HTTPError, ValueError):
+            self._cluster.request("POST", f"jobs/{self.name}/stop", timeout=5)
+
     def kill(self) -> str:
         """Stop the job, and return what Ray knows of why it failed."""
         if not self.wait(1.0):
-            with contextlib.suppress(httpx.HTTPError, ValueError):
-                self._cluster.request("POST", f"jobs/{self.name}/stop", timeout=5)
+            self.stop()
             return "it lost touch with the sweep"
         return str(self.details.get("message") or self.details["status"]).strip()
 

@@ -49,10 +49,12 @@ def attempt_pack(
 
     `start` is given the attempt's name.
     """
-    if not (runs := sweep.left_in(pack)):
-        return
-    before = _standing(sweep, runs)
     try:
+        if not (runs := sweep.left_in(pack)):
+            if held:
+                sweep.end(held)
+            return
+        before = _standing(sweep, runs)
         attempt = held or sweep.begin(runs, watched=pack.attempts > 0)
         pack.attempts += 1
         try:
