@@ -2,9 +2,13 @@ import dask.dataframe as dd
 import duckdb
 import pandas as pd
 import polars as pl
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
+from sim_core.store.datasets import dataset, narrowed
+from sim_core.store.disk import Folder
+from sim_core.store.opening import open_view
 from sim_core.store.schemas import TABLES
 from tests.support.command import everything_in
 from tests.support.experiments import model_game, rule_game
@@ -81,3 +85,16 @@ def test_compaction_leaves_full_files_and_the_users_own_alone(sweep, small_parts
 def test_many_small_runs_share_few_files(sweep):
     out = sweep(rule_game(replicates=500, steps=1)).out
     assert sum(path.is_file() for path in out.rglob("*")) < 50
+
+
+def test_narrowing_a_table_drops_row_groups_but_no_row_of_the_runs(sweep, tmp_path, monkeypatch):
+    monkeypatch.setattr("sim_core.store.parquet.GROUP_ROWS", 7)  # So that runs span row groups.
+    swept = sweep(rule_game(), runs_per_job=1)
+    folder, ids = Folder(swept.out), list(swept.digests)
+    decisions, calls = (
+        dataset(folder, open_view(folder), table, tmp_path) for table in ("decisions", "calls")
+    )
+    for wanted in (ids[:1], ids[1::2], ids, ["absent"]):
+        theirs = decisions.to_table(filter=pc.field("run_id").isin(wanted))
+        assert narrowed(decisions, wanted).to_table() == theirs
+    assert narrowed(calls, ids).to_table() == calls.schema.empty_table()
