@@ -33,6 +33,10 @@ class Remedy(enum.StrEnum):
 File = Annotated[Path, typer.Argument(help="The experiment file.", show_default=False)]
 Out = Annotated[str, typer.Argument(metavar="DIR", help="A sweep's output folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value to standard output.")]
+ForPython = Annotated[bool, typer.Option("--for-python", hidden=True)]
+Workers = Annotated[
+    int | None, typer.Option(min=1, max=4096, help="Jobs at once. [default: one per core]")
+]
 Sets = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="PATH=VALUE", help="Change one value of the file. Repeatable."),

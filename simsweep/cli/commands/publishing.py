@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING, Annotated, cast
 import typer
 
 from simsweep.cli import output
-from simsweep.cli.options import Engine, File, Json, Out, Remedy, Sets, Sweeps, perform
+from simsweep.cli.options import (
+    Engine,
+    File,
+    ForPython,
+    Json,
+    Out,
+    Remedy,
+    Sets,
+    Sweeps,
+    Workers,
+    perform,
+)
 
 if TYPE_CHECKING:
     from sim_core.sweep.recovery import PluginChoice
@@ -29,9 +40,7 @@ def plan(
     engine: Annotated[
         Engine, typer.Option(help="What runs the pilot, and what the time is estimated for.")
     ] = Engine.RAY,
-    workers: Annotated[
-        int | None, typer.Option(min=1, max=4096, help="Jobs at once. [default: one per core]")
-    ] = None,
+    workers: Workers = None,
     ray_address: Annotated[
         str | None, typer.Option(metavar="URL", help="A running Ray cluster, for the pilot.")
     ] = None,
@@ -39,7 +48,7 @@ def plan(
         Remedy | None, typer.Option(help="For the pilot, if a plug-in has changed.")
     ] = None,
     as_json: Json = False,
-    for_python: Annotated[bool, typer.Option("--for-python", hidden=True)] = False,
+    for_python: ForPython = False,
 ) -> None:
     """Estimate runs, calls, tokens, cost and time, before the money is spent."""
 

@@ -5,12 +5,11 @@ from typing import Annotated
 import typer
 
 from simsweep.cli import output
-from simsweep.cli.options import File, Json, Sets, Sweeps, perform
+from simsweep.cli.options import File, ForPython, Json, Sets, Sweeps, perform
 
 app = typer.Typer()
 
 Name = Annotated[str, typer.Argument(help="The schedule's name.", show_default=False)]
-ForPython = Annotated[bool, typer.Option("--for-python", hidden=True)]
 
 
 @app.command()

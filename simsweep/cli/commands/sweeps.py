@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING, Annotated, cast
 import typer
 
 from simsweep.cli import output
-from simsweep.cli.options import Engine, File, Json, Out, Remedy, Sets, Sweeps, perform
+from simsweep.cli.options import (
+    Engine,
+    File,
+    ForPython,
+    Json,
+    Out,
+    Remedy,
+    Sets,
+    Sweeps,
+    Workers,
+    perform,
+)
 
 if TYPE_CHECKING:
     from sim_core.sweep.recovery import PluginChoice
@@ -24,9 +35,7 @@ def run(
     engine: Annotated[
         Engine, typer.Option(help="Prefect and Ray, or worker processes with no services.")
     ] = Engine.RAY,
-    workers: Annotated[
-        int | None, typer.Option(min=1, max=4096, help="Jobs at once. [default: one per core]")
-    ] = None,
+    workers: Workers = None,
     runs_per_job: Annotated[
         int | None, typer.Option(min=1, help="Runs in one job. [default: sized automatically]")
     ] = None,
@@ -37,7 +46,7 @@ def run(
         Remedy | None, typer.Option(help="What to do with finished runs if a plug-in has changed.")
     ] = None,
     as_json: Json = False,
-    for_python: Annotated[bool, typer.Option("--for-python", hidden=True)] = False,
+    for_python: ForPython = False,
 ) -> None:
     """Run an experiment, or resume it."""
 
