@@ -26,8 +26,9 @@ def stubs(tools: Sequence[Tool]) -> str:
     lines = []
     for tool in tools:
         lines.append(f"def {tool.signature}:  # {tool.description}")
-        if any(of.keys() - {"type", "default"} for of in tool.schema["properties"].values()):
-            lines.append(f"    # The arguments' JSON schema: {as_json(tool.schema)}")
+        schema = tool.whole_schema
+        if any(of.keys() - {"type", "default"} for of in schema["properties"].values()):
+            lines.append(f"    # The arguments' JSON schema: {as_json(schema)}")
     return "\n".join(lines)
 
 

@@ -65,8 +65,16 @@ class Tool:
     @functools.cached_property
     def schema(self) -> dict[str, Any]:
         """The JSON schema of the arguments that an agent gives."""
+        return self._schema(without=self.callers)
+
+    @functools.cached_property
+    def whole_schema(self) -> dict[str, Any]:
+        """The JSON schema of all the arguments of `signature`, which is what code gives."""
+        return self._schema(without=())
+
+    def _schema(self, without: tuple[str, ...]) -> dict[str, Any]:
         schema = self.arguments.model_json_schema()
-        given = {k: v for k, v in schema["properties"].items() if k not in self.callers}
+        given = {k: v for k, v in schema["properties"].items() if k not in without}
         return {
             **{key: value for key, value in schema.items() if key != "title"},
             "properties": {

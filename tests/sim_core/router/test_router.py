@@ -180,6 +180,11 @@ def test_a_summary_is_one_more_call(make, server):
     assert (done.result, done.summary) == (100, "It is 100.")
 
 
+def test_the_schema_shown_for_code_has_every_argument_of_the_signature():
+    with EnvRouter({"ledger": {}}, 2) as router:
+        assert '"required": ["sender", "receiver", "amount"]' in router.describe()
+
+
 def test_it_steps_keeps_time_and_restores_state_inside_an_event_loop():
     async def cell():
         with EnvRouter(
