@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from msgspec.structs import replace
 
-from sim_core.errors import InputError, SimsweepError, StoreUnwritable
+from sim_core.errors import InputError, SimsweepError, StoreUnwritable, brief
 from sim_core.experiment.spec import Part, Plan, Run
 from sim_core.publishing import archive, evidence
 from sim_core.publishing.bundle import versions
@@ -121,17 +121,21 @@ def _opened(source: str, trust: bool) -> Iterator[tuple[Evidence, Path]]:
 
 
 def _refuse_code(source: str, plan: Plan) -> None:
-    def names_code(part: Part) -> bool:
-        registered = re.fullmatch(r"\w+-v\d+", str(part.params.get("id")))
-        plain = part.name == "gymnasium" and registered and not part.params.get("kwargs")
-        return part.name in _FOREIGN_WORLDS and not plain
+    def risk(part: Part) -> str | None:
+        if part.name not in _FOREIGN_WORLDS:
+            return None
+        if part.name != "gymnasium" or not re.fullmatch(r"\w+-v\d+", str(part.params.get("id"))):
+            return "which names code to import"
+        kwargs = part.params.get("kwargs")
+        return f"whose kwargs could name code: {brief(kwargs)}" if kwargs else None
 
     code = [f"the plug-in file {s.path}" for s in plan.plugins.sources.values()]
     code += [f"the plug-in file {name}" for name in plan.plugins.files]
     code += {
-        f"the world {part.name} ({part.params.get('id')}), which names code to import": 0
+        f"the world {part.name} ({part.params.get('id')}), {why}": 0
         for condition in plan.conditions
-        for part in filter(names_code, condition.spec.modules)
+        for part in condition.spec.modules
+        if (why := risk(part))
     }
     if code:
         raise InputError(

@@ -239,7 +239,7 @@ def test_a_world_that_names_code_needs_trust(world, params, sweep, bundled):
     plan = json.loads(contents["plan.json"])
     plan["conditions"][1]["spec"]["modules"] = [{"name": world, "params": params}]
     contents["plan.json"] = json.dumps(plan).encode()
-    with pytest.raises(InputError, match=f"(?s)the world {world}.*--trust"):
+    with pytest.raises(InputError, match=f"(?s)the world {world}.*some_module.*--trust"):
         replay(contents.save(redo_checksums=True))
 
 
