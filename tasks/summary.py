@@ -20,6 +20,8 @@ def publish_summary() -> None:
     means = condition_means(sweep.view, most_conditions=50, most_metrics=8)
     parts = [f"# {_text(summary.name)}", _totals(summary)]
     parts += ["Mean final values:", _table(means.header, means.rows)]
+    if means.metrics_left_out or len(means.rows) < len(sweep.view.given.plan.conditions):
+        parts.append("These are the first conditions and metrics. The table `runs` has them all.")
     if summary.failures:
         rows = [list(failure) for failure in summary.failures[:20]]
         parts.append(_table(["cause of failure", "runs", "for example"], rows))

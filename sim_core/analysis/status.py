@@ -71,6 +71,7 @@ class Means(NamedTuple):
     header: list[str]
     rows: list[list[Any]]
     metrics: list[str]
+    metrics_left_out: int
 
 
 def summarise(folder: Folder, view: View) -> Summary:
@@ -104,13 +105,15 @@ def condition_means(view: View, most_conditions: int, most_metrics: int) -> Mean
     for position, run in enumerate(view.runs[: len(conditions) * plan.replicates]):
         if (progress := view.progress(run)) and progress.status == "done":
             finals[position // plan.replicates].append(progress.metrics)
-    names = list({name: None for runs in finals for run in runs for name in run})[:most_metrics]
+    every = list({name: None for runs in finals for run in runs for name in run})
+    names = every[:most_metrics]
     rows, forked = [], any(condition.arm for condition in conditions)
     for condition, runs in zip(conditions, finals, strict=True):
         values = [[float(r[name]) for r in runs if r.get(name) is not None] for name in names]
         means = [sum(of_one) / len(of_one) if of_one else None for of_one in values]
         rows.append([*condition.values, *[condition.arm] * forked, len(runs), *means])
-    return Means([*plan.columns, *["arm"] * forked, "runs", *names], rows, names)
+    header = [*plan.columns, *["arm"] * forked, "runs", *names]
+    return Means(header, rows, names, len(every) - len(names))
 
 
 def _usage(view: View) -> dict[str, Usage]:

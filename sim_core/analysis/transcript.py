@@ -100,8 +100,7 @@ def _find(view: View, start: str) -> Run:
     found = [run for run in view.runs if run.run_id.startswith(start)]
     if len(found) != 1:
         some = ", ".join(run.run_id for run in (found or view.runs)[:5])
+        more = " and more" * (len(view.runs) > len((found or view.runs)[:5]))
         problem = f"{len(found)} run ids start" if found else "No run id starts"
-        raise InputError(
-            f"{problem} with {brief(start)}. The table `runs` has them all: {some}, ..."
-        )
+        raise InputError(f"{problem} with {brief(start)}. The table `runs` has {some}{more}.")
     return found[0]

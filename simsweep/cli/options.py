@@ -30,7 +30,7 @@ class Remedy(enum.StrEnum):
     REDO = "redo"
 
 
-File = Annotated[Path, typer.Argument(help="The experiment file.", show_default=False)]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The experiment file.")]
 Out = Annotated[str, typer.Argument(metavar="DIR", help="A sweep's output folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value to standard output.")]
 ForPython = Annotated[bool, typer.Option("--for-python", hidden=True)]

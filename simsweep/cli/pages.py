@@ -44,6 +44,8 @@ def summary_page(summary: Summary, view: View) -> str:
             "Mean over runs of each metric's final value:\n\n"
             + grid(means.header, means.rows, digits=4)
             + (f"\n... and {count(hidden, 'more condition')}" if hidden else "")
+            + f"\nThe table `runs` has {count(means.metrics_left_out, 'more metric')}."
+            * bool(means.metrics_left_out)
         )
     if summary.models:
         header = ["model", "calls", "cost", "decisions", "repaired", "invalid"]

@@ -1,6 +1,7 @@
 """Shows a running sweep: a bar on a terminal, and plain lines elsewhere."""
 
 import contextlib
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -36,7 +37,7 @@ class _Wording:
         if tally.work <= work_then:
             return ""
         seconds = (time.monotonic() - since) * (1 - tally.work) / (tally.work - work_then)
-        return f", about {timedelta(seconds=round(min(seconds, 1e9)))} left"
+        return f", about {timedelta(seconds=math.ceil(min(seconds, 1e9)))} left"
 
 
 @contextlib.contextmanager

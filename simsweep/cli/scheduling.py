@@ -76,11 +76,15 @@ def listed() -> Result:
     from flows import schedules
 
     found = schedules.listed()
+    return Result(lambda: found, lambda: _listing(found))
+
+
+def _listing(found: list[dict[str, Any]]) -> str:
     rows = [
         [
-            *(s["name"], s["cron"] and f"{s['cron']} ({s['timezone']})"),
+            *(s["name"], f"{s['cron']} ({s['timezone']})" if s["cron"] else ""),
             _time(s["next"]) if s["next"] else "paused" if s["cron"] else "",
-            s["last"] and s["last"]["state"],
+            s["last"]["state"] if s["last"] else "none yet",
             f"{s['out']}{'/DATE' * s['dated']}",
         ]
         for s in found
@@ -91,7 +95,7 @@ def listed() -> Result:
         if s["last"] and s["last"]["state"] in ("failed", "crashed")
     ]
     page = grid(["name", "cron", "next", "last", "out"], rows) + "".join(troubles)
-    return Result(lambda: found, lambda: page if found else "There are no schedules.")
+    return page if found else "There are no schedules."
 
 
 def trigger(name: str, wait: bool) -> Result:

@@ -135,6 +135,11 @@ def test_a_stored_schedule_ticks_and_a_newer_one_says_so(version, lab):
     assert "newer version" in refusal
 
 
+def test_a_schedule_with_no_cron_line_or_tick_is_listed_in_words():
+    schedule = {"name": "a", "cron": None, "next": None, "last": None, "out": "/b", "dated": False}
+    assert scheduling._listing([schedule]).split()[-4:] == ["a", "none", "yet", "/b"]
+
+
 def make_secret(stack, name, value):
     (kind,) = stack.read("block_types", block_types={"slug": {"any_": ["secret"]}})
     (schema,) = stack.read("block_schemas", block_schemas={"block_type_id": {"any_": [kind["id"]]}})

@@ -5,8 +5,10 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
 from benchmarks.fake_model import Fail, Say, by_prompt
+from simsweep.cli import app
 from tests.support.command import SIMSWEEP
 from tests.support.experiments import model_game, plugin_game, rule_game, world_with
 
@@ -58,6 +60,18 @@ def test_quick_commands_import_nothing_heavy(command, heavy, server, lab):
     finished = lab.call(*command, env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.split("|")[-1].strip() for line in finished.err.splitlines()}
     assert (finished.code, "typer" in imported, imported & heavy) == (0, True, set())
+
+
+def test_the_help_cuts_no_commands_summary_short():
+    page = CliRunner().invoke(app, ["--help"], terminal_width=78).output
+    assert "serve-env" in page
+    assert "..." not in page.partition("Commands:")[2]
+
+
+def test_a_summary_says_how_many_metrics_it_leaves_out(sweep, tmp_path):
+    world = {"public_goods": {}, "ledger": {}, "chat": {}}
+    sweep(rule_game(environment=world))
+    assert "has 1 more metric." in CliRunner().invoke(app, ["status", str(tmp_path / "out")]).output
 
 
 def test_a_plugins_exception_fails_its_run_and_its_prints_stay_out_of_the_json(lab):

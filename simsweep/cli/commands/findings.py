@@ -30,7 +30,9 @@ Steps = Annotated[
 @app.command()
 def query(
     out: Out,
-    sql: Annotated[str, typer.Argument(help="One SELECT statement, in DuckDB's SQL.")],
+    sql: Annotated[
+        str, typer.Argument(metavar="SQL", help="One SELECT statement, in DuckDB's SQL.")
+    ],
     as_json: Json = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV to standard output.")] = False,
     file: Annotated[
@@ -38,7 +40,7 @@ def query(
         typer.Option("--out", metavar="FILE", help="Write a .parquet, .csv or .json file instead."),
     ] = None,
 ) -> None:
-    """Run SQL over the tables: runs, metrics, decisions, agents, calls and more.
+    """Run SQL over runs, metrics, decisions, calls and more.
 
     A swept parameter can be used as a column of any table.
     """
@@ -91,7 +93,7 @@ def compare(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Give each level's mean and its difference from the baseline, with a 95% interval."""
+    """Give means and their differences, with 95% intervals."""
 
     def command(warnings: list[str]) -> output.Result:
         from sim_core.analysis.comparison import compare
@@ -117,7 +119,7 @@ def compare(
 def sensitivity(
     out: Out, metric: Metric = None, steps: Steps = None, as_json: Json = False
 ) -> None:
-    """Give the Sobol indices of a Saltelli design, with 95% intervals."""
+    """Give the Sobol indices of a Saltelli design."""
 
     def command(warnings: list[str]) -> output.Result:
         from sim_core.analysis.sensitivity import sensitivity
@@ -135,7 +137,9 @@ def sensitivity(
 @app.command()
 def show(
     out: Out,
-    run_id: Annotated[str, typer.Argument(help="A run's id, or the start of one.")],
+    run_id: Annotated[
+        str, typer.Argument(metavar="RUN_ID", help="A run's id, or the start of one.")
+    ],
     step: Annotated[int | None, typer.Option(help="Only this step.")] = None,
     agent: Annotated[int | None, typer.Option(help="Only this agent.")] = None,
     as_json: Json = False,

@@ -12,9 +12,12 @@ app = typer.Typer()
 
 @app.command()
 def new(
-    name: Annotated[str, typer.Argument(help="A folder to make, or a file ending in .yaml.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="A folder to make, or a file ending in .yaml.")
+    ],
     template: Annotated[
-        str | None, typer.Option(help="An example from `simsweep list`. [default: free-riding]")
+        str | None,
+        typer.Option(help="An example from `simsweep list`. [default: NAME, or free-riding]"),
     ] = None,
     as_json: Json = False,
 ) -> None:

@@ -50,7 +50,7 @@ def plan(
     as_json: Json = False,
     for_python: ForPython = False,
 ) -> None:
-    """Estimate runs, calls, tokens, cost and time, before the money is spent."""
+    """Estimate runs, calls, tokens, cost and time beforehand."""
 
     def command() -> output.Result:
         from simsweep.cli.planning import plan_sweep
@@ -82,7 +82,10 @@ def bundle(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Write one file to publish: experiment, replies, tables and a methods page."""
+    """Write one file to publish.
+
+    It holds the experiment, the replies, the tables and a methods page.
+    """
 
     def command() -> output.Result:
         from simsweep import publishing
@@ -106,7 +109,7 @@ def replay(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Recompute every run from the recorded replies, with no model, and compare."""
+    """Recompute every run with no model, and compare."""
 
     def command() -> output.Result:
         from sim_core.publishing import replay as replaying

@@ -11,7 +11,7 @@ app = typer.Typer()
 
 @app.command()
 def report(out: Out, as_json: Json = False) -> None:
-    """Write DIR/report.html: the answer, figures and transcripts, in one offline page."""
+    """Write DIR/report.html: the answer, figures and transcripts."""
 
     def command() -> output.Result:
         from simsweep import reporting

@@ -9,7 +9,9 @@ from simsweep.cli.options import File, ForPython, Json, Sets, Sweeps, perform
 
 app = typer.Typer()
 
-Name = Annotated[str, typer.Argument(help="The schedule's name.", show_default=False)]
+Name = Annotated[
+    str, typer.Argument(metavar="NAME", help="The schedule's name.", show_default=False)
+]
 
 
 @app.command()
@@ -24,7 +26,10 @@ def up(
     as_json: Json = False,
     for_python: ForPython = False,
 ) -> None:
-    """Keep Prefect, Ray and a worker for schedules running, and show their web UIs."""
+    """Keep Prefect and Ray running, for sweeps and schedules.
+
+    Prints the addresses of their web UIs.
+    """
 
     def command() -> output.Result:
         from simsweep.cli import serving
@@ -84,7 +89,10 @@ def deploy(
     as_json: Json = False,
     for_python: ForPython = False,
 ) -> None:
-    """Run an experiment on a schedule, which by default resumes one folder."""
+    """Run an experiment on a schedule.
+
+    By default, each tick resumes one folder.
+    """
 
     def command() -> output.Result:
         from simsweep.cli import scheduling

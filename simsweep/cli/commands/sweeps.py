@@ -89,7 +89,7 @@ def check(file: File, sets: Sets = None, sweeps: Sweeps = None, as_json: Json = 
 
 @app.command()
 def status(out: Out, as_json: Json = False) -> None:
-    """Show a sweep's progress, spend and failures, also while it runs."""
+    """Show progress, spend and failures, also during a sweep."""
 
     def command() -> output.Result:
         from sim_core.analysis.status import summarise
