@@ -98,7 +98,11 @@ def _selected(sources: _Sources, sql: str) -> Iterator[pa.RecordBatchReader]:
         )
         tables = _Tables(connection, sources, scratch)
         with _explained(tables.names):
-            statements = connection.extract_statements(sql)
+            try:
+                statements = connection.extract_statements(sql)
+            except duckdb.ParserException as error:
+                hints = [f'The column "{c}" needs its quotes.' for c in tables.keywords_in(sql)]
+                raise InputError("\n".join([str(error), *hints])) from None
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
                 raise InputError(
                     "A query is one SELECT statement. A PIVOT in it must list its values."
@@ -151,6 +155,19 @@ class _Tables:
                 )
         return self._connection.sql(sql)
 
+    def keywords_in(self, sql: str) -> list[str]:
+        """Return the columns that a query names without quotes, though SQL reserves the word."""
+        listed = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category != 'unreserved'"
+        reserved = {word for (word,) in self._connection.execute(listed).fetchall()}
+        schemas = (schema for _, view in self._sources.values() for schema in view.schemas.values())
+        columns = {*self._swept, *(name for schema in schemas for name in schema.names)}
+        return [
+            name
+            for name in sorted(columns)
+            if name.lower() in reserved
+            and re.search(rf"""(?i)(?<!["'])\b{name}\b(?!\s+by\b)""", sql)
+        ]
+
     def _show(self, name: str, select: str) -> None:
         self._connection.execute(f"CREATE OR REPLACE VIEW {_quoted(name)} AS {select}")
 
@@ -180,8 +197,6 @@ def _explained(tables: list[str]) -> Iterator[None]:
             raise _no_table(missing[1].strip('"'), tables) from None
         if message.startswith("Permission Error"):
             message = "A query reads the sweep's tables, and no other file or address."
-        if 'syntax error at or near "group"' in message.lower():
-            message += '\nThe column "group" needs its quotes.'
         raise InputError(message) from None
 
 

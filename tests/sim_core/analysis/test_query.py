@@ -39,6 +39,16 @@ def test_a_swept_parameter_is_a_column_of_every_table(results):
         results.query("select multipler from agents")
 
 
+def test_a_column_that_sql_reserves_is_said_to_need_quotes(sweep):
+    event = {"at": 2, "set": {"environment.public_goods.multiplier": 2}}
+    game = rule_game(events=[event], sweep={"grid": {"events.0.at": [2, 3]}})
+    results = Results(sweep(game).out)
+    for column in ("at", "group"):
+        with pytest.raises(InputError, match=f'\\^\\s+The column "{column}" needs its quotes.$'):
+            results.query(f"select {column} from decisions group by all")
+        assert len(results.query(f'select "{column}" from decisions group by all')) == 2
+
+
 def test_results_convert_to_each_library(results):
     sql = "select multiplier, sum(step) s, 1 x, 2 x from metrics group by all order by 1"
     frame = results.query(sql, to="pandas")
