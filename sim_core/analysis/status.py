@@ -58,7 +58,10 @@ class Summary:
             "name": self.name,
             "running": self.running,
             "stopped_because": self.stopped_because,
-            "models": {name: msgspec.structs.asdict(usage) for name, usage in self.models.items()},
+            "models": {
+                name: msgspec.structs.asdict(usage) | ({"cost_usd": None} if usage.unpriced else {})
+                for name, usage in self.models.items()
+            },
             "spent": self.spent and msgspec.structs.asdict(self.spent),
             "failures": [failure._asdict() for failure in self.failures],
             "damaged": self.damaged,

@@ -74,6 +74,11 @@ def test_a_summary_says_how_many_metrics_it_leaves_out(sweep, tmp_path):
     assert "has 1 more metric." in CliRunner().invoke(app, ["status", str(tmp_path / "out")]).output
 
 
+def test_an_unknown_cost_is_null_for_its_model_too(server, sweep):
+    status = sweep(model_game(server)).summary.as_json()
+    assert (status["cost_usd"], status["models"]["openai/fake"]["cost_usd"]) == (None, None)
+
+
 def test_a_plugins_exception_fails_its_run_and_its_prints_stay_out_of_the_json(lab):
     plugin = world_with(
         "    def setup(self):\n        print('hello')\n        1 / len(self.kind)\n"
