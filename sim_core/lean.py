@@ -1,9 +1,10 @@
-"""Settings of simsweep's own processes: garbage collection, imports and open files."""
+"""Settings of simsweep's own processes: garbage collection, memory, imports and open files."""
 
 import atexit
 import contextlib
 import gc
 import math
+import os
 import resource
 import sys
 from collections.abc import Iterator
@@ -19,6 +20,11 @@ def collect_rarely() -> None:
     """Collect garbage less often. Modules and runs' records are many, last, and hold none."""
     gc.set_threshold(RARELY)
     atexit.register(gc.freeze)
+
+
+def allocate_plainly() -> None:
+    """Have Arrow, once imported, use `malloc`. Its own pool holds 30 MB or so for each thread."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 
 @contextlib.contextmanager

@@ -1,15 +1,19 @@
 """Turns the rows of many runs into a few Arrow batches, with text dictionary-encoded."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from sim_core.actions import Array, Choice, Structured
 from sim_core.engine.personas import column_name
+from sim_core.engine.population import Roster
 from sim_core.engine.recorder import NO_VALUE_BITS, Rows
 from sim_core.env.rows import Chunk
 from sim_core.experiment.spec import Column
@@ -18,37 +22,66 @@ from sim_core.llm.keys import redact
 from sim_core.policies.policy import Status
 from sim_core.store.schemas import SHARDED, TEXT, sharded_with
 
+# Small enough that the next batch reuses its memory: faulting in more costs as much as filling it.
+BATCH_ROWS = 60_000
+
+_ROWS_IN: dict[str, Callable[[Any], int]] = {
+    "metrics": lambda entry: len(entry[1]),
+    "decisions": lambda entry: len(entry[1].agents),
+    "agents": lambda entry: len(entry[0].agents),
+    "calls": lambda _: 20,  # With its prompt, a call is as large as many other rows.
+}
 _STATUS_WORDS = ["ok", "repaired", "fallback", "invalid"]
 _WORD_OF_STATUS = np.array([0, 1, 2, 3, 0, 1], np.int32)  # Being idle is a decision like any other.
 
 
 def to_batches(
     runs: Sequence[Rows], added: Mapping[str, list[Column]]
-) -> dict[str, list[pa.RecordBatch]]:
-    """Return the batches of each table. `added` has the columns that the experiment adds."""
+) -> dict[str, Iterable[pa.RecordBatch]]:
+    """Return each table's batches, made on demand. `added` has the experiment's own columns."""
     schemas = sharded_with(added)
     alike: dict[Any, list[Rows]] = defaultdict(list)
     for rows in runs:
         alike[rows.action_type, rows.groups].append(rows)
-    builders: dict[str, tuple[Callable[[list[Rows]], list[pa.Array]], Iterable[Sequence[Rows]]]] = {
-        "metrics": (_metrics, [runs]),
-        "decisions": (_decisions, alike.values()),
-        "agents": (lambda having: _agents(having, added.get("agents", [])), alike.values()),
-        "calls": (_calls, [runs]),
-    }
-    batches = {
-        table: [
-            pa.record_batch(build(having), names=schemas[table].names)
-            for together in sets
-            if (having := [rows for rows in together if getattr(rows, table)])
-        ]
-        for table, (build, sets) in builders.items()
+
+    def built(
+        table: str, build: Callable[[list[Rows]], list[pa.Array]], sets: Iterable[Sequence[Rows]]
+    ) -> Iterator[pa.RecordBatch]:
+        for together in sets:
+            for piece in _pieces(together, table):
+                yield pa.record_batch(build(piece), names=schemas[table].names)
+
+    personas = added.get("agents", [])
+    batches: dict[str, Iterable[pa.RecordBatch]] = {
+        "metrics": built("metrics", _metrics, [runs]),
+        "decisions": built("decisions", _decisions, alike.values()),
+        "agents": built("agents", lambda having: _agents(having, personas), alike.values()),
+        "calls": built("calls", _calls, [runs]),
     }
     chunks: dict[str, list[tuple[int, Chunk]]] = defaultdict(list)
     for position, rows in enumerate(runs):
         for chunk in rows.chunks:
             chunks[chunk.table].append((position, chunk))
     return batches | {table: [_chunks(runs, of, schemas[table])] for table, of in chunks.items()}
+
+
+def _pieces(runs: Sequence[Rows], table: str) -> Iterator[list[Rows]]:
+    """Yield the runs that have rows in `table`, cut so as to hold about `BATCH_ROWS` of them."""
+    piece: list[Rows] = []
+    count, rows_in = 0, _ROWS_IN[table]
+    for rows in runs:
+        entries: list[Any] = getattr(rows, table)
+        while entries:
+            each = rows_in(entries[0]) or 1
+            fit = -(-(BATCH_ROWS - count) // each)
+            taken, entries = entries[:fit], entries[fit:]
+            whole = len(taken) == len(getattr(rows, table))
+            piece.append(rows if whole else rows._replace(**{table: taken}))
+            if (count := count + each * len(taken)) >= BATCH_ROWS:
+                yield piece
+                piece, count = [], 0
+    if piece:
+        yield piece
 
 
 def _chunks(
@@ -72,22 +105,27 @@ def _chunks(
 
 
 def _metrics(runs: list[Rows]) -> list[pa.Array]:
-    steps, names, packed = zip(*(row for rows in runs for row in rows.metrics), strict=True)
-    counts = list(map(len, names))
+    steps, names, packed = _fields(rows.metrics for rows in runs)
+    counts = np.fromiter(map(len, names), np.intp)
     codes: dict[str, int] = {}
-    coded = {of: [codes.setdefault(n, len(codes)) for n in of] for of in dict.fromkeys(names)}
+    coded = [
+        code
+        for of, same in itertools.groupby(names)
+        for code in [codes.setdefault(name, len(codes)) for name in of] * len([*same])
+    ]
     values = np.frombuffer(b"".join(packed), "<f8")
     return [
         _run_ids(runs, [len(rows.metrics) for rows in runs], counts),
         _array(np.repeat(np.array(steps, np.int64), counts)),
-        _words(np.array([code for of in names for code in coded[of]], np.int32), list(codes)),
+        _words(np.array(coded, np.int32), list(codes)),
         _array(values, values.view("<u8") != NO_VALUE_BITS),
     ]
 
 
 def _decisions(runs: list[Rows]) -> list[pa.Array]:
-    steps, rosters, *packed = zip(*(row for rows in runs for row in rows.decisions), strict=True)
-    action_type, counts = runs[0].action_type, [len(roster.agents) for roster in rosters]
+    steps, rosters, *packed = _fields(rows.decisions for rows in runs)
+    action_type = runs[0].action_type
+    counts = np.fromiter(map(len, packed[1]), np.intp)  # A status is a byte.
     actions, status, rewards = (
         np.frombuffer(b"".join(parts), dtype)
         for parts, dtype in zip(packed, (action_type.dtype.str, "u1", "<f8"), strict=True)
@@ -105,8 +143,7 @@ def _decisions(runs: list[Rows]) -> list[pa.Array]:
     return [
         _run_ids(runs, [len(rows.decisions) for rows in runs], counts),
         _array(np.repeat(np.array(steps, np.int64), counts)),
-        _array(np.concatenate([roster.agents for roster in rosters])),
-        _words(np.concatenate([roster.group for roster in rosters]), runs[0].groups),
+        *_agents_and_groups(rosters, runs[0].groups),
         words,
         numbers,
         _array(rewards, ~np.isnan(rewards)),
@@ -133,11 +170,19 @@ def _agents(runs: list[Rows], of_personas: list[Column]) -> list[pa.Array]:
     ]
     return [
         _run_ids(runs, 1, [len(roster.agents) for roster in rosters]),
-        _array(np.concatenate([roster.agents for roster in rosters])),
-        _words(np.concatenate([roster.group for roster in rosters]), runs[0].groups),
+        *_agents_and_groups(rosters, runs[0].groups),
         # As text, since a later condition's personas may make a column of numbers one of text.
         *(pa.array([one.get(c.name) or None for one in personas], TEXT) for c in of_personas),
     ]
+
+
+def _agents_and_groups(rosters: Sequence[Roster], groups: Sequence[str]) -> list[pa.Array]:
+    repeats = [(roster, len([*same])) for roster, same in itertools.groupby(rosters)]
+    agents, group = (
+        np.frombuffer(b"".join(of(roster).tobytes() * n for roster, n in repeats), dtype)
+        for of, dtype in ((attrgetter("agents"), np.intp), (attrgetter("group"), np.int32))
+    )
+    return [_array(agents), _words(group, groups)]
 
 
 def _calls(runs: list[Rows]) -> list[pa.Array]:
@@ -158,7 +203,13 @@ def _calls(runs: list[Rows]) -> list[pa.Array]:
     return columns
 
 
-def _run_ids(runs: list[Rows], per_run: list[int] | int, per_entry: list[int] | int) -> pa.Array:
+def _fields(entries: Iterable[Sequence[tuple[Any, ...]]]) -> list[list[Any]]:
+    """Return the runs' entries, field by field."""
+    joined = [*itertools.chain.from_iterable(entries)]
+    return [[*map(itemgetter(field), joined)] for field in range(len(joined[0]))]
+
+
+def _run_ids(runs: list[Rows], per_run: list[int] | int, per_entry: ArrayLike) -> pa.Array:
     positions = np.arange(len(runs), dtype=np.int32).repeat(per_run).repeat(per_entry)
     return _words(positions, [rows.run_id for rows in runs])
 

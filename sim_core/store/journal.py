@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -13,6 +13,8 @@ from sim_core.store import layout
 from sim_core.store.disk import Folder
 from sim_core.store.frames import unframe
 from sim_core.store.records import Entry, Spend
+
+WAKE_AT_ONCE = 8
 
 _ENTRY = msgspec.json.Decoder(Entry)
 _HEAD = re.compile(rb'{"history":"(\w+)","step":(\d+),"round":(\d+),')
@@ -42,18 +44,16 @@ class Journal:
     def __init__(self, folder: Folder, attempt: str) -> None:
         self.folder = folder
         self._log = layout.journal_log(folder, attempt)
-        self._waiting: list[Entry] = []
-        self._next_commit: asyncio.Future[None] | None = None
+        self._waiting: list[tuple[Entry, asyncio.Future[None]]] = []
         self._writer: asyncio.Task[None] | None = None
 
     async def write(self, entry: Entry) -> None:
         """Return once `entry` is durable. Entries that arrive together share a commit."""
-        self._waiting.append(entry)
-        if self._next_commit is None:
-            self._next_commit = asyncio.get_running_loop().create_future()
+        durable = asyncio.get_running_loop().create_future()
+        self._waiting.append((entry, durable))
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_waiting())
-        await asyncio.shield(self._next_commit)
+        await durable
 
     async def close(self) -> None:
         """Say that no entry follows. Raises `StoreUnwritable`."""
@@ -62,13 +62,25 @@ class Journal:
         self._log.close()
 
     async def _write_waiting(self) -> None:
-        while (commit := self._next_commit) is not None:
-            entries, self._waiting, self._next_commit = self._waiting, [], None
+        while self._waiting:
+            (entries, writers), self._waiting = zip(*self._waiting, strict=True), []
             try:
                 await asyncio.to_thread(self._log.append, entries)
-                commit.set_result(None)
+                _wake(writers, None)
             except Exception as error:
-                commit.set_exception(error)
+                _wake(writers, error)
+
+
+def _wake(writers: Sequence[asyncio.Future[None]], error: Exception | None, at: int = 0) -> None:
+    """Wake a few in each turn of the loop.
+
+    If all woke at once, no run's next calls would leave until every run had computed its step.
+    """
+    for writer in writers[at : at + WAKE_AT_ONCE]:
+        if not writer.cancelled():
+            writer.set_exception(error) if error else writer.set_result(None)
+    if at + WAKE_AT_ONCE < len(writers):
+        asyncio.get_running_loop().call_soon(_wake, writers, error, at + WAKE_AT_ONCE)
 
 
 class History:

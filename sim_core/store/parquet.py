@@ -12,8 +12,8 @@ from sim_core.store.disk import Folder
 from sim_core.store.view import Selection
 from sim_core.store.writer import read_shard
 
-GROUP_ROWS = 500_000
-GROUP_BYTES = 64_000_000
+GROUP_ROWS = 120_000
+GROUP_BYTES = 16_000_000
 SHORT_ROW_BYTES = 100
 
 

@@ -1,7 +1,7 @@
 """Writes one job attempt's progress: data files first, then the commit that makes them count."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 import pyarrow as pa
@@ -29,7 +29,7 @@ class CommitWriter:
         self,
         runs: Sequence[Progress],
         states: Mapping[str, bytes],
-        rows: Mapping[str, Sequence[pa.RecordBatch]],
+        rows: Mapping[str, Iterable[pa.RecordBatch]],
     ) -> None:
         """Store progress, checkpoints (by run id) and rows (by table), all or none.
 
@@ -37,12 +37,11 @@ class CommitWriter:
         """
         self._commits += 1
         stem = f"{self._attempt}-{self._commits:06}"
-        tables = [table for table, batches in rows.items() if batches]
         written = self._folder.each(
             lambda table: self._write_shard(f"{layout.SHARDS}/{stem}.{table}.arrows", rows[table]),
-            tables,
+            rows,
         )
-        shards = dict(zip(tables, written, strict=True))
+        shards = {table: shard for table, shard in zip(rows, written, strict=True) if shard}
         saved = self._write_states(f"{layout.CHECKPOINTS}/{stem}", states)
         runs = [
             msgspec.structs.replace(run, checkpoint=saved[run.run_id])
@@ -57,16 +56,20 @@ class CommitWriter:
         """Say that no commit follows. Raises `StoreUnwritable`."""
         self._log.close()
 
-    def _write_shard(self, name: str, batches: Sequence[pa.RecordBatch]) -> Shard:
-        sink = pa.BufferOutputStream()
-        schema = batches[0].schema.with_metadata({_FORMAT_KEY: str(FORMAT)})
+    def _write_shard(self, name: str, batches: Iterable[pa.RecordBatch]) -> Shard | None:
+        batches = iter(batches)
+        if (batch := next(batches, None)) is None:
+            return None
+        sink, rows, size = pa.BufferOutputStream(), 0, 0
+        schema = batch.schema.with_metadata({_FORMAT_KEY: str(FORMAT)})
         options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 1), use_threads=False)
         with pa.ipc.new_stream(sink, schema, options=options) as stream:
-            for batch in batches:
+            while batch is not None:
                 stream.write_batch(batch)
+                rows, size = rows + len(batch), size + batch.nbytes
+                batch = next(batches, None)
         content = sink.getvalue().to_pybytes()
         self._folder.replace(name, content)
-        rows, size = sum(map(len, batches)), sum(batch.nbytes for batch in batches)
         return Shard(name, checksum(content), rows, size)
 
     def _write_states(self, name: str, states: Mapping[str, bytes]) -> dict[str, Checkpoint]:

@@ -42,6 +42,7 @@ def _options(
 def main() -> None:
     """Run the command in `sys.argv`."""
     lean.collect_rarely()
+    lean.allocate_plainly()
     if "--json" not in sys.argv:
         app(prog_name="simsweep")
     try:

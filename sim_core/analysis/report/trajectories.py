@@ -119,7 +119,8 @@ def _read(outline: Outline, table: ds.Dataset, rows: Codes, steps: Codes) -> tup
     }
     values = np.full([len(known) for known in keys.values()], np.nan)
     name, run_id, step = (pc.field(key).isin(known) for key, known in keys.items())
-    for batch in table.to_batches(filter=step & name & run_id, fragment_readahead=1):
+    wanted = step & name & run_id
+    for batch in table.to_batches(filter=wanted, batch_readahead=2, fragment_readahead=1):
         where = tuple(pc.index_in(batch[key], known).to_numpy() for key, known in keys.items())
         values[where] = batch["value"].to_numpy(zero_copy_only=False)
     ends = outline.snapshot.steps[rows]
