@@ -90,11 +90,11 @@ class Events:
     async def _survey(self, event: Event, converse: Converse, roster: Roster) -> None:
         world, fields = self._world, self._world.observe()
         asked, dialogues = [], []
-        for group, agents, rows, _ in roster.seats:
-            policy = self._population.policies[self._population.groups[group]]
+        for seat in roster.seats:
+            policy = self._population.policies[self._population.groups[seat.group]]
             if isinstance(policy, LLM) and (event.to is None or policy.group in event.to):
-                seen = Observations(event.at, agents, rows, world.n_agents, fields)
-                for agent in agents.tolist():
+                seen = Observations(event.at, seat.agents, seat.rows, world.n_agents, fields)
+                for agent in seat.agents.tolist():
                     for name, question in sorted((event.survey or {}).items()):
                         asked.append((agent, name, question))
                         dialogues.append(policy.answer(agent, seen, question))

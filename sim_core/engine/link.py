@@ -36,7 +36,7 @@ class Link:
         self._sending = threading.Lock()
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[bool]] = {}
-        self._unsent: list[bytes] = []
+        self._unsent: list[messages.FromJob] = []
         self._flush_is_due = self._leaving = False
         self._watched = ticket.watched
         try:
@@ -65,7 +65,7 @@ class Link:
 
     def send(self, message: messages.FromJob) -> None:
         """Send a message. If the owner is gone, the listener finds out."""
-        self._unsent.append(msgspec.json.encode(message) + b"\n")
+        self._unsent.append(message)
         self._flush()
 
     async def acquire(self, request: Request) -> int:
@@ -109,7 +109,7 @@ class Link:
 
     def _send_soon(self, message: messages.FromJob) -> None:
         """Send a message together with others, by the end of the loop's turn."""
-        self._unsent.append(msgspec.json.encode(message) + b"\n")
+        self._unsent.append(message)
         if len(self._unsent) >= MOST_UNSENT:
             self._flush()
         elif not self._flush_is_due:
@@ -119,9 +119,9 @@ class Link:
     def _flush(self) -> None:
         with self._sending, contextlib.suppress(OSError):
             self._flush_is_due = False
-            if lines := self._unsent[:]:
-                del self._unsent[: len(lines)]  # Another thread may have added one since.
-                self._socket.sendall(b"".join(lines))
+            if batch := self._unsent[:]:
+                del self._unsent[: len(batch)]  # Another thread may have added one since.
+                self._socket.sendall(messages.as_lines(batch))
 
     def _listen(self) -> None:
         unread, next_ping = b"", 0.0

@@ -1,5 +1,6 @@
 """What passes between the sweep's owner and a job: one ticket, then lines of JSON on a socket."""
 
+import msgspec
 from msgspec import Struct
 
 from sim_core.experiment.spec import Column, Condition, Plugins, Table
@@ -110,3 +111,5 @@ class Stop(_Message, frozen=True):
 
 FromJob = Hello | Ask | Settle | Computing | Ended | Notice | Ping | Bye
 FromOwner = Welcome | Verdict | Stop
+
+as_lines = msgspec.json.Encoder().encode_lines

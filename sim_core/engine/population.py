@@ -1,7 +1,8 @@
 """A run's groups of agents: asks each policy, and joins their answers into one checked batch."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -19,13 +20,15 @@ _FEW = 64
 _ARRAY = np.ndarray
 
 
-class Seat(NamedTuple):
+@dataclass(slots=True)
+class Seat:
     """One group's present `agents`: their `rows` in an observation, and their `span` in a batch."""
 
     group: int
     agents: Array
     rows: slice | Array
     span: slice
+    shape: tuple[int, ...]
 
 
 class Roster:
@@ -39,7 +42,8 @@ class Roster:
         self.seats = []
         for index, span in enumerate(map(slice, edges, edges[1:])):
             if len(agents := self.agents[span]):
-                self.seats.append(Seat(index, agents, span if present is None else agents, span))
+                rows = span if present is None else agents
+                self.seats.append(Seat(index, agents, rows, span, agents.shape))
         self.group = np.repeat(np.arange(len(groups), dtype=np.int32), np.diff(edges))
         self.all_ok = bytes(len(self.agents))
         self.hash = xxhash.xxh3_128_digest(self.agents.astype("<i8").tobytes())
@@ -56,6 +60,7 @@ class Population:
         self.learning = {name for name, policy in self.policies.items() if _learns(policy)}
         self._blueprint, self._world, self._replicate = blueprint, world, replicate
         self._n_agents = blueprint.n_agents
+        self._members = [*self.policies.items()]
         self._take_up(blueprint.action_type)
 
     def swap(self, group: str, recipe: Recipe[Policy]) -> None:
@@ -64,6 +69,7 @@ class Population:
             recipe, group, self._world, self._replicate, self._action_type
         )
         self.policies.add(group, policy, override=True)
+        self._members = [*self.policies.items()]
         (self.learning.add if _learns(policy) else self.learning.discard)(group)
 
     def follow_action_type(self, world: World) -> None:
@@ -75,33 +81,37 @@ class Population:
 
     def decide(self, step: int, roster: Roster, fields: Mapping[str, Any]) -> list[Any]:
         """Return what the policy of each seat answers."""
-        groups, count = self.groups, self._n_agents
-        batch = {}
-        for index, agents, rows, _ in roster.seats:
-            batch[groups[index]] = Observations(step, agents, rows, count, fields)
-        return [*self.policies.forward_exploration(batch, self.streams).values()]
+        # `forward_exploration` does the same, but its dicts would be a tenth of a small step.
+        count, answers = self._n_agents, []
+        for seat in roster.seats:
+            group, policy = self._members[seat.group]
+            seen = Observations(step, seat.agents, seat.rows, count, fields)
+            answers.append(policy.decide(seen, self.streams[group]))
+        return answers
 
     def join(self, roster: Roster, answers: Sequence[Any]) -> tuple[Array, Array | None]:
         """Return everyone's action, and status unless all are `OK`. Raises `RunFailed`."""
-        action_type, dtype, each, low, high = self._form
-        actions, status = np.empty(roster.agents.shape + each, dtype), None
+        kind, status, parts = self._action_type, None, []
+        dtype, each = kind.dtype, kind.shape
         for seat, answer in zip(roster.seats, answers):  # noqa: B905  (`strict` triples its cost)
             if type(answer) is not _ARRAY or answer.dtype is not dtype:
                 answer, statuses = self._convert(seat, answer)
+                answer = answer.astype(dtype, copy=False)
                 if statuses is not None and statuses.any():
-                    status = np.zeros(len(actions), np.uint8) if status is None else status
+                    status = np.zeros(len(roster.agents), np.uint8) if status is None else status
                     status[seat.span] = statuses
-            if answer.shape != seat.agents.shape + each:
+            if answer.shape != seat.shape + each:
                 raise self._broken(seat, f"an array of shape {answer.shape}")
-            actions[seat.span] = answer
+            parts.append(answer)
+        actions = np.concatenate(parts) if parts else np.empty((0, *each), dtype)
         taken = actions if status is None else actions[status < Status.INVALID]
-        if not (are_legal(taken, action_type).all() if each else _in_range(taken, low, high)):
-            wrong = ~are_legal(actions, action_type)
-            first = np.flatnonzero(wrong if status is None else wrong & (status < Status.INVALID))[
-                0
-            ]
-            seat = next(seat for seat in roster.seats if first < seat.span.stop)
-            raise self._broken(seat, f"{actions[first]} for agent {roster.agents[first]}")
+        low, high = self._range
+        if not each and len(taken) <= _FEW:
+            for action in taken.tolist():
+                if not low <= action <= high:
+                    raise self._illegal(roster, actions, status)
+        elif not (are_legal(taken, kind).all() if each else _in_range(taken, low, high)):
+            raise self._illegal(roster, actions, status)
         return actions, status
 
     def learn(
@@ -109,8 +119,9 @@ class Population:
     ) -> None:
         """Tell the policies that learn what came of their decisions."""
         batch = {}
-        for index, agents, _, span in roster.seats:
-            if (group := self.groups[index]) in self.learning:
+        for seat in roster.seats:
+            if (group := self.groups[seat.group]) in self.learning:
+                agents, span = seat.agents, seat.span
                 acted = (
                     np.ones(len(agents), bool) if status is None else status[span] < Status.INVALID
                 )
@@ -120,7 +131,7 @@ class Population:
 
     def _take_up(self, kind: ActionType) -> None:
         self._action_type = kind
-        self._form = kind, kind.dtype, kind.shape, kind.low, kind.high
+        self._range = kind.low, kind.high
 
     def _convert(self, seat: Seat, answer: Any) -> tuple[Array, Array | None]:
         dtype, count, status = self._action_type.dtype, len(seat.agents), None
@@ -155,6 +166,12 @@ class Population:
                 raise self._broken(seat, f"{brief(action)} for agent {seat.agents[row]}") from None
         return actions, status
 
+    def _illegal(self, roster: Roster, actions: Array, status: Array | None) -> RunFailed:
+        wrong = ~are_legal(actions, self._action_type)
+        first = np.flatnonzero(wrong if status is None else wrong & (status < Status.INVALID))[0]
+        seat = next(seat for seat in roster.seats if first < seat.span.stop)
+        return self._broken(seat, f"{actions[first]} for agent {roster.agents[first]}")
+
     def _broken(self, seat: Seat, what: str) -> RunFailed:
         policy = self.policies[self.groups[seat.group]]
         legal = "None" if self._action_type is NO_ACTION else self._action_type.describe()
@@ -169,11 +186,6 @@ def _learns(policy: Policy) -> bool:
 
 
 def _in_range(actions: Array, low: float, high: float) -> bool:
-    if len(actions) > _FEW:
-        if low == 0 and actions.dtype.kind == "i":  # Unsigned, a negative one is the largest.
-            return bool(actions.view("<u8").max() <= high)
-        return bool(low <= actions.min() and actions.max() <= high)
-    for action in actions.tolist():  # noqa: SIM110  (a generator would double its cost)
-        if not low <= action <= high:
-            return False
-    return True
+    if low == 0 and actions.dtype.kind == "i":  # Unsigned, a negative one is the largest.
+        return bool(actions.view("<u8").max() <= high)
+    return bool(low <= actions.min() and actions.max() <= high)

@@ -19,6 +19,8 @@ from sim_core.store.records import Entry, Usage
 NO_VALUE_BITS = 0x7FF8_0000_DEAD_BEEF
 _NO_VALUE: float = struct.unpack("<d", NO_VALUE_BITS.to_bytes(8, "little"))[0]
 _ROW_OVERHEAD = 200
+# Tiny steps are worked in this many values at a time, which costs half as much as one by one.
+_BACKLOG = 300
 _MANY = 4000  # From this many agents on, it is quicker to hash arrays where they are.
 
 
@@ -42,14 +44,31 @@ class _Layout(NamedTuple):
 
 
 class Recorder:
-    """The digest is a hash chained step by step over decisions and metrics, in fixed dtypes."""
+    """The digest is a hash chained step by step over decisions and metrics, in fixed dtypes.
+
+    `size` estimates the rows' bytes, as of the last `catch_up`.
+    """
 
     def __init__(self, run_id: str, action_type: ActionType, groups: Sequence[str]) -> None:
-        self.rows = Rows(run_id, action_type, tuple(groups), [], [], [], [], [])
+        self._rows = Rows(run_id, action_type, tuple(groups), [], [], [], [], [])
         self.size = 0
         self.usage: dict[str, Usage] = {}
-        self.digest = xxhash.xxh3_128_digest(msgspec.json.encode(_meaning(action_type)))
+        self._digest = xxhash.xxh3_128_digest(msgspec.json.encode(_meaning(action_type)))
         self._layouts: dict[tuple[str, ...], _Layout] = {}
+        self._steps: list[tuple[Any, ...]] = []
+        self._backlog = 0
+
+    @property
+    def digest(self) -> bytes:
+        """The digest of all steps so far."""
+        self.catch_up()
+        return self._digest
+
+    @property
+    def rows(self) -> Rows:
+        """The rows that are not yet taken."""
+        self.catch_up()
+        return self._rows
 
     def add_step(
         self,
@@ -62,46 +81,67 @@ class Recorder:
         keep_metrics: bool,
         keep_decisions: bool,
     ) -> None:
-        """Add a finished step to the digest, and to the rows if they are kept."""
-        names, names_hash, packer = self._layouts.get(tuple(metrics)) or self._lay_out(metrics)
-        try:
-            values = packer.pack(*map(metrics.get, names))
-        except struct.error:
-            values = packer.pack(*[_NO_VALUE if metrics[n] is None else metrics[n] for n in names])
-        if keep_decisions or len(status) < _MANY:
-            done, got = actions.tobytes(), rewards.tobytes()
-            self.digest = xxhash.xxh3_128_digest(
-                b"".join((self.digest, roster.hash, status, done, got, names_hash, values))
-            )
-            if keep_decisions:
-                self.rows.decisions.append((step, roster, done, status, got))
-                self.size += 5 * len(done) + _ROW_OVERHEAD
-        else:
-            chain = xxhash.xxh3_128(self.digest + roster.hash)
-            for part in (status, actions.ravel().data, rewards.ravel().data, names_hash, values):
-                chain.update(part)
-            self.digest = chain.digest()
-        if keep_metrics:
-            self.rows.metrics.append((step, names, values))
-            self.size += 3 * len(values) + _ROW_OVERHEAD
+        """Add a step to the digest, and to the rows if they are kept. What is given is kept too."""
+        layout = self._layouts.get(tuple(metrics)) or self._lay_out(metrics)
+        self._steps.append(
+            (step, roster, actions, status, rewards, metrics, layout, keep_metrics, keep_decisions)
+        )
+        self._backlog += len(status) + len(metrics)
+        if self._backlog >= _BACKLOG:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Work the added steps into `digest`, `rows` and `size`."""
+        steps, self._steps, self._backlog = self._steps, [], 0
+        digest, rows, size = self._digest, self._rows, 0
+        for step, roster, actions, status, rewards, metrics, layout, keep, with_rows in steps:
+            names, names_hash, packer = layout
+            try:
+                values = packer.pack(*map(metrics.get, names))
+            except struct.error:
+                given = map(metrics.get, names)
+                values = packer.pack(*[_NO_VALUE if value is None else value for value in given])
+            if with_rows or len(status) < _MANY:
+                done, got = actions.tobytes(), rewards.tobytes()
+                digest = xxhash.xxh3_128_digest(
+                    b"".join((digest, roster.hash, status, done, got, names_hash, values))
+                )
+                if with_rows:
+                    rows.decisions.append((step, roster, done, status, got))
+                    size += 5 * len(done) + _ROW_OVERHEAD
+            else:
+                chain = xxhash.xxh3_128(digest + roster.hash)
+                for part in (
+                    status,
+                    actions.ravel().data,
+                    rewards.ravel().data,
+                    names_hash,
+                    values,
+                ):
+                    chain.update(part)
+                digest = chain.digest()
+            if keep:
+                rows.metrics.append((step, names, values))
+                size += 3 * len(values) + _ROW_OVERHEAD
+        self._digest, self.size = digest, self.size + size
 
     def add_agents(self, everyone: Roster, policies: Sequence[Policy]) -> None:
         """Add the rows of the table `agents`."""
         personas: list[Mapping[str, str]] = []
         if any(policy.personas for policy in policies):
             personas = [dict(one) for p in policies for one in p.personas or [{}] * len(p.agents)]
-        self.rows.agents.append((everyone, personas))
+        self._rows.agents.append((everyone, personas))
         self.size += 16 * len(everyone.agents) + _ROW_OVERHEAD
 
     def add_writes(self, writes: list[bytes]) -> None:
         """Move the agents' writing tool calls into the digest, since they are decisions too."""
         if writes:
-            self.digest = xxhash.xxh3_128_digest(b"\n".join([self.digest, *writes]))
+            self._digest = xxhash.xxh3_128_digest(b"\n".join([self.digest, *writes]))
             writes.clear()
 
     def add_chunks(self, chunks: Sequence[Chunk]) -> None:
         """Add rows of the other tables."""
-        self.rows.chunks.extend(chunks)
+        self._rows.chunks.extend(chunks)
         self.size += sum(16 * c.size * len(c.columns) + 4 * _ROW_OVERHEAD for c in chunks)
 
     def add_calls(self, entries: list[Entry]) -> None:
@@ -109,7 +149,7 @@ class Recorder:
         for entry in sorted(
             entries, key=lambda e: (e.step, e.round, e.agent or 0, e.purpose, e.attempt)
         ):
-            self.rows.calls.append(entry)
+            self._rows.calls.append(entry)
             self.size += sum(len(message["content"] or "") for message in entry.messages)
             usage = self.usage_of(entry.model)
             usage.calls += 1
@@ -124,7 +164,7 @@ class Recorder:
     def take_rows(self) -> Rows:
         """Return the rows gathered so far, and start anew."""
         rows = self.rows
-        self.rows, self.size = (
+        self._rows, self.size = (
             rows._replace(agents=[], decisions=[], metrics=[], calls=[], chunks=[]),
             0,
         )
@@ -136,7 +176,7 @@ class Recorder:
 
     def set_state(self, state: tuple[bytes, dict[str, Any]]) -> None:
         """Take back what `get_state` returned."""
-        self.digest, self.usage = state[0], msgspec.convert(state[1], dict[str, Usage])
+        self._digest, self.usage = state[0], msgspec.convert(state[1], dict[str, Usage])
 
     def _lay_out(self, metrics: Metrics) -> _Layout:
         for name in metrics:

@@ -122,6 +122,7 @@ class Simulation:
 
     def take_rows(self) -> Rows:
         """Return the rows since the last call."""
+        self.recorder.catch_up()
         size, rows = self.recorder.size, self.recorder.take_rows()
         if past := self._past:
             past.rows.append(rows)
@@ -201,6 +202,7 @@ class Simulation:
             if excess:
                 raise RunFailed(excess)
             if last or step == until:
+                recorder.catch_up()
                 self.final_metrics, self.rewards = metrics, (roster.agents, rewards)
                 return last
             if waits:

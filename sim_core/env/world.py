@@ -91,7 +91,10 @@ class World:
         """Apply the actions, advance every module, and return every agent's reward or NaN."""
         given = self.actor.act(agents, actions) if self.actor else None
         # A copy, taken before `advance`, so that a module may go on using the array it returned.
-        rewards = np.array(math.nan if given is None else given, _FLOAT)
+        if type(given) is np.ndarray and given.dtype is _FLOAT:
+            rewards = given.copy()  # Twice as quick as the general way.
+        else:
+            rewards = np.array(math.nan if given is None else given, _FLOAT)
         if rewards.shape != (self.n_agents,):
             if rewards.shape not in ((), agents.shape):
                 raise self._broken("act", f"{len(agents)} rewards, not the shape {rewards.shape}")

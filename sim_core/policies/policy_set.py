@@ -108,11 +108,7 @@ class PolicySet(Mapping[str, Policy]):
         self, batch: Mapping[str, Observations], rng: Streams
     ) -> dict[str, Actions]:
         """Return the actions that each policy takes in a run, where learners also try others."""
-        actions, shared = {}, isinstance(rng, Generator)
-        for key, seen in batch.items():  # Spelled out, since a run comes here in every step.
-            policy = self._policies[key] if key in self._policies else self[key]
-            actions[key] = policy.decide(seen, rng if shared else rng[key])  # type: ignore[index,arg-type]
-        return actions
+        return {key: self[key].decide(seen, _own(rng, key)) for key, seen in batch.items()}
 
     def forward_train(self, batch: Mapping[str, Outcomes]) -> dict[str, Any]:
         """Let each policy learn from what came of its actions, and return what it reports."""

@@ -149,6 +149,11 @@ class Sweep:
             runs = sorted(self._todo.values(), key=lambda run: self.step_of(run) == 0)
         return pack_runs(runs, self.options.workers, self.options.runs_per_job)
 
+    @property
+    def left(self) -> int:
+        """The number of runs that are still to do."""
+        return len(self._todo)
+
     def left_in(self, pack: Pack) -> list[Run]:
         """Return the runs that a job could now get on with."""
         if self.halt and (pack.calls_models or self.halt.kind in ("interrupted", "broken")):

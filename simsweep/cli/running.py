@@ -81,7 +81,7 @@ def run_sweep(request: Request) -> Result:
 
     with own(folder, plan, options, notify) as sweep, _interruptions() as interrupted:
         try:
-            if left := sum(len(pack.runs) for pack in sweep.packs()):
+            if left := sweep.left:
                 if cluster:
                     from sim_core.cluster.preflight import inspect_nodes
 
