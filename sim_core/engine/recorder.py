@@ -111,13 +111,8 @@ class Recorder:
                     size += 5 * len(done) + _ROW_OVERHEAD
             else:
                 chain = xxhash.xxh3_128(digest + roster.hash)
-                for part in (
-                    status,
-                    actions.ravel().data,
-                    rewards.ravel().data,
-                    names_hash,
-                    values,
-                ):
+                arrays = actions.ravel().data, rewards.ravel().data
+                for part in (status, *arrays, names_hash, values):
                     chain.update(part)
                 digest = chain.digest()
             if keep:

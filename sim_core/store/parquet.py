@@ -10,11 +10,10 @@ import pyarrow.parquet as pq
 from sim_core.errors import InputError
 from sim_core.store.disk import Folder
 from sim_core.store.view import Selection
-from sim_core.store.writer import read_shard
+from sim_core.store.writer import has_short_rows, read_shard
 
 GROUP_ROWS = 120_000
 GROUP_BYTES = 16_000_000
-SHORT_ROW_BYTES = 100
 
 
 def selected_rows(folder: Folder, selections: Sequence[Selection]) -> Iterator[pa.RecordBatch]:
@@ -57,9 +56,14 @@ def to_parquet(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> bytes:
     sink, writer = pa.BufferOutputStream(), None
     for group in _row_groups(schema, (conform(batch, schema) for batch in batches)):
         # Short rows are a third quicker in long batches. Long rows would make pages too large.
-        rows = 65_536 if group.nbytes < SHORT_ROW_BYTES * len(group) else 1024
+        rows = 65_536 if has_short_rows(group) else 1024
         writer = writer or pq.ParquetWriter(
-            sink, group.schema, compression="zstd", store_schema=False, write_batch_size=rows
+            sink,
+            group.schema,
+            compression="zstd",
+            store_schema=False,
+            write_batch_size=rows,
+            max_rows_per_page=2 * GROUP_ROWS,
         )
         writer.write_table(group, row_group_size=2 * GROUP_ROWS)
     assert writer is not None

@@ -11,6 +11,8 @@ from sim_core.store.disk import Folder
 from sim_core.store.frames import FORMAT, checksum, read_checked, require_known
 from sim_core.store.records import Checkpoint, Commit, Progress, Shard
 
+SHORT_ROW_BYTES = 100
+
 _FORMAT_KEY = b"simsweep_format"
 
 
@@ -62,7 +64,9 @@ class CommitWriter:
             return None
         sink, rows, size = pa.BufferOutputStream(), 0, 0
         schema = batch.schema.with_metadata({_FORMAT_KEY: str(FORMAT)})
-        options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 1), use_threads=False)
+        # On columns of numbers, the quick level takes half the time and packs about as well.
+        codec = pa.Codec("zstd", -5 if has_short_rows(batch) else 1)
+        options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
         with pa.ipc.new_stream(sink, schema, options=options) as stream:
             while batch is not None:
                 stream.write_batch(batch)
@@ -94,9 +98,15 @@ class CommitWriter:
                 self._file_of_run[run.run_id] = run.checkpoint.name
 
 
+def has_short_rows(rows: pa.RecordBatch | pa.Table) -> bool:
+    """Return whether the rows hold numbers and labels, rather than long text."""
+    return bool(rows.nbytes < SHORT_ROW_BYTES * len(rows))
+
+
 def read_shard(folder: Folder, shard: Shard) -> pa.RecordBatchReader:
     """Return a shard's batches. Raises `Damaged`."""
-    reader = pa.ipc.open_stream(read_checked(folder, shard.name, shard.checksum))
+    content = read_checked(folder, shard.name, shard.checksum)
+    reader = pa.ipc.open_stream(content, options=pa.ipc.IpcReadOptions(use_threads=False))
     require_known(int(reader.schema.metadata[_FORMAT_KEY]), shard.name)
     return reader
 

@@ -50,26 +50,30 @@ def page(snapshot: Snapshot, version: str) -> bytes:
             "transcripts": transcripts(outline, table),
         }
     own = "\n".join(_asset(f"{name}.js") for name in ("figures", "pictures", "transcripts"))
-    scripts = [_plotly(), own]
-    parts = {"scripts": scripts, "policy": _policy(scripts), "style": _asset("report.css")}
-    return _template().render(sections | parts, colours=CATEGORIES, version=version).encode()
+    scripts = [_plotly(), own.encode()]
+    parts = {"policy": _policy(scripts), "style": _asset("report.css")}
+    html = _template().render(sections | parts, colours=CATEGORIES, version=version).encode()
+    # The scripts' megabytes stay bytes. Through the template, they would be copied many times.
+    body, *end = html.rpartition(b"</body>")
+    return b"".join([body, *(p for s in scripts for p in (b"<script>", s, b"</script>\n")), *end])
 
 
 def _asset(name: str) -> str:
     return (_ASSETS / name).read_text("utf-8")
 
 
-def _plotly() -> str:
+def _plotly() -> bytes:
     """Return the plotly.js that the Python package ships, without importing that."""
     package = importlib.util.find_spec("plotly")
     if package is None or package.origin is None:
         raise InputError("The report needs the package plotly. Install simsweep again.")
-    return (Path(package.origin).parent / "package_data" / "plotly.min.js").read_text("utf-8")
+    script = (Path(package.origin).parent / "package_data" / "plotly.min.js").read_bytes()
+    return script.replace(b"\r\n", b"\n")  # As a browser does before it checks the hash.
 
 
-def _policy(scripts: list[str]) -> str:
+def _policy(scripts: list[bytes]) -> str:
     """Return a Content-Security-Policy under which only `scripts` run, and nothing is fetched."""
-    digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()) for script in scripts)
+    digests = (base64.b64encode(hashlib.sha256(script).digest()) for script in scripts)
     allowed = " ".join(f"'sha256-{digest.decode()}'" for digest in digests)
     return (
         f"default-src 'none'; script-src {allowed}; style-src 'unsafe-inline'; "
