@@ -33,8 +33,10 @@ def schelling(runs: int, side: int = 50, *, rows: bool = False) -> dict[str, Any
     }
 
 
-def constant_game(steps: int, runs: int = 1) -> dict[str, Any]:
-    agents = {move: {"policy": {"type": "constant", "action": move}} for move in "CD"}
+def constant_game(steps: int, runs: int = 1, pairs: int = 1) -> dict[str, Any]:
+    agents = {
+        move: {"count": pairs, "policy": {"type": "constant", "action": move}} for move in "CD"
+    }
     return {"steps": steps, "replicates": runs, "environment": "matrix_game", "agents": agents}
 
 
@@ -173,14 +175,16 @@ def many_runs(commands: Commands) -> Readings:
 
 def scaling(commands: Commands) -> Readings:
     for what, tenth, whole in (
-        ("runs", schelling(200), schelling(2000)),
-        ("agents", schelling(2, 316), schelling(2, 1000)),
-        ("steps", constant_game(100_000), constant_game(1_000_000)),
+        ("runs: 2,000 of Schelling", schelling(200), schelling(2000)),
+        ("runs: 30,000 trivial ones", constant_game(1, 3000), constant_game(1, 30_000)),
+        ("agents: 800,000", schelling(2, 316), schelling(2, 1000)),
+        ("steps: 1,000,000 of 2 agents", constant_game(100_000), constant_game(1_000_000)),
+        ("steps: 200,000 of 1,000 agents", *(constant_game(n, 1, 500) for n in (20_000, 200_000))),
     ):
         small, large = (commands.sweep(game, "local", memory=True) for game in (tenth, whole))
         work = f"Ten times the {what}"
         yield Reading(work, "s", large.seconds, "A tenth", small.seconds, at_most=12)
-        if what != "agents":
+        if not what.startswith("agents"):
             yield Reading(work, "MB", large.peak_mb, "A tenth", small.peak_mb)
 
 

@@ -134,6 +134,7 @@ def _write_missing(
         ]
         scheduler = scheduler or threaded.get  # By name, it would import dask.distributed.
         written = compute(*tasks, scheduler=scheduler, num_workers=THREADS)  # type: ignore[no-untyped-call]
+        pa.default_memory_pool().release_unused()  # Or each thread's share stays with the process.
         for (table, _), part in zip(todo, written, strict=True):
             if isinstance(part, Exception):
                 raise part
