@@ -36,7 +36,7 @@ class Link:
         self._sending = threading.Lock()
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[bool]] = {}
-        self._unsent: list[messages.FromJob] = []
+        self._unsent: list[bytes] = []
         self._flush_is_due = self._leaving = False
         self._watched = ticket.watched
         try:
@@ -65,7 +65,7 @@ class Link:
 
     def send(self, message: messages.FromJob) -> None:
         """Send a message. If the owner is gone, the listener finds out."""
-        self._unsent.append(message)
+        self._unsent.append(messages.as_line(message))
         self._flush()
 
     async def acquire(self, request: Request) -> int:
@@ -109,7 +109,7 @@ class Link:
 
     def _send_soon(self, message: messages.FromJob) -> None:
         """Send a message together with others, by the end of the loop's turn."""
-        self._unsent.append(message)
+        self._unsent.append(messages.as_line(message))
         if len(self._unsent) >= MOST_UNSENT:
             self._flush()
         elif not self._flush_is_due:
@@ -121,7 +121,7 @@ class Link:
             self._flush_is_due = False
             if batch := self._unsent[:]:
                 del self._unsent[: len(batch)]  # Another thread may have added one since.
-                self._socket.sendall(messages.as_lines(batch))
+                self._socket.sendall(b"".join(batch))
 
     def _listen(self) -> None:
         unread, next_ping = b"", 0.0

@@ -112,4 +112,7 @@ class Stop(_Message, frozen=True):
 FromJob = Hello | Ask | Settle | Computing | Ended | Notice | Ping | Bye
 FromOwner = Welcome | Verdict | Stop
 
-as_lines = msgspec.json.Encoder().encode_lines
+
+def as_line(message: FromJob | FromOwner) -> bytes:
+    """Return a message as it is sent."""
+    return msgspec.json.encode(message) + b"\n"

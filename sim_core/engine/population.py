@@ -81,7 +81,7 @@ class Population:
 
     def decide(self, step: int, roster: Roster, fields: Mapping[str, Any]) -> list[Any]:
         """Return what the policy of each seat answers."""
-        # `forward_exploration` does the same, but its dicts would be a tenth of a small step.
+        # `forward_exploration` does the same, but its dicts would show in a small step.
         count, answers = self._n_agents, []
         for seat in roster.seats:
             group, policy = self._members[seat.group]

@@ -19,7 +19,7 @@ from sim_core.store.records import Entry, Usage
 NO_VALUE_BITS = 0x7FF8_0000_DEAD_BEEF
 _NO_VALUE: float = struct.unpack("<d", NO_VALUE_BITS.to_bytes(8, "little"))[0]
 _ROW_OVERHEAD = 200
-# Tiny steps are worked in this many values at a time, which costs half as much as one by one.
+# Tiny steps are worked in this many values at a time, which is quicker than one by one.
 _BACKLOG = 300
 _MANY = 4000  # From this many agents on, it is quicker to hash arrays where they are.
 
@@ -81,12 +81,12 @@ class Recorder:
         keep_metrics: bool,
         keep_decisions: bool,
     ) -> None:
-        """Add a step to the digest, and to the rows if they are kept. What is given is kept too."""
+        """Add a step to the digest, and to the rows if kept. The arguments must not change."""
         layout = self._layouts.get(tuple(metrics)) or self._lay_out(metrics)
         self._steps.append(
             (step, roster, actions, status, rewards, metrics, layout, keep_metrics, keep_decisions)
         )
-        self._backlog += len(status) + len(metrics)
+        self._backlog += 1 + len(status) + len(metrics)
         if self._backlog >= _BACKLOG:
             self.catch_up()
 

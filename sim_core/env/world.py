@@ -92,7 +92,7 @@ class World:
         given = self.actor.act(agents, actions) if self.actor else None
         # A copy, taken before `advance`, so that a module may go on using the array it returned.
         if type(given) is np.ndarray and given.dtype is _FLOAT:
-            rewards = given.copy()  # Twice as quick as the general way.
+            rewards = given.copy()  # Quicker than the general way.
         else:
             rewards = np.array(math.nan if given is None else given, _FLOAT)
         if rewards.shape != (self.n_agents,):

@@ -77,8 +77,12 @@ def _wake(writers: Sequence[asyncio.Future[None]], error: Exception | None, at: 
     If all woke at once, no run's next calls would leave until every run had computed its step.
     """
     for writer in writers[at : at + WAKE_AT_ONCE]:
-        if not writer.cancelled():
-            writer.set_exception(error) if error else writer.set_result(None)
+        if writer.cancelled():
+            continue
+        if error:
+            writer.set_exception(error)
+        else:
+            writer.set_result(None)
     if at + WAKE_AT_ONCE < len(writers):
         asyncio.get_running_loop().call_soon(_wake, writers, error, at + WAKE_AT_ONCE)
 

@@ -110,7 +110,7 @@ class _Connection(asyncio.Protocol):
         self._board = board
         self._line: Line | None = None
         self._unread = b""
-        self._unsent: list[messages.FromOwner] = []
+        self._unsent: list[bytes] = []
         self._permits: dict[int, Permit] = {}
         self._runs: set[str] = set()
 
@@ -141,12 +141,12 @@ class _Connection(asyncio.Protocol):
     def send(self, message: messages.FromOwner) -> None:
         if not self._unsent:
             asyncio.get_running_loop().call_soon(self._flush)
-        self._unsent.append(message)
+        self._unsent.append(messages.as_line(message))
 
     def _flush(self) -> None:
         batch, self._unsent = self._unsent, []
         if not self._transport.is_closing():
-            self._transport.write(messages.as_lines(batch))
+            self._transport.write(b"".join(batch))
 
     def drop(self) -> None:
         self._transport.abort()

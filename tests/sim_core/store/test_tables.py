@@ -98,3 +98,15 @@ def test_narrowing_a_table_drops_row_groups_but_no_row_of_the_runs(sweep, tmp_pa
         theirs = decisions.to_table(filter=pc.field("run_id").isin(wanted))
         assert narrowed(decisions, wanted).to_table() == theirs
     assert narrowed(calls, ids).to_table() == calls.schema.empty_table()
+
+
+def test_the_tables_do_not_depend_on_how_rows_are_cut_into_batches(server, sweep, monkeypatch):
+    grid = {"environment": ["public_goods", "commons"], "agents.subjects.policy": ["llm", "idle"]}
+    experiment = model_game(server, sweep={"grid": grid})
+    whole = sweep(experiment, out="whole")
+    monkeypatch.setattr("sim_core.engine.batches.BATCH_ROWS", 7)
+    monkeypatch.setattr("sim_core.store.parquet.GROUP_ROWS", 7)
+    cut = sweep(experiment, out="cut")
+    assert everything_in(cut.out) == everything_in(whole.out)
+    files = [pq.ParquetFile(file) for file in cut.out.glob("tables/decisions/*")]
+    assert sum(file.num_row_groups for file in files) > len(files)
