@@ -32,6 +32,9 @@ def experiment(millions: int) -> dict[str, Any]:
 
 def perform(stage: str, work: Path) -> None:
     """Do one stage in this process."""
+    from sim_core import lean
+
+    lean.allocate_plainly()  # As the command line does.
     from sim_core.store.layout import open_folder
 
     folder = open_folder(work / "out")
