@@ -1,5 +1,6 @@
 """The works that are measured. Each runs both sides once, and checks that they did the same."""
 
+import functools
 import math
 import sys
 from collections.abc import Callable, Iterator
@@ -174,12 +175,13 @@ def many_runs(commands: Commands) -> Readings:
 
 
 def scaling(commands: Commands) -> Readings:
+    crowd = functools.partial(constant_game, pairs=500)
     for what, tenth, whole in (
         ("runs: 2,000 of Schelling", schelling(200), schelling(2000)),
         ("runs: 30,000 trivial ones", constant_game(1, 3000), constant_game(1, 30_000)),
         ("agents: 800,000", schelling(2, 316), schelling(2, 1000)),
         ("steps: 1,000,000 of 2 agents", constant_game(100_000), constant_game(1_000_000)),
-        ("steps: 200,000 of 1,000 agents", *(constant_game(n, 1, 500) for n in (20_000, 200_000))),
+        ("steps: 200,000 of 1,000 agents", crowd(20_000), crowd(200_000)),
     ):
         small, large = (commands.sweep(game, "local", memory=True) for game in (tenth, whole))
         work = f"Ten times the {what}"

@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 import numpy as np
 import pyarrow as pa
-from numpy.typing import ArrayLike
 
 from sim_core.actions import Array, Choice, Structured
 from sim_core.engine.personas import column_name
@@ -70,7 +69,7 @@ def _pieces(runs: Sequence[Rows], table: str) -> Iterator[list[Rows]]:
     piece: list[Rows] = []
     count, rows_in = 0, _ROWS_IN[table]
     for rows in runs:
-        entries: list[Any] = getattr(rows, table)
+        entries = getattr(rows, table)
         while entries:
             each = rows_in(entries[0]) or 1
             fit = -(-(BATCH_ROWS - count) // each)
@@ -209,7 +208,9 @@ def _fields(entries: Iterable[Sequence[tuple[Any, ...]]]) -> list[list[Any]]:
     return [[*map(itemgetter(field), joined)] for field in range(len(joined[0]))]
 
 
-def _run_ids(runs: list[Rows], per_run: list[int] | int, per_entry: ArrayLike) -> pa.Array:
+def _run_ids(
+    runs: list[Rows], per_run: list[int] | int, per_entry: Array | list[int] | int
+) -> pa.Array:
     positions = np.arange(len(runs), dtype=np.int32).repeat(per_run).repeat(per_entry)
     return _words(positions, [rows.run_id for rows in runs])
 
