@@ -101,7 +101,9 @@ def test_a_key_that_is_echoed_is_written_nowhere(stack, server, lab):
     for folder in (lab.out, stack.home, stack.ray_home):
         files = [path for path in folder.rglob("*") if path.is_file()]
         assert files
-        assert not [path for path in files if KEY.encode() in path.read_bytes()]
+        for path in files:
+            with contextlib.suppress(FileNotFoundError):  # Prefect's leases come and go.
+                assert KEY.encode() not in path.read_bytes(), path
 
 
 def test_services_that_do_not_answer_are_named(stack, lab):
