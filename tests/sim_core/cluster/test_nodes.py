@@ -139,6 +139,7 @@ def test_a_sweep_survives_the_loss_of_a_node(nodes, s3, server, lab, sweep):
     server.peak_in_flight = 0
     server.behaviour = lambda seen: by_prompt(seen, delay=0.1 if lost else 0.5)
 
+    wait_until(lambda: nodes.connect().cores == 2, 120)  # A node that failed to start may linger.
     lost, out = False, s3.new_out()
     flags = ["--out", out, "--ray-address", nodes.head.address, "--json"]
     running = lab.spawn(SIMSWEEP, "run", "project/experiment.yaml", *flags, env=nodes.env)
@@ -160,7 +161,8 @@ def test_a_sweep_survives_the_loss_of_a_node(nodes, s3, server, lab, sweep):
     assert "Another continues from its checkpoints" in finished.err
     assert everything_in(s3.download(out, lab.folder / "copy")) == everything_in(local.out)
     assert calls <= len(server.seen) <= calls + in_flight
-    assert len(nodes.jobs("run")) == 3
+    # Ray may first give a job to the node that it does not yet know is lost. That one never runs.
+    assert len([job for job in nodes.jobs("run") if job["job_id"]]) == 3
     assert [job["status"] for job in nodes.jobs("compact")] == ["SUCCEEDED"]
     records = [finished, nodes.head.request("GET", "jobs/"), s3.objects(out)]
     records += [files_in(nodes.head.home), files_in(Path(os.environ["SIMSWEEP_HOME"]))]
