@@ -1,5 +1,6 @@
 """The env actor of a job: the Ray process that owns its worlds."""
 
+import signal
 import sys
 from typing import Any
 
@@ -15,6 +16,8 @@ class EnvActor:
 
     def run(self, folder: Folder, attempt: str) -> None:
         """Step every run of an attempt's ticket, which is plain data, to its end."""
+        # Ray's handler raises SystemExit wherever the code is, which would fail an innocent run.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         # Plug-ins run in the user's folder, whose files must not shadow what is imported later.
         sys.path[:] = filter(None, sys.path)
         borrow()

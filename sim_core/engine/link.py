@@ -77,8 +77,8 @@ class Link:
             raise Paused
         return permit
 
-    def release(self, permit: int, outcome: Outcome) -> None:
-        """Give a permit back."""
+    def release(self, permit: int, outcome: Outcome | None) -> None:
+        """Give a permit back. `outcome` is None if the request was cut short."""
         self._send_soon(messages.Settle(permit, outcome))
 
     def computing(self, run_id: str | None, seconds_left: float | None = None) -> None:

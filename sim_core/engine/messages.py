@@ -61,7 +61,7 @@ class Settle(_Message, frozen=True):
     """Gives a permit back."""
 
     permit: int
-    outcome: Outcome
+    outcome: Outcome | None
 
 
 class Computing(_Message, frozen=True):

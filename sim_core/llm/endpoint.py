@@ -70,7 +70,7 @@ class Endpoint:
                 Request(self._gate, self.model.model, run_id, calls_left, sum(bounds), usd, delay)
             )
             with_schema &= self._takes_schema
-            outcome = Outcome(None, None, fault="outage", message="the job is ending")
+            outcome: Outcome | None = None
             try:
                 answer = await self._send(
                     transport, prompt if with_schema else prompt._replace(schema=None)

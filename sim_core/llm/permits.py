@@ -41,8 +41,8 @@ class Permits(Protocol):
     async def acquire(self, request: Request) -> int:
         """Wait for a permit and return its number. Raises `Paused` if none will come."""
 
-    def release(self, permit: int, outcome: Outcome) -> None:
-        """Give a permit back."""
+    def release(self, permit: int, outcome: Outcome | None) -> None:
+        """Give a permit back. `outcome` is None if the request was cut short."""
 
 
 def gate_of(name: str, model: Model) -> str:

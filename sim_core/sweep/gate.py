@@ -40,7 +40,7 @@ class Gate:
             self._next_token = max(self._next_token, now) + request.tokens * 60 / limits.tpm
 
     def leave(self, request: Request, outcome: Outcome | None, entered: float, now: float) -> None:
-        """Count a request as over. `outcome` is None if its job died."""
+        """Count a request as over. `outcome` is None if it was cut short."""
         self.in_flight -= 1
         if outcome is None:
             return

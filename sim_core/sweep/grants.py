@@ -74,7 +74,7 @@ class Grants:
             self._enqueue(permit)
 
     def settle(self, permit: Permit, outcome: Outcome | None) -> None:
-        """End a permit. `outcome` is None if its job died, and its reservation then stays spent."""
+        """End a permit. With no `outcome` it was cut short, and its reservation stays spent."""
         request, now = permit.request, asyncio.get_running_loop().time()
         gate = self._gates[request.gate]
         permit.withdrawn = True
@@ -191,7 +191,7 @@ class Grants:
             gate = self._gates[key]
             while queue and gate.has_room:
                 request = queue[0].request
-                if queue[0].withdrawn:
+                if queue[0].withdrawn or request.run_id not in self._claims:  # Or it has ended.
                     queue.popleft()
                 elif not self._budget.covers(request):
                     short = True

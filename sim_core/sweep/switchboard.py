@@ -3,13 +3,14 @@
 import asyncio
 import secrets
 import threading
+import traceback
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 import msgspec
 
 from sim_core.engine import messages
-from sim_core.sweep.grants import Grants, Halt, Permit
+from sim_core.sweep.grants import AGAIN, Grants, Halt, Permit
 
 MAX_LINE_BYTES = 1_000_000
 MAX_LAST_WORDS = 200
@@ -45,6 +46,7 @@ class Switchboard:
         self.notice = notice
         self.lines: dict[str, Line] = {}
         self._loop = asyncio.new_event_loop()
+        self._loop.set_exception_handler(self._break_off)
         threading.Thread(target=self._serve, daemon=True).start()
         serving = self._loop.create_server(lambda: _Connection(self), host, 0, backlog=BACKLOG)
         self._server = asyncio.run_coroutine_threadsafe(serving, self._loop).result()
@@ -93,6 +95,17 @@ class Switchboard:
             self.cut(line)
         self._call(self._server.close)
         self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _break_off(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        """Stop the sweep if a callback fails, since a job may be left waiting for its verdict."""
+        if "handle" not in context:  # It is one connection's trouble, and ends that alone.
+            loop.default_exception_handler(context)
+            return
+        report = "".join(traceback.format_exception(context["exception"]))
+        self.grants.close(Halt("broken", f"{report}This is a fault in simsweep. Please {AGAIN}"))
+        for line in list(self.lines.values()):
+            if line.connection:
+                line.connection.drop()
 
     def _serve(self) -> None:
         self._loop.run_forever()

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import signal
 import sys
 
 import psutil
@@ -52,6 +53,34 @@ def test_a_dead_actor_job_or_command_costs_only_the_calls_in_flight(stack, serve
     assert (killed["state_type"], cancelled["state_type"]) == ("CRASHED", "CANCELLED")
     assert [task["run_count"] for task in stack.of_flow_run("task_runs", killed)] == [3]
     assert "Another continues from its checkpoints" in stack.log_of(killed)
+
+
+def test_a_node_that_is_being_shut_down_fails_no_run(stack, lab):
+    mark = lab.folder / "signalled"
+    plugin = world_with(f"""
+    def advance(self):
+        if not os.path.exists({str(mark)!r}):
+            open({str(mark)!r}, "w").close()
+            os.kill(os.getpid(), {signal.SIGTERM:d})
+            time.sleep(60)
+""")
+    lab.write(plugin_game(plugins=["mine.py"]), mine=plugin)
+    finished = stack.start(lab).finish()
+    assert (finished.code, [run["status"] for run in lab.rows("runs")]) == (0, ["done"])
+    assert "Another continues from its checkpoints" in finished.err
+
+
+def test_a_job_that_is_told_to_end_holds_up_no_other(stack, server, lab):
+    server.behaviour = lambda seen: by_prompt(seen, delay=0.01 if told else 0.5)
+    lab.write(model_game(server, steps=30, replicates=4, model={"limits": {"concurrency": 3}}))
+    told, running = False, stack.start(lab, "--workers=2")
+    running.until(lambda: len(list(lab.out.glob("store/journal/*"))) == 2)
+    stack.find("actor")[-1].terminate()
+    told = True
+    finished = running.finish(60)
+    assert (finished.code, len(lab.rows("decisions"))) == (0, 240)
+    assert len(server.seen) <= 240 + 3
+    assert "Retrying" not in finished.err  # The model was not at fault.
 
 
 def test_a_hung_plugin_fails_its_run_and_the_flow_run(stack, lab):
