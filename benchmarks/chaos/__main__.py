@@ -8,7 +8,7 @@ from benchmarks.chaos.killing import torment
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.chaos", description=__doc__)
 parser.add_argument("--local", type=int, default=200, help="kills with the local engine")
-parser.add_argument("--ray", type=int, default=20, help="kills with Prefect and Ray")
+parser.add_argument("--ray", type=int, default=24, help="kills with Prefect and Ray")
 parser.add_argument("--seed", type=int, default=0)
 arguments = parser.parse_args()
 

@@ -1,7 +1,8 @@
-"""Runs sweep after sweep, sending SIGKILL at random moments until enough kills have landed."""
+"""Runs sweep after sweep, killing processes at random moments until enough kills have landed."""
 
 import contextlib
 import random
+import signal
 import subprocess
 import tempfile
 import time
@@ -32,7 +33,9 @@ class Scheme(NamedTuple):
 # litellm takes seconds to import, which 200 restarts would spend to no purpose.
 SCHEMES = {
     "local": Scheme(("command", "worker"), "direct", 30, 1.5, 1.2),
-    "ray": Scheme(("command", "job", "actor", "ray_head", "prefect"), "litellm", 60, 12.0, 2.5),
+    "ray": Scheme(
+        ("command", "job", "actor", "ray_head", "prefect", "ray_node"), "litellm", 60, 12.0, 2.5
+    ),
 }
 
 
@@ -90,7 +93,9 @@ def _one_command(
                 _wait_a_while(command, model, scheme, rng)
                 if command.poll() is None and (found := victims.find(command.pid, role)):
                     with contextlib.suppress(psutil.NoSuchProcess):
-                        rng.choice(found).kill()
+                        # A node that is shut down sends SIGTERM, on which Ray runs code of its own.
+                        gently = role != "command" and report.kills[role] % 2
+                        rng.choice(found).send_signal(signal.SIGTERM if gently else signal.SIGKILL)
                         report.kills[role] += 1
                     if role == "command":
                         return False

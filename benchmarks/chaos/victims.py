@@ -10,6 +10,7 @@ MARKS = {
     "job": "sim_core.cluster.entry run",
     "actor": "ray::EnvActor",
     "ray_head": "gcs_server --",
+    "ray_node": "raylet/raylet --",
     "prefect": "prefect.server.api.server",
 }
 

@@ -107,10 +107,11 @@ def test_the_death_of_ray_prefect_or_the_command_changes_nothing(server, lab, sw
         other.started = lab.started
         other.write(model_game(others, steps=100_000))
         running, killed = lab.start(engine="ray"), other.start(engine="ray")
-        for role in ("ray_head", "prefect"):
+        for role in ("ray_head", "ray_node", "prefect"):
             enough = len(server.seen) + 16
             running.until(lambda enough=enough: len(server.seen) > enough, 400)
-            victims.find(running.pid, role)[0].kill()
+            how = signal.SIGTERM if role == "ray_node" else signal.SIGKILL
+            victims.find(running.pid, role)[0].send_signal(how)
             if role == "ray_head":
                 killed.until(lambda: others.seen, 400)
                 assert len(killed.survivors()) > 3
@@ -119,7 +120,7 @@ def test_the_death_of_ray_prefect_or_the_command_changes_nothing(server, lab, sw
     wait_until(lambda: not running.survivors() + killed.survivors(), 10)
     assert finished.code == 0, finished.err
     assert everything_in(lab.out) == everything_in(clean)
-    assert len(server.seen) <= 120 + 2
+    assert len(server.seen) <= 120 + 2 * 2
 
 
 @pytest.mark.slow
