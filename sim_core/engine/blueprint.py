@@ -120,7 +120,7 @@ class Blueprint:
             policy = self._isolation.wrap(policy, self.isolated[group])
         policy.checked_setup()
         if start_from:
-            policy.set_learned(trained.state_for(self._data[start_from], replicate))
+            policy.set_learned(trained.state_for(self._data[start_from], replicate, action_type))
         return policy
 
     def module(self, recipe: Recipe[Module], **live: Any) -> Module:

@@ -100,6 +100,7 @@ class Committer:
         )
         if status in ("running", "paused") and simulation.checkpoint:
             self._states[run.run_id] = simulation.checkpoint
-        self._size += recorder.size
-        self._rows.append(simulation.take_rows())
+        rows, size = simulation.take_rows()
+        self._rows.append(rows)
+        self._size += size
         self._committed[simulation] = simulation.step

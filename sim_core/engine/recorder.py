@@ -156,14 +156,12 @@ class Recorder:
         """Return the run's totals for a model, to add to."""
         return self.usage.setdefault(model, Usage())
 
-    def take_rows(self) -> Rows:
-        """Return the rows gathered so far, and start anew."""
-        rows = self.rows
-        self._rows, self.size = (
-            rows._replace(agents=[], decisions=[], metrics=[], calls=[], chunks=[]),
-            0,
-        )
-        return rows
+    def take_rows(self) -> tuple[Rows, int]:
+        """Return the rows gathered so far and their `size`, and start anew."""
+        rows, size = self.rows, self.size
+        self._rows = rows._replace(agents=[], decisions=[], metrics=[], calls=[], chunks=[])
+        self.size = 0
+        return rows, size
 
     def get_state(self) -> tuple[bytes, dict[str, Any]]:
         """Return what a checkpoint must hold."""

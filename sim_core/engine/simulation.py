@@ -120,15 +120,14 @@ class Simulation:
                 branches[self.run.control_id] = Branch(self.checkpoint, [*past.rows, now], size)
         await self.advance()
 
-    def take_rows(self) -> Rows:
-        """Return the rows since the last call."""
-        self.recorder.catch_up()
-        size, rows = self.recorder.size, self.recorder.take_rows()
+    def take_rows(self) -> tuple[Rows, int]:
+        """Return the rows since the last call, and an estimate of their bytes."""
+        rows, size = self.recorder.take_rows()
         if past := self._past:
             past.rows.append(rows)
             fits = past.size + size <= MAX_SHARED_BYTES
             self._past = past._replace(size=past.size + size) if fits else None
-        return rows
+        return rows, size
 
     async def advance(self, until: int | None = None) -> bool:
         """Run to the end or to step `until`, and return whether the run has ended.

@@ -1,6 +1,7 @@
 """What learners have learnt: kept in the table `policies`, and read from there by `start_from`."""
 
 import base64
+import json
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from sim_core.actions import ActionType, Choice
 from sim_core.env.rows import Sink
 from sim_core.errors import InputError, RunFailed, brief, suggest
 from sim_core.experiment.events import Section, Words
@@ -41,7 +43,9 @@ def keep(policy: Policy, sink: Sink, notice: Callable[[str], None]) -> None:
     except NotData as error:
         notice(f"What {policy.name} has learnt is not kept, as it holds {error}.")
     else:
-        sink.log("policies", group=policy.group, policy=policy.name, state=state)
+        kind = policy.action_type
+        labels = json.dumps(kind.labels) if isinstance(kind, Choice) else None
+        sink.log("policies", group=policy.group, policy=policy.name, state=state, labels=labels)
 
 
 def read_trained(source: Source, group: str, policy: str, base: Path) -> Table:
@@ -71,14 +75,18 @@ def read_trained(source: Source, group: str, policy: str, base: Path) -> Table:
     last = {row["run_id"]: row for row in rows.to_pylist() if row["policy"] == policy}
     if len(last) < len(runs):
         raise InputError(f"in {source.out}, the group {brief(group)} trained no {policy}.")
-    return Table(["state"], [[base64.b64encode(last[r.run_id]["state"]).decode()] for r in runs])
+    kept = [last[run.run_id] for run in runs]
+    cells = [[base64.b64encode(row["state"]).decode(), row["labels"] or "[]"] for row in kept]
+    return Table(["state", "labels"], cells)
 
 
-def state_for(trained: Table, replicate: int) -> dict[str, Any]:
+def state_for(trained: Table, replicate: int, action_type: ActionType) -> dict[str, Any]:
     """Return what a replicate starts from: the replicate of its own number, or the only one."""
     if replicate >= len(trained.rows) > 1:
         raise RunFailed(too_few(trained))
     row = trained.rows[replicate if len(trained.rows) > 1 else 0]
+    if isinstance(action_type, Choice):
+        _check_order(json.loads(row[1]), list(action_type.labels))
     state: dict[str, Any] = decode_state(base64.b64decode(row[0]))
     return state
 
@@ -89,6 +97,17 @@ def too_few(trained: Table) -> str:
         f"Only {len(trained.rows)} replicates were trained, and each replicate starts from its "
         "own. Train more, or give `replicate` to start all from one."
     )
+
+
+def _check_order(learnt: list[str], labels: list[str]) -> None:
+    """A policy knows its actions by position, so labels may be renamed but not moved."""
+    places = {label: place for place, label in enumerate(learnt)}
+    for place, label in enumerate(labels):
+        if places.get(label, place) != place:
+            raise RunFailed(
+                f"The trained policy knows {brief(label)} as action {places[label] + 1}, which "
+                f"here is action {place + 1}. List the actions in the order of its training."
+            )
 
 
 def _chosen(view: View, source: Source) -> list[Run]:

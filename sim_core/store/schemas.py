@@ -127,6 +127,7 @@ SHARDED = {
             _GROUP,
             column("policy", TEXT, "The policy that learnt"),
             column("state", pa.large_binary(), "What it had learnt, encoded as a checkpoint is"),
+            column("labels", TEXT, "Its actions' labels in order, as JSON; null if they have none"),
         ]
     ),
     "pictures": pa.schema(

@@ -27,7 +27,7 @@ def record_failures(
         recorder.usage = copy.deepcopy(before.usage) if before and continues else {}
         paid = journal.entries(run.history, step, run.condition.code)
         recorder.add_calls([entry for entry in paid if entry.step <= run.condition.spec.steps])
-        rows.append(recorder.take_rows())
+        rows.append(recorder.take_rows()[0])
         records.append(
             Progress(
                 run.run_id,

@@ -164,6 +164,19 @@ def test_a_policy_from_another_world_does_not_fit(sweep):
     assert "does not fit the group 'learner'" in sweep(other).run["error"]
 
 
+def test_labels_may_be_renamed_but_not_moved(sweep):
+    def played(actions):
+        frozen = {"type": "q_learning", "train": False, "start_from": "trained"}
+        world = {"matrix_game": {"actions": actions}}
+        return sweep(dilemma(frozen, "random", steps=5, environment=world), out=actions[0])
+
+    sweep(dilemma(LEARNER, "random"), out="trained")
+    assert moves(played(["share", "take"])) == [
+        "take" if m == "D" else "share" for m in moves(played(["C", "D"]))
+    ]
+    assert "knows 'D' as action 2, which here is action 1" in played(["D", "C"]).run["error"]
+
+
 def test_an_event_swaps_a_policy_and_what_the_old_one_learnt_is_kept(sweep):
     events = [
         {"at": 3, "set": {"agents.learner.policy": {"type": "constant", "action": "D"}}},
