@@ -34,6 +34,10 @@ class Paused(Exception):
     """The sweep sends no more model calls, so a run that needs one stops where it is."""
 
 
+class Disrupted(RunFailed):
+    """A process that a job relies on was killed. The job ends, and another repeats its step."""
+
+
 class Fenced(Exception):
     """This job's logs were sealed: its runs belong to another job."""
 

@@ -9,6 +9,7 @@ MARKS = {
     "worker": "sim_core.engine.worker",
     "job": "sim_core.cluster.entry run",
     "actor": "ray::EnvActor",
+    "exchange": "ray::_MailboxActor",
     "ray_head": "gcs_server --",
     "ray_node": "raylet/raylet --",
     "prefect": "prefect.server.api.server",

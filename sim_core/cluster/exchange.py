@@ -1,9 +1,11 @@
 """The exchange for a Ray cluster, whose mailboxes are in an actor."""
 
 import asyncio
+import ctypes
 import functools
 import itertools
 import queue
+import signal
 import threading
 import uuid
 from collections import Counter
@@ -50,6 +52,9 @@ class RayExchange(Exchange):
 
 class _MailboxActor:
     def __init__(self) -> None:
+        # On SIGTERM Ray would stop serving but stay, and callers would wait for ever. The default
+        # action is set through C, since this is not the main thread.
+        ctypes.CDLL(None).signal(signal.SIGTERM, None)
         self._mailboxes = Mailboxes()
         self._turns: Counter[str] = Counter()
         self._early: dict[tuple[str, int], asyncio.Event] = {}

@@ -129,7 +129,8 @@ class Cluster:
                 },
             )
         except (httpx.HTTPError, ValueError) as error:
-            job.details = {"status": "FAILED", "message": f"Ray did not take the job: {error}"}
+            said = str(error).partition("\n")[0]  # httpx goes on to advertise a web page.
+            job.details = {"status": "FAILED", "message": f"Ray did not take the job: {said}"}
         return job
 
     def request(self, method: str, path: str, **options: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
-from sim_core.errors import RunFailed
+from sim_core.errors import Disrupted, RunFailed
 from sim_core.experiment.spec import Plugins
 from sim_core.policies.policy import Policy
 
@@ -63,14 +63,19 @@ class Worker:
         self._handle: Handle | None = None
 
     def send(self, message: bytes) -> Any:
-        """Return the host's reply. Raises `AgentDied`, or `RunFailed` if it cannot start."""
+        """Return the host's reply. Raises `AgentDied`, `Disrupted` or `RunFailed`."""
         from sim_core.engine.host import Host
         from sim_core.launcher.mailboxes import AgentGone
 
         if self._handle:
             with contextlib.suppress(AgentGone):
                 return self._handle.action("receive", message).result()
-        self._handle = self._launcher.launch(Host(self._plugins), self._exchange, name=self._group)
+        try:
+            self._handle = self._launcher.launch(
+                Host(self._plugins), self._exchange, name=self._group
+            )
+        except AgentGone:
+            raise Disrupted("The exchange of its isolated policies was killed.") from None
         try:
             return self._handle.action("receive", message).result()
         except AgentGone as error:

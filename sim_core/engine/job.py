@@ -22,7 +22,7 @@ from sim_core.engine.link import Link
 from sim_core.engine.population import Roster
 from sim_core.engine.registry import Registry, registry_with
 from sim_core.engine.simulation import Simulation
-from sim_core.errors import Fenced, Paused, RunFailed, StoreUnwritable
+from sim_core.errors import Disrupted, Fenced, Paused, RunFailed, StoreUnwritable
 from sim_core.experiment.forks import MAX_ARMS
 from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Condition, Run, fingerprint
@@ -100,6 +100,9 @@ class _Job:
             bye = messages.Bye(str(errors.exceptions[0]))
         except* Fenced:
             pass
+        except* Disrupted as errors:
+            self.notice(str(errors.exceptions[0]))
+            raise errors.exceptions[0] from None
         finally:
             for endpoint in self._endpoints.values():
                 await endpoint.close()
@@ -205,7 +208,7 @@ class _Job:
                 self.committer.follow(simulation, 0 if branch else simulation.step)
             await simulation.finish(branches)
             self.committer.end(simulation, "done")
-        except (Fenced, StoreUnwritable):
+        except (Disrupted, Fenced, StoreUnwritable):
             raise
         except Paused:
             assert simulation

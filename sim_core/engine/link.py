@@ -37,7 +37,7 @@ class Link:
         self._numbers = itertools.count()
         self._waiting: dict[int, asyncio.Future[bool]] = {}
         self._unsent: list[bytes] = []
-        self._flush_is_due = self._leaving = False
+        self._flush_is_due = self._leaving = self._is_cut = False
         self._watched = ticket.watched
         try:
             self._socket = socket.create_connection((ticket.host, ticket.port), timeout=30)
@@ -70,6 +70,8 @@ class Link:
 
     async def acquire(self, request: Request) -> int:
         """Wait for a permit and return its number. Raises `Paused` if none will come."""
+        if self._is_cut:
+            raise Paused
         permit = next(self._numbers)
         verdict = self._waiting[permit] = self._loop.create_future()
         self._send_soon(messages.Ask(permit, request))
@@ -144,6 +146,12 @@ class Link:
                 self._loop.call_soon_threadsafe(self._deliver, orders)
         if not self._leaving:
             self._on_orphaned()
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._refuse_all)
+
+    def _refuse_all(self) -> None:
+        self._is_cut = True
+        self._deliver([messages.Verdict(permit, False) for permit in self._waiting])
 
     def _deliver(self, orders: list[messages.FromOwner]) -> None:
         for order in orders:

@@ -13,7 +13,7 @@ from sim_core.env.dialogue import Dialogue, Pause, Question
 from sim_core.env.sandbox import ScriptError, run_script
 from sim_core.env.toolbox import Rejected, as_json
 from sim_core.env.traces import Span, new_span
-from sim_core.errors import brief
+from sim_core.errors import RunFailed, brief
 from sim_core.experiment.events import AskLimits
 from sim_core.experiment.spec import fingerprint
 from sim_core.llm.keys import redact
@@ -179,6 +179,7 @@ class Asker:
         # Code can catch what a tool raises, so these are noted out here, where it cannot reach.
         fatal: list[str] = []
         declined: set[str] = set()
+        exhausted: list[str] = []
         made = 0
 
         def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -202,6 +203,8 @@ class Asker:
                     declined.add(f"ValueError: {rejection}")
                 raise rejection.cause from None
             except Exception as bug:
+                if isinstance(bug, MemoryError):
+                    exhausted.append(name)
                 fatal.append(f"The tool {name} failed: {type(bug).__name__}: {bug}")
                 raise RuntimeError(fatal[0]) from None
 
@@ -214,6 +217,8 @@ class Asker:
             except ScriptError as error:
                 if not fatal:
                     raise (_Declined if str(error) in declined else ScriptError)(error) from None
+            if exhausted:  # The machine's fault, which the model must not be told is its own.
+                raise RunFailed(f"The tool {exhausted[0]} ran out of memory.")
             if fatal:
                 raise ScriptError(fatal[0])
             if not made and (ask.intervention or result is None or _is_coroutine(result)):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from sim_core.errors import Disrupted
 from sim_core.experiment.events import AskLimits
 
 if TYPE_CHECKING:
@@ -61,6 +62,8 @@ def run_script(
         elif re.match(r"MemoryError: .*limit exceeded", message):
             message = f"MemoryError: the code needs more than the limit of {limits.memory_mb} MB"
         elif isinstance(error, monty.MontyCrashedError):
+            if re.search("SIG(KILL|TERM|INT|HUP)", message):  # No code brings these on itself.
+                raise Disrupted("The sandbox was killed.") from None
             message = "The sandbox crashed"
         raise ScriptError(message[:2000]) from None
 

@@ -86,10 +86,11 @@ class Grants:
         self._review_soon()
 
     def end_run(self, run_id: str) -> None:
-        """Release the part of the budget that was set aside for a run."""
+        """Release the budget that was set aside for a run, and forget its waiting requests."""
         self._claim(run_id, 0, 0.0)
         del self._claims[run_id]
         self._applicants.pop(run_id, None)
+        self._backing_off = {p for p in self._backing_off if p.request.run_id != run_id}
         self._review_soon()
 
     def close(self, halt: Halt) -> None:

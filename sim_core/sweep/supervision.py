@@ -10,7 +10,7 @@ from sim_core.engine.job import GRACE_S
 from sim_core.errors import StoreUnwritable
 from sim_core.experiment.spec import Run
 from sim_core.llm.keys import redact
-from sim_core.sweep.grants import Halt
+from sim_core.sweep.grants import AGAIN, Halt
 from sim_core.sweep.owner import Attempt, Sweep
 from sim_core.sweep.packing import Pack
 from sim_core.sweep.switchboard import Line
@@ -77,14 +77,29 @@ def attempt_pack(
         blamed = not silent and _blame(sweep, pack, runs, attempt.line, diagnosis)
         got_somewhere = blamed or _standing(sweep, runs) != before
         pack.fruitless = 0 if got_somewhere else pack.fruitless + (not never_started)
-        if pack.fruitless >= FRUITLESS_ATTEMPTS:
+        if attempt.line.connection is None:
+            _after_false_start(sweep, pack, diagnosis)
+        elif pack.fruitless >= FRUITLESS_ATTEMPTS:
             sweep.fail(runs, f"Its job died {pack.fruitless} times with no progress: {diagnosis}")
     except StoreUnwritable as error:
         sweep.stop(Halt("broken", str(error)))
         return
     if sweep.left_in(pack):
-        last_line = diagnosis.strip().rpartition("\n")[2].rstrip(".")
-        raise JobDied(redact(f"The job of pack {pack.number} died: {last_line}"))
+        raise JobDied(f"The job of pack {pack.number} died: {_last_line(diagnosis)}")
+
+
+def _after_false_start(sweep: Sweep, pack: Pack, diagnosis: str) -> None:
+    """Give the trouble time to pass, or stop the sweep. A job that never called fails no run."""
+    if pack.fruitless >= FRUITLESS_ATTEMPTS:
+        said = f"{pack.fruitless} jobs in a row did not start: {_last_line(diagnosis)}."
+        sweep.stop(Halt("broken", f"{said} Mend that, and {AGAIN}"))
+    for _ in range(2**pack.fruitless - 1):
+        if not sweep.halt:
+            time.sleep(POLL_S)
+
+
+def _last_line(diagnosis: str) -> str:
+    return redact(diagnosis.strip().rpartition("\n")[2].rstrip("."))
 
 
 def _standing(sweep: Sweep, runs: list[Run]) -> tuple[int, int, int]:

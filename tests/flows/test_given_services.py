@@ -80,7 +80,24 @@ def test_a_job_that_is_told_to_end_holds_up_no_other(stack, server, lab):
     finished = running.finish(60)
     assert (finished.code, len(lab.rows("decisions"))) == (0, 240)
     assert len(server.seen) <= 240 + 3
-    assert "Retrying" not in finished.err  # The model was not at fault.
+    assert "Another continues from its checkpoints" in finished.err
+
+
+def test_an_isolated_policys_exchange_that_is_told_to_end_fails_no_run(stack, lab):
+    plugin = world_with(f"""
+    def advance(self):
+        open({str(mark := lab.folder / "stepping")!r}, "w").close()
+        time.sleep(0.1)
+""")
+    game = plugin_game(plugins=["mine.py"], steps=20)
+    game["agents"]["all"]["isolation"] = "ray"
+    lab.write(game, mine=plugin)
+    running = stack.start(lab)
+    running.until(mark.exists)
+    stack.find("exchange")[0].terminate()
+    finished = running.finish(120)
+    assert finished.code == 0, finished.err
+    assert "policies was killed." in finished.err
 
 
 def test_a_hung_plugin_fails_its_run_and_the_flow_run(stack, lab):

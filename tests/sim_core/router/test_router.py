@@ -36,6 +36,11 @@ class Dice(Module):
         """Fail halfway."""
         self.rolled.append({}["key"])
 
+    @tool
+    def greedy(self) -> None:
+        """Run out of memory."""
+        raise MemoryError
+
 
 def code(*scripts, delay=0.0):
     return lambda seen: Say(
@@ -60,6 +65,21 @@ def make(server):
 
 def balances(router):
     return [router.call("balance", agent=agent) for agent in range(3)]
+
+
+def test_a_lack_of_memory_is_not_told_to_the_model(make, server):
+    server.behaviour = code("try:\n    greedy()\nexcept Exception:\n    pass")
+    with pytest.raises(SimsweepError, match="greedy ran out of memory"):
+        make().ask({}, "Go.")
+    assert len(server.seen) == 1
+
+
+def test_a_fault_in_granting_ends_this_ask_and_the_next(make, monkeypatch):
+    monkeypatch.setattr("sim_core.sweep.budget.Budget.secure", lambda self: 1 / 0)
+    router = make()
+    for _ in range(2):
+        with pytest.raises(SimsweepError, match="ZeroDivisionError"):
+            router.ask({}, "Go.")
 
 
 def test_an_ask_applies_its_code_and_returns_the_last_expression(make, server):

@@ -89,6 +89,33 @@ def test_after_sigkill_nothing_goes_on_spending(server, lab):
     assert len(server.seen) == sent
 
 
+def test_a_sandbox_that_is_killed_is_neither_data_nor_the_models_fault(server, lab):
+    plugin = world_with("""
+    @tool
+    def poke(self) -> int:
+        "Poke."
+        import psutil
+        if os.path.exists(mark := os.environ["MARK"]):
+            os.remove(mark)
+            for sandbox in psutil.Process().children():
+                sandbox.terminate()
+            time.sleep(0.2)
+        return 1
+""")
+    script = Say("```python\npoke()\n```")
+    # Another run's call is in flight when the job ends.
+    server.behaviour = lambda seen: Say(script.text, delay=5) if seen.number == 0 else script
+    model = {"model": "openai/fake", "api_base": server.url, "transport": "direct"}
+    game = plugin_game(plugins=["mine.py"], replicates=2, models={"coder": model})
+    lab.write(game | {"events": [{"at": 2, "ask": "Poke."}]}, mine=plugin)
+    (mark := lab.folder / "mark").touch()
+    finished = lab.run("--workers=1", env={"MARK": str(mark)})
+    assert "The sandbox was killed." in finished.err
+    assert "Retrying" not in finished.err
+    assert [(ask["status"], ask["tries"]) for ask in lab.rows("asks")] == [("ok", 1)] * 2
+    assert len(server.seen) == 3
+
+
 def test_a_job_presumed_dead_is_replaced(server, lab):
     server.behaviour = lambda seen: by_prompt(seen, delay=0.05)
     lab.write(model_game(server, steps=30))

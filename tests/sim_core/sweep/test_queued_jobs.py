@@ -17,8 +17,8 @@ class NeverStarts:
         self.kill = lambda: "Ray gave it up"
 
 
-@pytest.mark.parametrize(("queued", "failed"), [(True, 0), (False, 4)])
-def test_waiting_for_a_core_fails_no_run(queued, failed, tmp_path, monkeypatch):
+@pytest.mark.parametrize("queued", [True, False])
+def test_a_job_that_never_starts_fails_no_run(queued, tmp_path, monkeypatch):
     monkeypatch.setattr("sim_core.sweep.supervision.POLL_S", 0.001)
     (file := tmp_path / "e.json").write_text(json.dumps(rule_game()))
     with own(Folder(tmp_path / "out"), resolve(file).plan, Options(workers=1), print) as sweep:
@@ -26,4 +26,9 @@ def test_waiting_for_a_core_fails_no_run(queued, failed, tmp_path, monkeypatch):
         for _ in range(FRUITLESS_ATTEMPTS):
             with contextlib.suppress(JobDied):
                 attempt_pack(sweep, pack, lambda attempt: NeverStarts(queued))
-        assert sweep.tally().failed == failed
+        assert sweep.tally().failed == 0
+        if queued:  # For a core, it waits as long as it takes.
+            assert sweep.halt is None
+        else:
+            assert sweep.halt.kind == "broken"
+            assert "6 jobs in a row did not start: Ray gave it up." in sweep.halt.message

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import socket
+import time
 
 import msgspec
 import pytest
@@ -30,8 +31,8 @@ class Job:
         self._socket.sendall(messages.as_line(messages.Hello(self._line.token)))
         self.hear()
 
-    def ask(self, number, run):
-        return messages.Ask(number, Request(self._gate, "openai/fake", run, 1, 1, 0.0))
+    def ask(self, number, run, calls=1, delay=0.0):
+        return messages.Ask(number, Request(self._gate, "openai/fake", run, calls, 1, 0.0, delay))
 
     def say(self, *said):
         heard = self._line.heard + len(said)
@@ -45,7 +46,7 @@ class Job:
 
 @pytest.fixture
 def two_jobs(server, tmp_path):
-    game = model_game(server, model={"limits": {"concurrency": 2}})
+    game = model_game(server, model={"limits": {"concurrency": 2}}, budget={"calls": 100})
     (file := tmp_path / "e.json").write_text(json.dumps(game))
     with contextlib.ExitStack() as stack:
         owned = own(Folder(tmp_path / "out"), resolve(file).plan, Options(), print)
@@ -63,6 +64,14 @@ def test_a_request_that_its_run_left_behind_takes_nobodys_turn(two_jobs):
     staying.say(staying.ask(1, "b"))
     assert [staying.hear(), staying.hear()] == [messages.Verdict(n, True) for n in (0, 1)]
     assert sweep.halt is None
+
+
+def test_a_run_that_ends_while_backing_off_keeps_none_of_the_budget(two_jobs):
+    _, leaving, staying = two_jobs
+    leaving.say(leaving.ask(0, "a", calls=60, delay=0.05), messages.Ended("a"))
+    time.sleep(0.3)
+    staying.say(staying.ask(0, "b", calls=60))
+    assert staying.hear() == messages.Verdict(0, True)
 
 
 def test_a_fault_in_granting_stops_the_sweep_and_its_jobs(two_jobs, monkeypatch):
