@@ -11,6 +11,7 @@ from pydantic import Field
 
 from sim_core.actions import ActionType, Choice
 from sim_core.env.rows import Sink
+from sim_core.env.toolbox import as_json
 from sim_core.errors import InputError, RunFailed, brief, suggest
 from sim_core.experiment.events import Section, Words
 from sim_core.experiment.forks import CONTROL
@@ -44,7 +45,7 @@ def keep(policy: Policy, sink: Sink, notice: Callable[[str], None]) -> None:
         notice(f"What {policy.name} has learnt is not kept, as it holds {error}.")
     else:
         kind = policy.action_type
-        labels = json.dumps(kind.labels) if isinstance(kind, Choice) else None
+        labels = as_json(kind.labels) if isinstance(kind, Choice) else None
         sink.log("policies", group=policy.group, policy=policy.name, state=state, labels=labels)
 
 
