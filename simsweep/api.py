@@ -31,7 +31,7 @@ def run(
 ) -> Results:
     """Run or resume an experiment, as `simsweep run` does. `set` and `sweep` are by dotted path.
 
-    Raises `InputError` for bad input. Failed or paused runs raise nothing: see `exit_code`.
+    Raises `InputError` for bad input. After failed or paused runs, reading the results warns.
     """
     options = {
         "out": None if out is None else os.fspath(out),

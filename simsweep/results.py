@@ -1,5 +1,6 @@
 """Reads an output folder, for Python."""
 
+import inspect
 import os
 import warnings
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from sim_core.store.layout import open_folder
 if TYPE_CHECKING:
     from sim_core.analysis.comparison import Comparison
     from sim_core.analysis.sensitivity import Sensitivity
+    from sim_core.analysis.snapshot import Snapshot
 
 Location = str | os.PathLike[str]
 Library = Literal["arrow", "pandas", "polars", "dask"]
@@ -17,19 +19,27 @@ Steps = str | int | range | None
 
 
 class Results:
-    """The results in an output folder. `exit_code` is that of the `run` that returned them."""
+    """The results in an output folder. `exit_code` is that of the `run` that returned them.
+
+    Those that `run` returned keep to its runs, even after another `run` in the same folder.
+    """
 
     def __init__(self, out: Location, exit_code: int | None = None) -> None:
         self._folder = open_folder(os.fspath(out))
         self.out = self._folder.root
         self.exit_code = exit_code
+        self._plan = None
+        if exit_code is not None:
+            from sim_core.store.opening import last_given
+
+            self._plan = given.plan if (given := last_given(self._folder)) else None
 
     def table(self, name: str, *, to: Library = "arrow") -> Any:
         """Return a whole table, as an Arrow table or the data frame of another library."""
         from sim_core.analysis.frames import converted
         from sim_core.analysis.query import table_rows
 
-        with table_rows(self._folder, name) as rows:
+        with table_rows(self._folder, name, _warn, self._plan) as rows:
             return converted(rows, to)
 
     def query(self, sql: str, *, to: Library = "arrow") -> Any:
@@ -37,7 +47,7 @@ class Results:
         from sim_core.analysis.frames import converted
         from sim_core.analysis.query import query_rows
 
-        with query_rows(self._folder, sql) as rows:
+        with query_rows(self._folder, sql, _warn, self._plan) as rows:
             return converted(rows, to)
 
     def export(self, sql: str, file: Location) -> int:
@@ -46,7 +56,7 @@ class Results:
         from sim_core.analysis.query import query_rows
 
         target = target_of(os.fspath(file))
-        with query_rows(self._folder, sql) as rows:
+        with query_rows(self._folder, sql, _warn, self._plan) as rows:
             return save(rows, target)
 
     def compare(
@@ -61,9 +71,8 @@ class Results:
     ) -> list[dict[str, Any]]:
         """Return what `simsweep compare --json` prints. Its warnings become Python's."""
         from sim_core.analysis.comparison import compare
-        from sim_core.analysis.snapshot import Snapshot
 
-        snapshot, over = Snapshot(self._folder), _spelled(steps)
+        snapshot, over = self._snapshot(), _spelled(steps)
         return _rows(
             compare(snapshot, metric, by, baseline=baseline, steps=over, where=where, detect=detect)
         )
@@ -73,16 +82,21 @@ class Results:
     ) -> list[dict[str, Any]]:
         """Return what `simsweep sensitivity --json` prints. Its warnings become Python's."""
         from sim_core.analysis.sensitivity import sensitivity
-        from sim_core.analysis.snapshot import Snapshot
 
-        return _rows(sensitivity(Snapshot(self._folder), metric, steps=_spelled(steps)))
+        return _rows(sensitivity(self._snapshot(), metric, steps=_spelled(steps)))
 
     def status(self) -> dict[str, Any]:
         """Return what `simsweep status --json` prints."""
         from sim_core.analysis.status import summarise
         from sim_core.store.opening import open_view
 
-        return summarise(self._folder, open_view(self._folder)).as_json()
+        return summarise(self._folder, open_view(self._folder, self._plan)).as_json()
+
+    def _snapshot(self) -> "Snapshot":
+        from sim_core.analysis.snapshot import Snapshot
+        from sim_core.store.opening import open_view
+
+        return Snapshot(self._folder, open_view(self._folder, self._plan))
 
     def __repr__(self) -> str:
         return f"Results({str(self.out)!r}, exit_code={self.exit_code})"
@@ -129,5 +143,14 @@ def _spelled(steps: Steps) -> str | None:
 
 def _rows(found: "Comparison | Sensitivity") -> list[dict[str, Any]]:
     for warning in found.warnings:
-        warnings.warn(warning, stacklevel=3)
+        _warn(warning)
     return found.as_json()
+
+
+def _warn(text: str) -> None:
+    """Warn at the user's own line, since Python shows a warning only once for each line."""
+    ours = ("simsweep", "sim_core", "contextlib")
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ours:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, stacklevel=level)

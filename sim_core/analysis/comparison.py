@@ -70,6 +70,9 @@ def compare(
     if detect is not None and not 0 < abs(detect) < math.inf:
         raise InputError("--detect takes a difference in the metric's units, other than 0.")
     plan, factors = snapshot.plan, snapshot.factors
+    for name in (by, *(where or ())):
+        if name in snapshot.metrics and all(name not in (f.name, f.path) for f in factors):
+            raise InputError(f"{brief(name)} is a metric. --by and --where take swept columns.")
     kept = chosen(factors, where or {})
     varying = [f for f in factors if f.name != CONDITION and np.ptp(f.codes[kept])]
     factor = _usual(varying, factors) if by is None else find_factor(factors, by)

@@ -4,14 +4,23 @@ import contextlib
 import re
 import tempfile
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
+from sim_core.analysis.binding import (
+    WITH_SWEPT,
+    joined_within_folders,
+    swept_columns,
+    with_swept_columns,
+)
+from sim_core.analysis.naming import listed
 from sim_core.errors import InputError, brief
 from sim_core.experiment.paths import choices
+from sim_core.experiment.spec import Plan
 from sim_core.store import layout
 from sim_core.store.datasets import dataset
 from sim_core.store.disk import Folder
@@ -28,29 +37,33 @@ _OFFLINE: dict[str, str | bool | int | float | list[str]] = {
     "python_enable_replacements": False,
 }
 _NO_COLUMN = re.compile(r'(?:Referenced column|column named|Column) "?([^"\s]+)"?')
-_JOIN_ON_RUN = re.compile(r"using\s*\([^()]{0,200}run_id|run_id\W{0,2}=\s*[\w\"]+\.\"?run_id", re.I)
-_JOIN_ON_FOLDER = re.compile(r"using\s*\([^()]{0,200}folder|\.\"?folder", re.I)
 
 # By the name of each dated folder, or under None for a folder that is read by itself.
 _Sources = dict[str | None, tuple[Folder, View]]
 
 
 @contextlib.contextmanager
-def table_rows(folder: Folder, name: str) -> Iterator[pa.RecordBatchReader]:
-    """Give one whole table, a batch at a time."""
-    sources = _sources(folder)
+def table_rows(
+    folder: Folder, name: str, notify: Callable[[str], None], plan: Plan | None = None
+) -> Iterator[pa.RecordBatchReader]:
+    """Give one whole table, a batch at a time. `plan` is as for `open_view`."""
+    sources = _sources(folder, plan)
     if name not in (tables := _tables(sources)):
         raise _no_table(name, tables)
+    _mention_unfinished(folder, sources, notify)
     if None in sources:  # Not through SQL, which would drop the columns' descriptions.
         with _scratch() as scratch:
             yield dataset(*sources[None], name, scratch).scanner().to_reader()
     else:
-        with _selected(sources, f"FROM {_quoted(name)}") as rows:
+        with _selected(sources, f"FROM {_quoted(name)}", notify) as rows:
             yield rows
 
 
 def query_rows(
-    folder: Folder, sql: str, notify: Callable[[str], None] = warnings.warn
+    folder: Folder,
+    sql: str,
+    notify: Callable[[str], None] = warnings.warn,
+    plan: Plan | None = None,
 ) -> contextlib.AbstractContextManager[pa.RecordBatchReader]:
     """Give the result of one SELECT statement, a batch at a time. Raises `InputError`.
 
@@ -60,15 +73,24 @@ def query_rows(
         raise InputError(f"The query is longer than the limit of {MAX_SQL:,} characters.")
     if re.search(r"[\ud800-\udfff\0]", sql):
         raise InputError("The query is not valid UTF-8 text.")
-    sources = _sources(folder)
-    if len(sources) > 1 and _JOIN_ON_RUN.search(sql) and not _JOIN_ON_FOLDER.search(sql):
-        notify("Dated folders share their run ids, so join `using (folder, run_id)`.")
-    return _selected(sources, sql)
+    sources = _sources(folder, plan)
+    _mention_unfinished(folder, sources, notify)
+    return _selected(sources, sql, notify)
 
 
-def _sources(folder: Folder) -> _Sources:
+def _mention_unfinished(folder: Folder, sources: _Sources, notify: Callable[[str], None]) -> None:
+    counts = Counter(view.status(run) for _, view in sources.values() for run in view.runs)
+    if kinds := [f"{counts[s]:,} {s}" for s in ("failed", "paused", "pending") if counts[s]]:
+        notify(
+            f"{counts['done']:,} of the {counts.total():,} runs in {folder.root} are done, "
+            f"with {listed(kinds)}. The others have partial rows or none, and no final values. "
+            "To leave them out, `join runs using (run_id) where runs.status = 'done'`."
+        )
+
+
+def _sources(folder: Folder, plan: Plan | None) -> _Sources:
     try:
-        return {None: (folder, open_view(folder))}
+        return {None: (folder, open_view(folder, plan))}
     except InputError:
         found: _Sources = {}
         with contextlib.suppress(NotADirectoryError, PermissionError):
@@ -86,7 +108,9 @@ def _tables(sources: _Sources) -> list[str]:
 
 
 @contextlib.contextmanager
-def _selected(sources: _Sources, sql: str) -> Iterator[pa.RecordBatchReader]:
+def _selected(
+    sources: _Sources, sql: str, notify: Callable[[str], None]
+) -> Iterator[pa.RecordBatchReader]:
     with (
         _scratch() as scratch,
         duckdb.connect(config=_OFFLINE | {"temp_directory": str(scratch / "spill")}) as connection,
@@ -107,7 +131,7 @@ def _selected(sources: _Sources, sql: str) -> Iterator[pa.RecordBatchReader]:
                 raise InputError(
                     "A query is one SELECT statement. A PIVOT in it must list its values."
                 )
-            reader = tables.bind(sql).to_arrow_reader(BATCH_ROWS)
+            reader = tables.bind(sql, notify).to_arrow_reader(BATCH_ROWS)
 
         def batches() -> Iterator[pa.RecordBatch]:
             with _explained(tables.names):
@@ -127,38 +151,38 @@ class _Tables:
         self._scratch = scratch
         self._selects: dict[str, str] = {}
         self.names = _tables(sources)
-        swept = (name for _, view in sources.values() for name in view.given.plan.columns)
-        self._swept = list(dict.fromkeys(["condition", "replicate", "arm", *swept]))
+        self._plans = [view.given.plan for _, view in sources.values()]
+        self._swept = swept_columns(self._plans)
 
-    def bind(self, sql: str) -> duckdb.DuckDBPyRelation:
-        """Return the query. If it lacks a swept column, every table gets those from `runs`."""
+    def bind(self, sql: str, notify: Callable[[str], None]) -> duckdb.DuckDBPyRelation:
+        """Return the query. A table of which it uses a swept column gets those from `runs`."""
         named = [name for name in self.names if re.search(rf"\b{name}\b", sql, re.I)] or self.names
+        columns = {n: self._connection.sql(self._select(n)).columns for n in {"runs", *named}}
+        self._connection.execute(f"CREATE SCHEMA {WITH_SWEPT}")
         for name in named:
-            self._show(name, self._select(name))
+            self._show("main", name, self._select(name))
+            self._show(WITH_SWEPT, name, self._select_with_swept(name, columns[name]))
+        if len(self._sources) > 1:
+            sql = joined_within_folders(self._connection, sql, notify)
+        exact = with_swept_columns(self._connection, sql, self._plans, columns, notify)
         try:
-            return self._connection.sql(sql)
+            return self._connection.sql(exact)
         except duckdb.BinderException as error:
             missing = _NO_COLUMN.search(str(error))
-            if not missing:
-                raise
-            if missing[1].lower() not in map(str.lower, self._swept):
+            if missing and missing[1].lower() not in map(str.lower, self._swept):
                 swept = ", ".join(self._swept)
                 raise InputError(f"{error}\nEvery table also has the columns {swept}.") from None
-        keys = "run_id" if None in self._sources else "folder, run_id"
+            if exact == sql and not missing:
+                raise
+        # USING, EXCLUDE and PIVOT also name columns, and both sides of a UNION need the same.
         for name in named:
-            own = {column.lower() for column in self._connection.sql(self._select(name)).columns}
-            if added := [f"r.{_quoted(c)}" for c in self._swept if c.lower() not in own]:
-                self._show(
-                    name,
-                    f"SELECT t.*, {', '.join(added)} FROM ({self._select(name)}) t "
-                    f"JOIN ({self._select('runs')}) r USING ({keys})",
-                )
+            self._show("main", name, self._select_with_swept(name, columns[name]))
         return self._connection.sql(sql)
 
     def keywords_in(self, sql: str) -> list[str]:
         """Return the columns that a query names without quotes, though SQL reserves the word."""
-        listed = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category != 'unreserved'"
-        reserved = {word for (word,) in self._connection.execute(listed).fetchall()}
+        words = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category != 'unreserved'"
+        reserved = {word for (word,) in self._connection.execute(words).fetchall()}
         schemas = (schema for _, view in self._sources.values() for schema in view.schemas.values())
         columns = {*self._swept, *(name for schema in schemas for name in schema.names)}
         return [
@@ -168,8 +192,19 @@ class _Tables:
             and re.search(rf"""(?i)(?<!["'])\b{name}\b(?!\s+by\b)""", sql)
         ]
 
-    def _show(self, name: str, select: str) -> None:
-        self._connection.execute(f"CREATE OR REPLACE VIEW {_quoted(name)} AS {select}")
+    def _show(self, schema: str, name: str, select: str) -> None:
+        self._connection.execute(f"CREATE OR REPLACE VIEW {schema}.{_quoted(name)} AS {select}")
+
+    def _select_with_swept(self, name: str, columns: list[str]) -> str:
+        own = {column.lower() for column in columns}
+        added = [f"r.{_quoted(column)}" for column in self._swept if column.lower() not in own]
+        if not added:
+            return self._select(name)
+        keys = "run_id" if None in self._sources else "folder, run_id"
+        return (
+            f"SELECT t.*, {', '.join(added)} FROM ({self._select(name)}) t "
+            f"JOIN ({self._select('runs')}) r USING ({keys})"
+        )
 
     def _select(self, name: str) -> str:
         if name not in self._selects:
@@ -189,6 +224,8 @@ class _Tables:
 def _explained(tables: list[str]) -> Iterator[None]:
     try:
         yield
+    except RecursionError:
+        raise InputError("The query is nested too deeply: keep it under 200 levels.") from None
     except (duckdb.Error, pa.ArrowException, OSError, RuntimeError) as error:
         message = str(error)
         if re.match(r"(Query interrupted|INTERRUPT Error)", message):

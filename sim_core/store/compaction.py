@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from sim_core.errors import SimsweepError
 from sim_core.store import layout
-from sim_core.store.disk import Folder
+from sim_core.store.disk import SCRATCH, Folder
 from sim_core.store.frames import Damaged, checksum, load, read_checked, save
 from sim_core.store.parquet import selected_rows, to_parquet
 from sim_core.store.view import Selection, View
@@ -21,6 +21,7 @@ SMALL_BYTES = PART_BYTES // 16
 THREADS = 4
 
 _OUR_FILE = re.compile(r"part-[0-9a-f]{16}\.parquet")
+_WAITING_FILE = re.compile(rf"{layout.TABLES}-.+\.parquet")
 
 
 class Part(Struct, frozen=True):
@@ -101,26 +102,62 @@ def compact(folder: Folder, view: View, scheduler: Any = None) -> list[str]:
     `StoreUnwritable`.
     """
     index = read_index(folder)
+    layouts = {table: lay_out(folder, view, index, table) for table in view.schemas}
+    kept = {table: found.parts for table, found in layouts.items()}
+    damaged = [name for found in layouts.values() for name in found.damaged]
+    damaged += [layout.TABLE_INDEX] if index.was_damaged else []
+    runs = view.runs_table()
+    content = to_parquet(runs.schema, runs.to_batches())
+    runs_part = _part("runs", runs.schema, content, [])
+    kept["runs"] = [runs_part] if _is_intact(folder, runs_part) else []
+    if not kept["runs"] and index.parts.get("runs") == [runs_part]:
+        damaged.append(runs_part.name)
+
+    # Other readers take every file of a table. New rows therefore wait outside it until the
+    # files that they replace are gone.
+    stale = _stale_files(folder, kept)
     try:
-        index, damaged = _write_missing(folder, view, index, scheduler)
-    finally:
-        # Also after a failure, when new files beside the old ones would show rows twice.
-        listed = {part.name for parts in index.parts.values() for part in parts}
-        for table in folder.names(layout.TABLES):
-            with contextlib.suppress(NotADirectoryError):
-                for name in filter(_OUR_FILE.fullmatch, folder.names(f"{layout.TABLES}/{table}")):
-                    if f"{layout.TABLES}/{table}/{name}" not in listed:
-                        folder.delete(f"{layout.TABLES}/{table}/{name}")
+        new = _write_missing(folder, view, layouts, stale, scheduler)
+        if not kept["runs"]:
+            folder.replace(_first_name(runs_part, "runs" in stale), content)
+            new["runs"] = [runs_part]
+        if stale:  # Or, after a kill, the files that were removed would count as damaged.
+            save(folder, layout.TABLE_INDEX, TableIndex(kept))
+        for table in sorted(stale, key=lambda table: table == "runs"):
+            waiting = {_first_name(part, True): part.name for part in new.get(table, [])}
+            folder.swap(stale[table], waiting)
+    except BaseException:
+        with contextlib.suppress(SimsweepError):  # A full disk needs the room.
+            for name in filter(_WAITING_FILE.fullmatch, folder.names(SCRATCH)):
+                folder.delete(f"{SCRATCH}/{name}")
+        raise
+    parts = {table: [*kept[table], *new.get(table, [])] for table in kept}
+    if stale or parts != index.parts:
+        save(folder, layout.TABLE_INDEX, TableIndex(parts))
     return damaged
 
 
+def _stale_files(folder: Folder, kept: Mapping[str, list[Part]]) -> dict[str, list[str]]:
+    """Return our files that are not `kept`, for each table that has any."""
+    listed = {part.name for parts in kept.values() for part in parts}
+    stale: dict[str, list[str]] = {}
+    for table in folder.names(layout.TABLES):
+        with contextlib.suppress(NotADirectoryError):
+            for name in filter(_OUR_FILE.fullmatch, folder.names(f"{layout.TABLES}/{table}")):
+                if (path := f"{layout.TABLES}/{table}/{name}") not in listed:
+                    stale.setdefault(table, []).append(path)
+    return stale
+
+
+def _first_name(part: Part, waits: bool) -> str:
+    """Return where a new file is written: in its table, unless it `waits` for others to go."""
+    return f"{SCRATCH}/{part.name.replace('/', '-')}" if waits else part.name
+
+
 def _write_missing(
-    folder: Folder, view: View, index: TableIndex, scheduler: Any
-) -> tuple[TableIndex, list[str]]:
-    layouts = {table: lay_out(folder, view, index, table) for table in view.schemas}
-    parts = {table: list(found.parts) for table, found in layouts.items()}
-    damaged = [name for found in layouts.values() for name in found.damaged]
-    damaged += [layout.TABLE_INDEX] if index.was_damaged else []
+    folder: Folder, view: View, layouts: Mapping[str, Layout], stale: Container[str], scheduler: Any
+) -> dict[str, list[Part]]:
+    parts: dict[str, list[Part]] = {}
     todo = [(table, group) for table, found in layouts.items() for group in found.loose]
     if todo:
         from dask import threaded
@@ -129,7 +166,7 @@ def _write_missing(
 
         # Encoded, so that Dask passes the selections on without searching them for tasks.
         tasks = [
-            delayed(_write_rows)(folder, t, view.schemas[t], msgspec.json.encode(group))
+            delayed(_write_rows)(folder, t, view.schemas[t], msgspec.json.encode(group), t in stale)
             for t, group in todo
         ]
         scheduler = scheduler or threaded.get  # By name, it would import dask.distributed.
@@ -138,26 +175,18 @@ def _write_missing(
         for (table, _), part in zip(todo, written, strict=True):
             if isinstance(part, Exception):
                 raise part
-            parts[table].append(part)
-
-    runs = view.runs_table()
-    content = to_parquet(runs.schema, runs.to_batches())
-    parts["runs"] = [part := _part("runs", runs.schema, content, [])]
-    if not _is_intact(folder, part):
-        damaged += [part.name] if index.parts.get("runs") == [part] else []
-        folder.replace(part.name, content)
-
-    if parts != index.parts:
-        save(folder, layout.TABLE_INDEX, TableIndex(parts))
-    return TableIndex(parts), damaged
+            parts.setdefault(table, []).append(part)
+    return parts
 
 
-def _write_rows(folder: Folder, table: str, schema: pa.Schema, encoded: bytes) -> Part | Exception:
+def _write_rows(
+    folder: Folder, table: str, schema: pa.Schema, encoded: bytes, waits: bool
+) -> Part | Exception:
     selections = msgspec.json.decode(encoded, type=list[Selection])
     try:
         content = to_parquet(schema, selected_rows(folder, selections))
         part = _part(table, schema, content, selections)
-        folder.replace(part.name, content)
+        folder.replace(_first_name(part, waits), content)
     except (Damaged, SimsweepError) as error:
         return error  # If raised, Dask would return while other tasks still write.
     return part

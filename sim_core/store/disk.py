@@ -7,7 +7,7 @@ import os
 import socket
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -132,6 +132,17 @@ class Folder:
         """Remove a file. After a power cut it may be back."""
         with self._writing(name):
             self.disk.unlink(self._path / name)
+
+    def swap(self, old: Sequence[str], new: Mapping[str, str]) -> None:
+        """Remove files from one folder, and only then give the keys of `new` their names in it."""
+        with self._writing(old[0]):
+            folder = (self._path / old[0]).parent
+            for name in old:
+                self.disk.unlink(self._path / name)
+            self.disk.sync(folder)
+            for source, target in new.items():
+                self.disk.rename(self._path / source, self._path / target)
+            self.disk.sync(folder)
 
     def each(self, use: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
         """Do as `map` does, but with a few items at once where a file is slow to reach."""

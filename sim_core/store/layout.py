@@ -15,6 +15,7 @@ from sim_core.store.remote import RemoteFolder
 MARKER = "store/format.json"
 LOCK = "store/lock"
 EXPERIMENT = "store/experiment"
+SOURCE = "store/source"
 SPEND = "store/spend"
 TABLE_INDEX = "store/tables"
 JOBS = "store/jobs"

@@ -2,7 +2,10 @@
 
 import re
 
+import msgspec
+
 from sim_core.errors import InputError
+from sim_core.experiment.spec import Plan
 from sim_core.store import layout
 from sim_core.store.catalog import Catalog
 from sim_core.store.disk import Folder
@@ -14,8 +17,11 @@ from sim_core.store.view import View
 _DATED = re.compile(r"\d{4}-\d\d-\d\dT\d{6}Z")
 
 
-def open_view(folder: Folder) -> View:
-    """Return the experiment last given in `folder`, as far as it is committed now."""
+def open_view(folder: Folder, plan: Plan | None = None) -> View:
+    """Return the experiment last given in `folder`, as far as it is committed now.
+
+    With `plan`, it has that plan's runs, even if the folder has since been given others.
+    """
     holds_store, above = _holds_store(folder), folder.root.parent
     is_tables = not holds_store and folder.root.name == layout.TABLES
     if is_tables and _holds_store(layout.open_folder(above)):
@@ -37,7 +43,17 @@ def open_view(folder: Folder) -> View:
     live = layout.is_busy(folder)
     catalog = Catalog(folder)
     catalog.refresh()
+    if plan is not None and _runs_of(plan) != _runs_of(given.plan):
+        given = msgspec.structs.replace(given, plan=plan, pause=None)
     return View(given, catalog, live=live)
+
+
+def last_given(folder: Folder) -> Given | None:
+    """Return the experiment last given in `folder`, if there is one that can be read."""
+    try:
+        return load(folder, layout.EXPERIMENT, Given) if _holds_store(folder) else None
+    except (FileNotFoundError, Damaged):
+        return None
 
 
 def dated_in(folder: Folder) -> list[str]:
@@ -46,6 +62,10 @@ def dated_in(folder: Folder) -> list[str]:
         return sorted(filter(_DATED.fullmatch, folder.names("")))
     except (NotADirectoryError, PermissionError):
         return []
+
+
+def _runs_of(plan: Plan) -> tuple[int, list[str]]:
+    return plan.replicates, [condition.identity for condition in plan.conditions]
 
 
 def _holds_store(folder: Folder) -> bool:

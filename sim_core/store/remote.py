@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -72,6 +72,13 @@ class RemoteFolder(Folder):
 
     def delete(self, name: str) -> None:
         self._bucket.delete(self._key(name), self._confirm)
+
+    def swap(self, old: Sequence[str], new: Mapping[str, str]) -> None:
+        for name in old:
+            self.delete(name)
+        for source, target in new.items():
+            self.replace(target, self.read(source))
+            self.delete(source)
 
     def each(self, use: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
         waiting = iter(items)

@@ -21,6 +21,9 @@ from sim_core.store import layout
 from sim_core.store.compaction import compact
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged, save
+from sim_core.store.opening import last_given
+from sim_core.store.records import Given
+from sim_core.store.view import View
 from sim_core.store.writer import CommitWriter
 from sim_core.sweep.budget import Budget
 from sim_core.sweep.failures import record_failures
@@ -44,6 +47,7 @@ class Options:
     """How a sweep is carried out. `host` is this machine's address as the jobs reach it.
 
     With `only`, just the runs of those ids are carried out, and the controls of their forks.
+    Such a pilot never takes rows out of the tables.
     """
 
     workers: int = field(default_factory=usable_cores)
@@ -93,11 +97,14 @@ class Sweep:
         self, folder: Folder, plan: Plan, options: Options, notice: Callable[[str], None]
     ) -> None:
         self.folder, self.plan, self.options = folder, plan, options
-        self._show, self._shown = notice, set[str]()
+        self._show, self._said = notice, set[str]()
         self._lock = threading.RLock()
+        earlier = last_given(folder)
         self.view, self._journal, spent, self._last_attempt = recover(
             folder, plan, options.changed_plugins, self.notice
         )
+        # What the tables and the report show.
+        self.shown = self.view if earlier is None else self._view_to_show(earlier)
         # A run that failed in an earlier command gets another try.
         self._todo = {r.run_id: r for r in self.view.runs if self.view.status(r) != "done"}
         self._in_scope = len(self.view.runs)
@@ -117,7 +124,7 @@ class Sweep:
         if token := os.environ.get(TOKEN_VARIABLE):
             self._variables[TOKEN_VARIABLE] = token
         keys.protect(model for _, model in named)
-        save(folder, layout.EXPERIMENT, self.view.given)
+        save(folder, layout.EXPERIMENT, self.shown.given)
         self._budget = Budget(folder, spent, plan.budget_calls, plan.budget_usd)
         gates = {gate_of(name, model): Gate(name, model) for name, model in named}
         self._grants = Grants(gates, self._budget, self.notice)
@@ -139,8 +146,8 @@ class Sweep:
 
     def notice(self, text: str) -> None:
         """Tell the user something, once."""
-        if text not in self._shown:
-            self._shown.add(text)
+        if text not in self._said:
+            self._said.add(text)
             self._show(keys.redact(text))
 
     def packs(self) -> list[Pack]:
@@ -237,7 +244,7 @@ class Sweep:
         with self._lock:
             if self._compacted:
                 return
-            self._compacted, view = True, self.view
+            self._compacted, view = True, self.shown
         try:
             try:
                 replaced = compact(self.folder, view)
@@ -260,9 +267,30 @@ class Sweep:
         with contextlib.suppress(StoreUnwritable):
             self._budget.close()
             remove_orphans(self.folder, self.view.catalog)
-            if self.halt:
+            if self.halt and self.shown is self.view:
                 given = msgspec.structs.replace(self.view.given, pause=self.halt.message)
                 save(self.folder, layout.EXPERIMENT, given)
+
+    def _view_to_show(self, earlier: Given) -> View:
+        """Return our view, or for a pilot that of the `earlier` experiment if ours lacks rows."""
+        others = self.view.catalog.states.keys() - {run.run_id for run in self.view.runs}
+        hidden = others and sum(run.run_id in others for run in earlier.plan.runs())
+        if not hidden:
+            return self.view
+        if self.options.only is None:
+            self.notice(
+                f"{hidden:,} earlier run(s) are not part of this experiment, and leave the tables. "
+                "They stay in the store, and come back with their conditions."
+            )
+            return self.view
+        self.notice(
+            f"{hidden:,} earlier run(s) are not part of this experiment, so the tables stay as "
+            "they are. `run` reuses the pilot's runs. To look at them first, give another --out."
+        )
+        given = msgspec.structs.replace(
+            self.view.given, plan=earlier.plan, reused=earlier.reused, pause=earlier.pause
+        )
+        return View(given, self.view.catalog)
 
     def _next_attempt(self) -> str:
         self._last_attempt += 1

@@ -13,10 +13,11 @@ from sim_core.publishing.pilot import choose
 from sim_core.publishing.workload import Range
 from sim_core.store.layout import open_folder
 from sim_core.sweep.owner import usable_cores
+from simsweep.cli.folders import default_out
 from simsweep.cli.options import INTERRUPTED
 from simsweep.cli.output import Result, failure, say
 from simsweep.cli.pages import WIDEST_CELL, count, dollars, grid
-from simsweep.cli.running import Request, default_out, run_sweep
+from simsweep.cli.running import Request, run_sweep
 
 _TITLES = ("model calls", "input tokens", "output tokens", "cost")
 _KEYS = ("model_calls", "input_tokens", "output_tokens", "cost_usd")

@@ -21,11 +21,11 @@ from sim_core.sweep.grants import AGAIN, Halt
 from sim_core.sweep.local import run_locally
 from sim_core.sweep.owner import Options, Sweep, own
 from sim_core.sweep.recovery import PluginChoice
+from simsweep.cli.folders import default_out, record_source, refuse_unrelated
 from simsweep.cli.options import INTERRUPTED
 from simsweep.cli.output import Result, say
 from simsweep.cli.pages import count, summary_page
 from simsweep.cli.progress import showing_progress
-from simsweep.library import EXPERIMENT
 from simsweep.reporting import report_after_run
 
 if TYPE_CHECKING:
@@ -66,6 +66,8 @@ def run_sweep(request: Request) -> Result:
         say(notice)
     lean.spare_pandas()
     folder = open_folder(default_out(request.file) if request.out is None else request.out)
+    if request.out is None:
+        refuse_unrelated(folder, request.file, plan)
     cluster = _given_cluster(request)
     options = Options(runs_per_job=request.runs_per_job, changed_plugins=request.changed_plugins)
     options = dataclasses.replace(
@@ -81,6 +83,8 @@ def run_sweep(request: Request) -> Result:
 
     with own(folder, plan, options, notify) as sweep, _interruptions() as interrupted:
         try:
+            if sweep.shown is sweep.view:
+                record_source(folder, request.file)
             if left := sweep.left:
                 if cluster:
                     from sim_core.cluster.preflight import inspect_nodes
@@ -111,7 +115,7 @@ def _result(sweep: Sweep, for_python: bool) -> Result:
     report = None
     # Ctrl-C should end the command soon, and a refused sweep has nothing new to show.
     if code not in (INTERRUPTED, InputError.exit_code):
-        report = report_after_run(sweep.folder, say, None if halt else sweep.view)
+        report = report_after_run(sweep.folder, say, None if halt else sweep.shown)
     mention = f"\n\nReport: {report}" if report else ""
 
     def page() -> str:
@@ -125,12 +129,6 @@ def _result(sweep: Sweep, for_python: bool) -> Result:
     if for_python and code != InputError.exit_code:
         say(page() + (f"\n\n{halt.message}" if halt else ""))
     return Result(as_json, page, code, halt and halt.message)
-
-
-def default_out(file: Path) -> Path:
-    """Return where results go if --out is not given."""
-    is_generic = file.name == EXPERIMENT and file.absolute().parent != Path.cwd()
-    return Path("results", file.resolve().parent.name if is_generic else file.stem)
 
 
 def _given_cluster(request: Request) -> "Cluster | None":

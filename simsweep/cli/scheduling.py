@@ -21,6 +21,7 @@ from sim_core.experiment.schema import Model
 from sim_core.llm import keys
 from sim_core.store import layout
 from sim_core.store.address import address_in
+from simsweep.cli.folders import default_out, refuse_unrelated
 from simsweep.cli.output import Result, say
 from simsweep.cli.pages import grid
 
@@ -52,9 +53,16 @@ def deploy(work: Work, name: str | None, cron: str, timezone: str) -> Result:
     distinct = {repr(given): given for c in plan.conditions for given in c.spec.models.values()}
     models = [Model(**given) for given in distinct.values()]
     parameters, name = _parameters(work, models), _name(name, plan.name)
+    if work.out is None and not work.dated:
+        refuse_unrelated(layout.open_folder(parameters["out"]), work.file, plan)
     services = connect()
     from flows import schedules
 
+    for other in schedules.listed() if work.out is None else ():
+        if other["out"] == parameters["out"] and other["file"] != parameters["file"]:
+            raise InputError(
+                f"The schedule {other['name']} already writes to {other['out']}. Give an --out."
+            )
     made = schedules.deploy(name, " ".join(cron.split()), timezone, parameters)
     for notice in (*notices, *_missing_variables(models, parameters, services)):
         say(notice)
@@ -157,8 +165,6 @@ def _parameters(work: Work, models: list[Model]) -> dict[str, Any]:
 
 
 def _out(work: Work) -> str:
-    from simsweep.cli.running import default_out
-
     default = f"{default_out(work.file)}{'-dated' * work.dated}"
     folder = layout.open_folder(default if work.out is None else work.out)
     try:

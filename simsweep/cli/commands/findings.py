@@ -46,8 +46,7 @@ def query(
     """
     stdout = sys.stdout
 
-    def command() -> output.Result:
-        lean.spare_pandas()
+    def command(warnings: list[str]) -> output.Result:
         from sim_core.analysis import exports
         from sim_core.analysis.query import query_rows
         from sim_core.store.layout import open_folder
@@ -57,7 +56,7 @@ def query(
         if as_csv and (as_json or file):
             raise InputError("--csv prints the result, so it goes with neither --json nor --out.")
         target = None if file is None else exports.target_of(file)
-        with query_rows(open_folder(out), sql, output.say) as rows:
+        with query_rows(open_folder(out), sql, warnings.append) as rows:
             if target:
                 n = exports.save(rows, target)
                 said = f"Wrote {count(n, 'row')} to {target}."
@@ -68,7 +67,7 @@ def query(
             answers.print_rows(rows, stdout, as_json=as_json)
         raise typer.Exit
 
-    perform(command, as_json)
+    _perform_and_warn(command, as_json)
 
 
 @app.command()
@@ -165,5 +164,5 @@ def _perform_and_warn(command: Callable[[list[str]], output.Result], as_json: bo
     try:
         perform(lambda: command(warnings), as_json)
     finally:
-        for warning in warnings:
+        for warning in dict.fromkeys(warnings):
             output.say(f"Warning: {warning}")

@@ -130,7 +130,14 @@ def test_the_dated_folders_of_a_schedule_read_as_one(sweep, tmp_path):
     ]
     assert sorted(results.table("runs")["folder"].to_pylist()) == [FIRST] * 4 + [SECOND] * 2
     with pytest.warns(UserWarning, match=r"using \(folder, run_id\)"):
-        results.query("from agents join runs using (run_id)")
+        assert len(results.query("from agents join runs using (run_id)")) == 24
+    with pytest.warns(UserWarning, match=r"using \(folder, run_id\)"):
+        sql = "select 'é using (run_id)' t from agents join decisions using (agent, run_id)"
+        assert results.query(sql)["t"].to_pylist() == ["é using (run_id)"] * 24 * 5
+    with pytest.raises(InputError, match=r"using \(folder, run_id\)"):
+        results.query("from agents a join runs r on a.run_id = r.run_id")
+    across = "from runs a join runs b on a.run_id = b.run_id and a.folder < b.folder"
+    assert len(results.query(across)) == 2
     with pytest.raises(InputError, match=r"only `query` reads as one.*all/2026-02-02T020000Z"):
         results.status()
     with pytest.raises(InputError, match="holds no results"):

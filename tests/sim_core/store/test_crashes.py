@@ -16,7 +16,7 @@ from sim_core.store.layout import open_folder
 from sim_core.store.s3 import Bucket
 from sim_core.store.schemas import TABLES
 from tests.support.command import everything_in
-from tests.support.experiments import model_game
+from tests.support.experiments import model_game, rule_game
 from tests.support.inline import sweep_plan
 from tests.support.simulated_disk import SimulatedDisk
 
@@ -68,6 +68,30 @@ def test_a_power_cut_at_every_operation_resumes_to_the_same_tables(seed, plan, s
         assert sent_before + len(server.seen) <= CALLS + IN_FLIGHT
         assert swept.summary.spent.calls >= sent_before + len(server.seen)
         assert not [notice for notice in swept.notices if "format.json" not in notice]
+
+
+@pytest.mark.parametrize("change", [{"replicates": 3}, {"steps": 4}])
+def test_no_cut_in_compaction_shows_another_reader_a_row_twice(change, tmp_path):
+    def plan_of(game):
+        (file := tmp_path / "e.json").write_text(json.dumps(game))
+        return resolve(file).plan
+
+    disk, cuts, rng = SimulatedDisk(), [], random.Random(0)
+    sweep_plan(plan_of(rule_game()), Folder(OUT, disk))
+    before = tables_on(disk)
+    disk.before_change = lambda: cuts.append(
+        (SimulatedDisk(disk.entries), disk.after_power_cut(rng))
+    )
+    sweep_plan(second := plan_of(rule_game(**change)), Folder(OUT, disk))
+    after = tables_on(disk)
+    for killed, cut_off in cuts:
+        for survivor in (killed, cut_off):
+            for table, rows in tables_on(survivor).items():
+                assert rows in (before[table], after[table], [])
+    for killed, _ in cuts[-40::3]:
+        swept = sweep_plan(second, Folder(OUT, killed))
+        assert tables_on(killed) == after
+        assert not [notice for notice in swept.notices if "damaged" in notice]
 
 
 def test_a_disk_that_fills_at_any_point_stops_cleanly_and_resumes(plan, server):

@@ -115,7 +115,7 @@ def test_a_compaction_that_fails_leaves_no_row_twice(sweep, folder, monkeypatch)
     before, replace = everything_in(out := sweep(rule_game()).out), type(folder).replace
 
     def full_at_runs(folder, name, content, **options):
-        if name.startswith("tables/runs"):
+        if name.startswith(("tables/runs", "store/tmp/tables-runs")):
             raise StoreUnwritable("full")
         replace(folder, name, content, **options)
 
