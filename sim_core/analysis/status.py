@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from sim_core.analysis.losses import Losses, losses_of
 from sim_core.store import layout
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged, load
@@ -35,6 +36,7 @@ class Summary:
     running: bool
     stopped_because: str | None
     damaged: list[str]
+    losses: Losses
 
     @property
     def model_calls(self) -> int:
@@ -65,6 +67,10 @@ class Summary:
             "spent": self.spent and msgspec.structs.asdict(self.spent),
             "failures": [failure._asdict() for failure in self.failures],
             "damaged": self.damaged,
+            "surveys": [answers._asdict() for answers in self.losses.surveys],
+            **msgspec.structs.asdict(self.losses.counts),
+            "ended_before_event": self.losses.ended_before_event,
+            "other_releases": self.losses.other_releases,
         }
 
 
@@ -97,6 +103,7 @@ def summarise(folder: Folder, view: View) -> Summary:
         running=view.live,
         stopped_because=view.given.pause,
         damaged=sorted(view.catalog.damaged - {*view.given.reported_damage}),
+        losses=losses_of(folder, view),
     )
 
 

@@ -10,6 +10,7 @@ from sim_core.engine.fit import check_fit
 from sim_core.engine.isolation import Isolation
 from sim_core.engine.recipes import Kind, Recipe, changes_of, recipe_of
 from sim_core.engine.registry import Registry
+from sim_core.engine.template_check import check_templates
 from sim_core.env.asking import Asker
 from sim_core.env.component import table_parameters
 from sim_core.env.module import Module
@@ -70,6 +71,7 @@ class Blueprint:
     def check(self) -> None:
         """Find the module that takes actions, and let every part check itself."""
         self._actor, self.action_type = check_fit(self)
+        check_templates(self, self._data)
 
     def world(self, replicate: int, *, uses_globals: bool = False) -> World:
         """Return a new world, set up for its first step."""

@@ -12,9 +12,9 @@ from sim_core.policies.policy import Status
 def with_bystanders(
     groups: Iterable[range], roster: Roster, actions: Array, status: Array | None, rewards: Array
 ) -> tuple[Roster, Array, Array | None]:
-    """Return the step's roster, actions and status, with absent agents that have a reward idle."""
+    """Return the step's roster, actions and status, with the absent who were paid as idle."""
     assert roster.present is not None
-    involved = roster.present | ~np.isnan(rewards)
+    involved = roster.present | (abs(rewards) > 0)  # Which NaN is not.
     if np.count_nonzero(involved) == len(roster.agents):
         return roster, actions, status
     wider, took_part = Roster(list(groups), involved), roster.present[involved]

@@ -4,12 +4,14 @@ import math
 from collections.abc import Callable, Mapping
 from time import monotonic
 
+from msgspec.structs import replace
+
 from sim_core.engine.batches import to_batches
 from sim_core.engine.otlp import SpanExporter
 from sim_core.engine.recorder import Rows
 from sim_core.engine.simulation import COMMIT_BYTES, Simulation
 from sim_core.experiment.spec import Column
-from sim_core.store.records import Progress, Status
+from sim_core.store.records import RELEASE, Progress, Status
 from sim_core.store.writer import CommitWriter
 
 # Commits start at the shorter interval, and thin out as a job ages, to keep its files few.
@@ -56,7 +58,7 @@ class Committer:
 
     def add(self, progress: Progress) -> None:
         """Note the end of a run that never came to have a simulation."""
-        self._progress.append(progress)
+        self._progress.append(replace(progress, release=RELEASE))
 
     def commit(self) -> None:
         """Commit all that is new. Raises `Fenced` or `StoreUnwritable`."""
@@ -96,6 +98,8 @@ class Committer:
                 },
                 usage=recorder.usage,
                 unfinished_step=cut,
+                counts=simulation.counts,
+                release=simulation.release,
             )
         )
         if status in ("running", "paused") and simulation.checkpoint:

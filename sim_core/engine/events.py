@@ -1,18 +1,24 @@
 """Carries out a run's events: `set`, `tell`, `ask` and `survey`."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from sim_core.engine.addressees import addressees, respondents
 from sim_core.engine.blueprint import Blueprint
-from sim_core.engine.population import Population, Roster
+from sim_core.engine.population import Population
 from sim_core.env.asking import Ask
 from sim_core.env.component import Component
 from sim_core.env.dialogue import Dialogue
 from sim_core.env.world import World
 from sim_core.errors import RunFailed
 from sim_core.experiment.events import Event
+from sim_core.policies import templates
 from sim_core.policies.llm import LLM
+from sim_core.policies.persona import Persona, flag_columns
 from sim_core.policies.policy import Observations, Policy
 
 Converse = Callable[[Sequence[Dialogue[Any]]], Awaitable[list[Any]]]
@@ -36,16 +42,14 @@ class Events:
         for number, event in enumerate(blueprint.events):
             self.due[event.at].append((number, event))
 
-    async def happen(self, converse: Converse, roster: Callable[[], Roster]) -> None:
+    async def happen(self, converse: Converse) -> None:
         """Carry out this step's events. Raises `RunFailed` if an intervention cannot be applied."""
         world = self._world
         for number, event in self.due[world.now.step]:
             if event.set:
                 self._set(number)
             elif event.tell:
-                for policy in self._population.policies.values():
-                    if event.to is None or policy.group in event.to:
-                        policy.hear(event.tell)
+                self._tell(number, event.tell)
             elif event.ask:
                 assert world.asker
                 ask = Ask(
@@ -56,6 +60,7 @@ class Events:
                     bool(event.variables),
                     event.summary,
                     intervention=not event.readonly,
+                    of_run=True,
                 )
                 (done,) = await converse([world.asker.ask(ask)])
                 if done.error and not event.readonly:
@@ -64,7 +69,18 @@ class Events:
                         f"be mislabelled. The table `asks` has its code. {done.error}"
                     )
             else:
-                await self._survey(event, converse, roster())
+                await self._survey(number, event, converse)
+
+    def note_unreached(self) -> None:
+        """Give a row to every agent of each survey that the run has ended too early for."""
+        for step in sorted(step for step in self.due if step > self._world.now.step):
+            for number, event in self.due[step]:
+                for group in respondents(self._blueprint, number) if event.survey else ():
+                    for agent in self._blueprint.groups[group]:
+                        for name in sorted(event.survey or ()):
+                            self._world.sink.log(
+                                "surveys", step, agent=agent, question=name, status="not_reached"
+                            )
 
     def repeat_sets(self, until: int) -> None:
         """Give a resumed run the parameters that it had, which no checkpoint holds."""
@@ -87,25 +103,64 @@ class Events:
                 self._before_swap(population.policies[group])
                 population.swap(group, recipe)
 
-    async def _survey(self, event: Event, converse: Converse, roster: Roster) -> None:
-        world, fields = self._world, self._world.observe()
-        asked, dialogues = [], []
-        for seat in roster.seats:
-            policy = self._population.policies[self._population.groups[seat.group]]
-            if isinstance(policy, LLM) and (event.to is None or policy.group in event.to):
-                seen = Observations(event.at, seat.agents, seat.rows, world.n_agents, fields)
-                for agent in seat.agents.tolist():
-                    for name, question in sorted((event.survey or {}).items()):
-                        asked.append((agent, name, question))
-                        dialogues.append(policy.answer(agent, seen, question))
-        answers = await converse(dialogues) if dialogues else []
-        for (agent, name, question), (answer, status) in zip(asked, answers, strict=True):
+    def _tell(self, number: int, text: str) -> None:
+        for group, recipe in addressees(self._blueprint, number).items():
+            if recipe.cls.hear is Policy.hear:
+                continue
+            policy = self._population.policies[group]
+            wordings = self._worded(text, policy)
+            if not _is_personal(text):
+                wordings = wordings[:1]
+            if isinstance(policy, LLM) and len(wordings) > 1:
+                policy.told.append(wordings)
+            else:
+                for wording in wordings:
+                    policy.hear(wording)
+
+    async def _survey(self, number: int, event: Event, converse: Converse) -> None:
+        world = self._world
+        world.present()  # Modules describe the step to those who will act in it.
+        fields = world.observe()
+        asked: list[tuple[int, str, str, Dialogue[tuple[Any, str]]]] = []
+        for group in respondents(self._blueprint, number):
+            policy = self._population.policies[group]
+            assert isinstance(policy, LLM)
+            agents = np.array(policy.agents, int)
+            seen = Observations(event.at, agents, agents, world.n_agents, fields)
+            for name, question in (event.survey or {}).items():
+                wordings = self._worded(question.question, policy)
+                dialogues = policy.survey(seen, question, wordings)
+                asked += zip(policy.agents, itertools.repeat(name), wordings, dialogues)
+        asked.sort(key=lambda one: one[:2])
+        answers = await converse([dialogue for *_, dialogue in asked]) if asked else []
+        for (agent, name, wording, _), (answer, status) in zip(asked, answers, strict=True):
             world.sink.log(
                 "surveys",
                 agent=agent,
                 question=name,
-                wording=question.question,
+                wording=wording,
                 answer=None if answer is None else str(answer),
                 answer_value=float(answer) if isinstance(answer, int) else None,
-                status=status.name.lower(),
+                status=status,
             )
+
+    def _worded(self, text: str, policy: Policy) -> list[str]:
+        """Return an event's text as each agent of a group gets it."""
+        if not templates.is_template(text):
+            return [text] * len(policy.agents)
+        now, flags = self._world.now, flag_columns(policy.personas)
+        shared = {
+            "group": policy.group,
+            "step": now.step,
+            "time": now.time and now.time.isoformat(" "),
+            "world": self._world.parameters(),
+        }
+        personas = policy.personas or [{}] * len(policy.agents)
+        return [
+            templates.render(text, shared | {"agent": agent, "persona": Persona.of(cells, flags)})
+            for agent, cells in zip(policy.agents, personas, strict=True)
+        ]
+
+
+def _is_personal(text: str) -> bool:
+    return templates.is_template(text) and bool(templates.variables_in(text) & {"agent", "persona"})

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sim_core.actions import NO_ACTION, ActionType, Choice, Structured
+from sim_core.engine.addressees import respondents
 from sim_core.engine.recipes import Recipe
 from sim_core.env.asking import check_variables
 from sim_core.env.tools import Tool, tools_of
@@ -120,7 +121,7 @@ def _check_events(blueprint: "Blueprint", tools: dict[str, tuple[str, Tool]]) ->
             if group not in blueprint.groups:
                 message = f"there is no group {brief(group)}. {suggest(group, blueprint.groups)}"
                 raise Mistake((*at, "to"), f"{dotted(at)}: {message}")
-            if event.survey and group not in _answering(blueprint, number):
+            if event.survey and group not in respondents(blueprint, number):
                 raise Mistake((*at, "to"), f"{dotted(at)}: only llm agents answer, unlike {group}.")
         if event.ask and not any(event.readonly or not t.readonly for _, t in tools.values()):
             kind = "tool" if event.readonly else "writing tool"
@@ -131,15 +132,6 @@ def _check_events(blueprint: "Blueprint", tools: dict[str, tuple[str, Tool]]) ->
             check_variables(event.variables, tools)
         except ValueError as error:
             raise Mistake((*at, "variables"), f"{dotted(at)}: {error}") from None
-
-
-def _answering(blueprint: "Blueprint", event: int) -> set[str]:
-    """Return the groups that have a model's policy when an event happens."""
-    recipes, events = dict(enumerate(blueprint.recipes)), blueprint.events
-    for number, change in blueprint.changes.items():
-        if (events[number].at, number) < (events[event].at, event):
-            recipes |= change.recipes
-    return {str(recipe.path[1]) for recipe in recipes.values() if issubclass(recipe.cls, LLM)}
 
 
 def _asking(recipe: Recipe[Any], question: Callable[[], Any]) -> Any:

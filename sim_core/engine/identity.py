@@ -5,11 +5,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from sim_core.engine.addressees import respondents
 from sim_core.engine.blueprint import Blueprint
 from sim_core.engine.recipes import Recipe, swap_key
 from sim_core.experiment.schema import OPERATIONAL_OF_MODEL, Model
 from sim_core.experiment.spec import fingerprint
 from sim_core.policies.llm import LLM
+from sim_core.policies.prompts import survey_ending
 
 
 def identify(blueprint: Blueprint) -> tuple[str, str]:
@@ -52,7 +54,12 @@ def identify(blueprint: Blueprint) -> tuple[str, str]:
     history |= {key: value for key, value in optional.items() if value}
     if blueprint.uses_horizon:
         history["steps"] = spec.steps
-    rest = {"steps": spec.steps, "record": [spec.record_decisions, spec.record_every]}
+    rest: dict[str, Any] = {
+        "steps": spec.steps,
+        "record": [spec.record_decisions, spec.record_every],
+    }
+    # Not in the history, whose replies to decisions still hold.
+    rest |= {"surveys_keep_templates": True} if _surveys_extend_templates(blueprint) else {}
     return fingerprint({**history, **rest, "max_invalid": judging}), fingerprint(history)
 
 
@@ -70,6 +77,16 @@ def changed(values: BaseModel, leaving_out: tuple[str, ...] = ()) -> dict[str, A
         if key not in defaults or not _equal(getattr(values, key), defaults[key])
     }
     return values.model_dump(mode="json", include=keys, exclude_defaults=False) if keys else {}
+
+
+def _surveys_extend_templates(blueprint: Blueprint) -> bool:
+    """Return whether a survey is put with templates that were written for decisions alone."""
+    return any(
+        survey_ending(vars(params)["system"], vars(params)["prompt"])
+        for number, event in enumerate(blueprint.events)
+        if event.survey
+        for _, params, _ in respondents(blueprint, number).values()
+    )
 
 
 def _describe(recipe: Recipe[Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from sim_core.engine.recipes import Recipe
 from sim_core.env.streams import stream
 from sim_core.env.world import World
 from sim_core.errors import RunFailed, brief
+from sim_core.policies.llm import LLM
 from sim_core.policies.policy import Decisions, Observations, Outcomes, Policy, Status
 
 # Up to this many values, Python finds the extremes sooner than NumPy does.
@@ -64,10 +65,12 @@ class Population:
         self._take_up(blueprint.action_type)
 
     def swap(self, group: str, recipe: Recipe[Policy]) -> None:
-        """Give a group a new policy, which keeps its personas and its random stream."""
+        """Give a group a new policy, which keeps its personas, its stream and what it was told."""
         policy = self._blueprint.new_policy(
             recipe, group, self._world, self._replicate, self._action_type
         )
+        if isinstance(policy, LLM) and isinstance(before := self.policies[group], LLM):
+            policy.told = before.told
         self.policies.add(group, policy, override=True)
         self._members = [*self.policies.items()]
         (self.learning.add if _learns(policy) else self.learning.discard)(group)
@@ -128,6 +131,12 @@ class Population:
                 own = actions[span].copy()
                 batch[group] = Outcomes(step, agents, own, acted, rewards[span].copy())
         self.policies.forward_train(batch)
+        if roster.present is None:
+            return
+        for _, policy in self._members:
+            if isinstance(policy, LLM):
+                away = ~roster.present[policy.agents.start : policy.agents.stop]
+                policy.overhear(step, (np.flatnonzero(away) + policy.agents.start).tolist())
 
     def _take_up(self, kind: ActionType) -> None:
         self._action_type = kind

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
+import msgspec
 import numpy as np
 import xxhash
 
@@ -28,10 +29,12 @@ from sim_core.errors import RunFailed
 from sim_core.experiment.spec import Run
 from sim_core.llm.calls import Calls
 from sim_core.policies.policy import Decisions, Deliberation, Policy, Status
+from sim_core.store.records import FIRST_RELEASE, RELEASE, Counts
 from sim_core.store.state import NotData, decode_state, encode_state
 
 COMMIT_BYTES = 32_000_000
 
+_NO_COUNTS = Counts()
 _Result = TypeVar("_Result")
 
 
@@ -63,6 +66,7 @@ class Simulation:
     ) -> None:
         self.run = run
         self.step = 0
+        self.release = RELEASE  # That which made its first step.
         self.final_metrics: Metrics = {}
         self.checkpoint: bytes | None = None
         self.recorder = Recorder(run.run_id, blueprint.action_type, list(blueprint.groups))
@@ -89,6 +93,11 @@ class Simulation:
         self.policies = self._population.policies
         self._events = Events(blueprint, self.world, self._population, self._keep_learned)
         self._tally = Tally(blueprint, self._population, self.recorder, self._own_from)
+        state = decode_state(checkpoint) if isinstance(checkpoint, bytes) else {}
+        # A fault of another release may have touched the steps so far. The journal has the replies.
+        is_suspect = self._waits or (self._uses_globals and self.world.defining("present"))
+        if state and is_suspect and state.get("release") != RELEASE:
+            checkpoint = None
         if checkpoint is None:
             self.recorder.add_agents(self._everyone, list(self.policies.values()))
             self._draw()
@@ -101,7 +110,7 @@ class Simulation:
             self.recorder.size, self.recorder.usage = checkpoint.size, {}
             self._snapshot()
         else:
-            self._restore(decode_state(checkpoint))
+            self._restore(state)
             self.checkpoint = checkpoint
 
     async def finish(self, branches: dict[str, Branch]) -> None:
@@ -119,6 +128,12 @@ class Simulation:
                 size = past.size + self.recorder.size
                 branches[self.run.control_id] = Branch(self.checkpoint, [*past.rows, now], size)
         await self.advance()
+
+    @property
+    def counts(self) -> Counts | None:
+        """A copy of the run's counts, unless all are 0."""
+        counts = self.world.counts if hasattr(self, "world") else _NO_COUNTS
+        return None if counts == _NO_COUNTS else copy.copy(counts)
 
     def take_rows(self) -> tuple[Rows, int]:
         """Return the rows since the last call, and an estimate of their bytes."""
@@ -151,7 +166,7 @@ class Simulation:
             if waits:
                 world.tracer.step, began = new_span(self.root), time.time()
             if step in eventful:
-                await self._events.happen(self.converse, self._present)
+                await self._events.happen(self.converse)
             if varies:
                 roster = self._present()
             answers = decide(step, roster, observe())
@@ -164,10 +179,9 @@ class Simulation:
                 acted = status < Status.INVALID
                 rewards = world.step(roster.agents[acted], actions[acted])
             if roster.present is not None:
-                if world.actor and world.actor.pays_absent:
-                    roster, actions, status = with_bystanders(
-                        self._blueprint.groups.values(), roster, actions, status, rewards
-                    )
+                roster, actions, status = with_bystanders(
+                    self._blueprint.groups.values(), roster, actions, status, rewards
+                )
                 rewards = rewards[roster.agents]
             if learns:
                 population.learn(step, roster, actions, status, rewards)
@@ -193,6 +207,7 @@ class Simulation:
             if waits and world.tracer.step:
                 world.tracer.add("step", world.tracer.step, self.root, began, time.time())
             if last:
+                self._events.note_unreached()
                 self._draw()
                 for policy in self.policies.values():
                     self._keep_learned(policy)
@@ -225,7 +240,10 @@ class Simulation:
         """Hand the recorder the calls, tool writes and further rows that have come about."""
         self._list_calls()
         self.recorder.add_writes(self.world.writes)
-        self.recorder.add_chunks(self.world.sink.take())
+        chunks = self.world.sink.take()
+        if self.step < self._own_from:  # Its spans, like its calls, are the control arm's.
+            chunks = [chunk for chunk in chunks if chunk.table != "spans"]
+        self.recorder.add_chunks(chunks)
 
     def leave(self, status: str) -> bool:
         """Record what is left when the run stops, and return whether a step was cut short."""
@@ -292,6 +310,8 @@ class Simulation:
         state = {
             "step": self.step,
             "began": self._began,
+            "release": self.release,
+            "counts": msgspec.to_builtins(self.world.counts),
             "recorder": self.recorder.get_state(),
             "tally": (self._tally.decided, self._tally.unusable),
             "modules": [(module.rng, module.get_state()) for module in self.world.modules],
@@ -312,7 +332,8 @@ class Simulation:
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.step = self.world.now.step = state["step"]
-        self._began = state["began"]
+        self._began, self.release = state["began"], state.get("release", FIRST_RELEASE)
+        self.world.counts = msgspec.convert(state.get("counts", {}), Counts)
         self._events.repeat_sets(until=self.step)
         for module, (rng, own) in zip(self.world.modules, state["modules"], strict=True):
             module.rng = rng

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from sim_core.env import ask_prompts
 from sim_core.env.dialogue import Dialogue, Pause, Question
 from sim_core.env.sandbox import ScriptError, run_script
-from sim_core.env.toolbox import Rejected, as_json
+from sim_core.env.toolbox import Rejected, ToolFailed, as_json
 from sim_core.env.traces import Span, new_span
 from sim_core.errors import RunFailed, brief
 from sim_core.experiment.events import AskLimits
@@ -31,7 +31,8 @@ MAX_TEMPLATES = 1000
 class Ask:
     """An instruction from `agent`, or from the experimenter. `tools` narrows what it may use.
 
-    Code for an `intervention` must at least call a tool.
+    Code for an `intervention` must at least call a tool. A bug in a tool fails only the ask,
+    unless it is part of a run: that fails too, since nobody is there to see the error.
     """
 
     instruction: str
@@ -43,6 +44,7 @@ class Ask:
     tools: list[str] | None = None
     parent: Span | None = None
     intervention: bool = False
+    of_run: bool = False
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,8 @@ class Asker:
                 summary = None
         status = "ok" if error is None else "error"
         world.tracer.add("ask", span, parent, started, time.time(), ask.agent, ok=error is None)
+        world.counts.asks += 1
+        world.counts.failed_asks += error is not None
         world.sink.log(
             "asks",
             agent=ask.agent,
@@ -179,7 +183,7 @@ class Asker:
         # Code can catch what a tool raises, so these are noted out here, where it cannot reach.
         fatal: list[str] = []
         declined: set[str] = set()
-        exhausted: list[str] = []
+        bugs: list[Exception] = []
         made = 0
 
         def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -203,9 +207,12 @@ class Asker:
                     declined.add(f"ValueError: {rejection}")
                 raise rejection.cause from None
             except Exception as bug:
-                if isinstance(bug, MemoryError):
-                    exhausted.append(name)
-                fatal.append(f"The tool {name} failed: {type(bug).__name__}: {bug}")
+                cause = bug.__cause__ if isinstance(bug, ToolFailed) else bug
+                fatal.append(f"The tool {name} failed: {type(cause).__name__}: {cause}")
+                if isinstance(bug, MemoryError):  # The machine's fault, and not the model's.
+                    bugs.append(RunFailed(f"The tool {name} ran out of memory."))
+                elif ask.of_run:
+                    bugs.append(bug)
                 raise RuntimeError(fatal[0]) from None
 
         functions = {name: functools.partial(call, name) for name in world.toolbox.tools}
@@ -217,8 +224,8 @@ class Asker:
             except ScriptError as error:
                 if not fatal:
                     raise (_Declined if str(error) in declined else ScriptError)(error) from None
-            if exhausted:  # The machine's fault, which the model must not be told is its own.
-                raise RunFailed(f"The tool {exhausted[0]} ran out of memory.")
+            if bugs:
+                raise bugs[0]
             if fatal:
                 raise ScriptError(fatal[0])
             if not made and (ask.intervention or result is None or _is_coroutine(result)):

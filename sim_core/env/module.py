@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Module(Component):
     """One part of a world. A step calls `present`, `observe`, `act`, `advance`, `metrics`, `done`.
 
-    Only the one module that has an `action_type` is asked for `present`, `observe` and `act`.
+    Only the one module that has an `action_type` is asked for `observe` and `act`.
     """
 
     observes: ClassVar[tuple[str, ...] | None] = None
@@ -30,9 +30,6 @@ class Module(Component):
 
     concurrent: ClassVar[bool] = False
     """Whether other asks may run while one is waiting for its code."""
-
-    pays_absent: ClassVar[bool] = False
-    """Whether a reward that `act` gives an agent that is not `present` is recorded and learnt."""
 
     operational: ClassVar[tuple[str, ...]] = ()
     """The parameters that change no result, such as an address. They stay out of run ids."""
@@ -57,7 +54,10 @@ class Module(Component):
         return None
 
     def present(self) -> ArrayLike | None:
-        """Return one truth value per agent: whether it takes part in this step. None for all."""
+        """Return one truth value per agent: whether it is asked to act in this step. None for all.
+
+        The others still hear, remember, are paid and are surveyed.
+        """
         return None
 
     def observe(self) -> Mapping[str, Any]:
@@ -112,5 +112,8 @@ class Module(Component):
         return "\n".join(f"{key}: {value}" for key, value in plain.items())
 
     def recount(self, agent: int) -> str:
-        """Return in words what `agent` learnt from the step, besides its own action and reward."""
+        """Return in words what `agent` learnt from the step, besides its own action and reward.
+
+        It is also asked of agents that were not present. See `self.world.is_present`.
+        """
         return ""

@@ -53,9 +53,10 @@ class Sink:
         self.recorded: list[Chunk] = []
         self.logged: list[Chunk] = []
 
-    def log(self, table: str, **row: Any) -> None:
-        """Add one row to a table of simsweep's own."""
-        self.logged.append(Chunk(table, self._now.step, 1, {k: [v] for k, v in row.items()}))
+    def log(self, table: str, step: int | None = None, **row: Any) -> None:
+        """Add one row to a table of simsweep's own, by default for the step in progress."""
+        step = self._now.step if step is None else step
+        self.logged.append(Chunk(table, step, 1, {k: [v] for k, v in row.items()}))
 
     def record(self, module: Any, table: str, values: Mapping[str, Any]) -> None:
         """Add rows to a module's table. Raises `RunFailed` if they are not as it declared."""

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from sim_core.env import streams
+from sim_core.env.refusals import is_deliberate
 from sim_core.env.tools import Tool, tools_of
 from sim_core.env.traces import Span
 from sim_core.errors import RunFailed, brief, suggest
@@ -29,6 +30,10 @@ class Rejected(Exception):
     def __init__(self, cause: Exception) -> None:
         super().__init__(str(cause))
         self.cause = cause
+
+
+class ToolFailed(Exception):
+    """Stands for a tool's accidental `ValueError`, which its caller would take for a refusal."""
 
 
 class Toolbox:
@@ -80,8 +85,10 @@ class Toolbox:
                 world.writes.append(f"{caller} {name} {arguments.model_dump_json()}".encode())
             try:
                 result = getattr(self._owners[name], name)(**vars(arguments))
-            except ValueError as refusal:
-                raise Rejected(ValueError(str(refusal))) from None
+            except ValueError as error:
+                if is_deliberate(error, world.modules):
+                    raise Rejected(ValueError(str(error))) from None
+                raise ToolFailed(f"The tool {name} failed: ValueError: {error}") from error
             return _as_data(name, result)
 
     def use(self, caller: int | None, name: str, arguments: Mapping[str, Any]) -> Any:
@@ -103,6 +110,8 @@ class Toolbox:
         error: str | None = None,
     ) -> None:
         """Add a row to `tool_calls`."""
+        self._world.counts.tool_calls += 1
+        self._world.counts.refused_tool_calls += error is not None
         self._world.sink.log(
             "tool_calls",
             agent=caller,

@@ -1,7 +1,9 @@
 """A world: modules stepped together, with what they return checked."""
 
+import copy
 import functools
 import math
+from collections import Counter
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -11,11 +13,13 @@ from numpy.typing import ArrayLike
 
 from sim_core.actions import LARGEST_EXACT, Array
 from sim_core.env.asking import Asker
+from sim_core.env.component import parameters_of, table_parameters
 from sim_core.env.module import Module
 from sim_core.env.rows import Now, Sink
 from sim_core.env.toolbox import Toolbox
 from sim_core.env.traces import Tracer
 from sim_core.errors import RunFailed, brief, suggest
+from sim_core.store.records import Counts
 
 MAX_METRICS = 1000
 
@@ -38,7 +42,9 @@ class World:
         self.sink = Sink(now)
         self.tracer = Tracer(self.sink)
         self.writes: list[bytes] = []  # The step's writing calls by agents, for the digest.
+        self.counts = Counts()
         self._groups = groups
+        self._present: Array | None = None
 
     @functools.cached_property
     def toolbox(self) -> Toolbox:
@@ -55,6 +61,10 @@ class World:
     @functools.cached_property
     def _advancing(self) -> list[Module]:
         return self.defining("advance")
+
+    @functools.cached_property
+    def _choosing(self) -> list[Module]:
+        return self.defining("present")
 
     def defining(self, method: str) -> list[Module]:
         """Return the modules that have such a method of their own, and so are worth calling."""
@@ -74,14 +84,34 @@ class World:
         return heard
 
     def present(self) -> Array | None:
-        """Return the mask of the agents that take part in this step, or None for all."""
-        given = self.actor.present() if self.actor else None
-        if given is None:
-            return None
-        mask = np.array(given)
-        if mask.dtype != bool or mask.shape != (self.n_agents,):
-            raise self._broken("present", f"one truth value for each of {self.n_agents} agents")
-        return mask
+        """Return the mask of the agents that every module asks to act in this step, or None."""
+        present = None
+        for module in self._choosing:
+            if (given := module.present()) is not None:
+                mask = np.array(given)
+                if mask.dtype != bool or mask.shape != (self.n_agents,):
+                    wanted = f"one truth value for each of {self.n_agents} agents"
+                    raise _broken(module, "present", wanted)
+                present = mask if present is None else present & mask
+        self._present = present
+        return present
+
+    def is_present(self, agent: int) -> bool:
+        """Return whether `agent` is asked to act in this step."""
+        return self._present is None or bool(self._present[agent])
+
+    def parameters(self) -> dict[str, Any]:
+        """Return a copy of the modules' parameters as they now are, as templates name them."""
+        return parameters_by_name(
+            {
+                module.name: {
+                    key: copy.deepcopy(getattr(module, key))
+                    for key in parameters_of(type(module)).model_fields
+                    if key not in table_parameters(type(module))
+                }
+                for module in self.modules
+            }
+        )
 
     def observe(self) -> Mapping[str, Any]:
         """Return what the agents see."""
@@ -97,7 +127,8 @@ class World:
             rewards = np.array(math.nan if given is None else given, _FLOAT)
         if rewards.shape != (self.n_agents,):
             if rewards.shape not in ((), agents.shape):
-                raise self._broken("act", f"{len(agents)} rewards, not the shape {rewards.shape}")
+                wanted = f"{len(agents)} rewards, not the shape {rewards.shape}"
+                raise _broken(self.actor, "act", wanted)
             some, rewards = rewards, np.full(self.n_agents, math.nan)
             rewards[agents] = some
         for module in self._advancing:
@@ -146,8 +177,16 @@ class World:
         # A part that starts a line of its own goes last, so that nothing runs on from its end.
         return " ".join(sorted(filter(None, parts), key=lambda part: part.startswith("\n")))
 
-    def _broken(self, method: str, wanted: str) -> RunFailed:
-        return RunFailed(f"{type(self.actor).__name__}.{method} must return {wanted}.")
+
+def parameters_by_name(modules: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Return the `modules` with their parameters, and beside them those that only one has."""
+    owners = Counter(key for parameters in modules.values() for key in parameters)
+    unique = {key: of[key] for of in modules.values() for key in of if owners[key] == 1}
+    return {**modules, **unique}
+
+
+def _broken(module: Module | None, method: str, wanted: str) -> RunFailed:
+    return RunFailed(f"{type(module).__name__}.{method} must return {wanted}.")
 
 
 def _add_metric(found: Metrics, name: str, value: Any) -> None:

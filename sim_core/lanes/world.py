@@ -34,7 +34,6 @@ class OutsideWorld(Module):
 
     fixed: ClassVar[tuple[str, ...]] = ("id", "kwargs", "episodes", "labels", "noop")
     observes = ("observation", "state", "action_mask", "episode_start", "terminated")
-    pays_absent = True
 
     id: Annotated[str, Field(min_length=1)]
     kwargs: dict[str, Any] = {}
@@ -102,10 +101,11 @@ class OutsideWorld(Module):
         if self.noop is not None:
             noop = self.action_type().encode(self.noop)
             codes = {agent: codes.get(agent, noop) for agent in sorted(self._game.views)}
-        self._before = self._fields["observation"], set(self._game.views)
-        rewards = np.full(self.n_agents, math.nan)
-        for agent, reward in self._play(codes).items():
+        observations, present = self._fields["observation"], set(self._game.views)
+        rewards, paid = np.full(self.n_agents, math.nan), self._play(codes)
+        for agent, reward in paid.items():
             rewards[agent] = reward
+        self._before = observations, present, present | paid.keys()
         self._look()
         return rewards
 
@@ -125,8 +125,11 @@ class OutsideWorld(Module):
         from sim_core.lanes.translation import in_words
 
         name, members = self._terms.names[agent], self._terms.moves.members
+        role = f"You play {name}." if name != self._terms.names[agent - 1] else ""
+        if agent not in self._game.views:  # It is being surveyed out of turn.
+            return role
         parts = [
-            f"You play {name}." if name != self._terms.names[agent - 1] else "",
+            role,
             f'Only the member "{members[agent]}" of your action counts.' if members else "",
             "A new episode begins." if seen["episode_start"] else "",
             f"You observe: {in_words(seen['observation'])}",
@@ -136,13 +139,13 @@ class OutsideWorld(Module):
     def recount(self, agent: int) -> str:
         from sim_core.lanes.translation import in_words
 
-        (observations, present), parts = self._before, []
+        (observations, present, involved), parts = self._before, []
         if (
             agent in present
             and len(saw := in_words(observations[agent])) <= MAX_REMEMBERED_CHARACTERS
         ):
             parts.append(f"You had observed {saw}.")
-        if agent in self._game.ended:
+        if agent in self._game.ended and agent in involved:
             parts.append(f"The episode ended, with a total of {in_words(self._game.ended[agent])}.")
         return " ".join(parts)
 
@@ -200,7 +203,7 @@ class OutsideWorld(Module):
         self._acted, self._actions, self._n_actions = bytearray(), bytearray(), 0
         self._trace, self._total = xxhash.xxh3_128(), 0.0
         self._masked = self._terms.moves.own is not None
-        self._before = None, set()
+        self._before = None, set(), set()
         # By agent: its finished episodes, the sum of their returns, and the latest return.
         self._finished, self._returned, self._latest = np.zeros((3, self.n_agents))
         self._note({})

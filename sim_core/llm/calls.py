@@ -9,7 +9,7 @@ from sim_core.experiment.spec import Run
 from sim_core.llm.endpoint import Endpoint
 from sim_core.llm.transport import Messages, Prompt
 from sim_core.store.journal import History
-from sim_core.store.records import Entry
+from sim_core.store.records import RELEASE, Entry
 
 _REWORDED = (
     "A changed plug-in has changed prompts that were already paid for. Undo the change, or add "
@@ -51,10 +51,11 @@ class Calls:
         prompt_hash = prompt.fingerprint()
         entry = self._history.find((step, agent, purpose, attempt), prompt_hash)
         if entry and entry.prompt_hash != prompt_hash:
-            if entry.code == run.condition.code:
+            if entry.code != run.condition.code:
+                if not self._code_accepted:
+                    raise RunFailed(_REWORDED)
+            elif entry.release == RELEASE:  # Otherwise a corrected fault has changed the prompt.
                 raise RunFailed(_divergence(entry, prompt.messages))
-            if not self._code_accepted:
-                raise RunFailed(_REWORDED)
             entry = None
         if entry is None:
             endpoint = self._endpoints[model]
@@ -73,6 +74,7 @@ class Calls:
                     model=endpoint.model.model,
                     messages=prompt.messages,
                     received_at=round(time.time(), 6),
+                    release=RELEASE,
                     **answer._asdict(),
                 )
                 await self._history.add(entry)

@@ -11,6 +11,7 @@ from typing import Any
 
 from sim_core.actions import ActionType, Choice, Integer, Structured
 from sim_core.errors import brief
+from sim_core.llm.declining import declines
 from sim_core.store.records import Reply
 
 MAX_CHARACTERS = 100_000
@@ -52,12 +53,16 @@ class Unusable(Exception):
     """The reply states no legal action. The message says why, in words fit for the model."""
 
 
+class Refused(Unusable):
+    """The model, or its provider's filter, declined to answer."""
+
+
 def require_whole(reply: Reply) -> None:
     """Raise `Unusable` if the reply was cut off or refused."""
     if reply.finish_reason == "length":
         raise Unusable("it was cut off by the token limit")
     if reply.finish_reason in ("content_filter", "refusal"):
-        raise Unusable("it was a refusal")
+        raise Refused("it was a refusal")
 
 
 def usable_text(reply: Reply) -> str:
@@ -104,12 +109,19 @@ _remembered_action = functools.lru_cache(4096)(_action_in)
 def read_text(reply: Reply) -> str:
     """Return a free answer: the "answer" of a JSON object, or else the reply itself."""
     text = usable_text(reply)
-    if not text.startswith(("{", "```")):
-        return text
-    stated = [value for _, value in _stated(text, ("answer",))]
-    if len(stated) != 1 or not isinstance(stated[0], str) or not stated[0].strip():
-        raise Unusable('it had no one "answer" that is text')
-    return stated[0].encode(errors="replace").decode()
+    if text.startswith(("{", "```")):
+        stated = [value for _, value in _stated(text, ("answer",))]
+        if len(stated) != 1 or not isinstance(stated[0], str) or not stated[0].strip():
+            raise Unusable('it had no one "answer" that is text')
+        text = stated[0].encode(errors="replace").decode()
+    if declines(text):
+        raise Refused("it was a refusal")
+    return text
+
+
+def has_key(reply: Reply, key: str) -> bool:
+    """Return whether the text of `reply` may have a JSON object with `key`."""
+    return f'"{key}"' in (reply.text or "").lower().replace("'", '"')
 
 
 def read_object(reply: Reply, key: str) -> dict[str, Any] | None:

@@ -1,6 +1,7 @@
 """The policy of model agents."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, NamedTuple
 
 from numpy.random import Generator
@@ -13,16 +14,17 @@ from sim_core.errors import RunFailed, brief
 from sim_core.experiment import events
 from sim_core.llm import replies
 from sim_core.llm.transport import Messages, Prompt, Schema
-from sim_core.policies import prompts
+from sim_core.policies import prompts, templates
 from sim_core.policies.masks import Offer, offers
 from sim_core.policies.memory import remember
+from sim_core.policies.persona import Persona, flag_columns
 from sim_core.policies.policy import Deliberation, Observations, Outcomes, Policy, Status
 from sim_core.policies.tool_use import Kit, Mode
-from sim_core.store.records import Reply
+from sim_core.store.records import Counts, Reply
 
 
 def _valid_template(template: str) -> str:
-    prompts.variables_in(template)
+    templates.check(template, templates.PROMPT_VARIABLES)
     return template
 
 
@@ -82,11 +84,12 @@ class LLM(Policy):
 
     def shows_horizon(self) -> bool:
         """Return whether the prompt tells the number of steps."""
-        return any("steps" in prompts.variables_in(text) for text in (self.system, self.prompt))
+        return self._reads("steps")
 
     def setup(self) -> None:
         self.memories: list[list[str]] = []
-        self.told: list[str] = []
+        self.told: list[str | list[str]] = []  # A list has each agent's own wording.
+        self.unseen: dict[int, int] = {}  # How many of an agent's memories no decision has shown.
         self.deeds: dict[int, list[str]] = {}  # Of the step in progress.
 
     def initial_state(self) -> dict[str, Any]:
@@ -110,43 +113,64 @@ class LLM(Policy):
             ]
         )
 
-    def answer(
-        self, agent: int, seen: Observations, asked: events.Question
-    ) -> Dialogue[tuple[Any, Status]]:
-        """Return an agent's answer to a survey's question, which it will not remember."""
+    def survey(
+        self, seen: Observations, asked: events.Question, wordings: list[str]
+    ) -> list[Dialogue[tuple[Any, str]]]:
+        """Put a question to each agent in its own wording, for an answer and its status.
+
+        The agents will not remember it.
+        """
         legal = asked.answer_type()
-        how = prompts.survey_format(legal)
-        values = self._shared(how) | {"question": asked.question}
-        values["legal"] = legal.describe() if legal else "any text"
-        used = prompts.variables_in(self.system) | prompts.variables_in(self.prompt)
-        # Templates that were written for decisions alone would ask for one.
-        own = {"question", "answer_format"} <= used
-        templates = (self.system, self.prompt) if own else (prompts.SYSTEM, prompts.PROMPT)
+        form = _Form(prompts.survey_schema(legal), prompts.survey_format(legal), "survey", None)
+        shared, ending = self._shared(form.how), prompts.survey_ending(self.system, self.prompt)
+        if self._reads("question"):
+            shared["legal"] = legal.describe() if legal else "any text"
 
         def read(reply: Reply, turns: int) -> Any:
             if legal is None:
                 return replies.read_text(reply)
             return legal.decode(replies.read_action(reply, legal, keys=("answer", "action")))
 
-        form = _Form(prompts.survey_schema(legal), how, "survey", None)
-        answer, status, _ = yield from self._talk(
-            agent, self._messages(templates, agent, seen, values), form, read
-        )
-        return answer, status
+        def answer(agent: int, wording: str) -> Dialogue[tuple[Any, str]]:
+            messages = self._messages(agent, seen, shared | {"question": wording}, ending)
+            given, status, problem = yield from self._talk(agent, messages, form, read)
+            return given, "refused" if isinstance(problem, replies.Refused) else status.name.lower()
+
+        return list(map(answer, self.agents, wordings))
 
     def learn(self, outcomes: Outcomes) -> None:
         rows = zip(*(part.tolist() for part in outcomes[1:]), strict=True)
-        for agent, code, acted, reward in rows if self.history else ():
+        for agent, code, acted, reward in rows:
             did = None
             if self.action_type is not NO_ACTION:
                 did = prompts.outcome(self.action_type.decode(code) if acted else None, reward)
-            entry = prompts.memory(
-                outcomes.step, did, self.world.recount(agent), self.deeds.get(agent, [])
-            )
-            remember(
-                self.memories[agent - self.agents.start], entry, self.history, self.memory_tokens
-            )
+            self._remember(outcomes.step, agent, did)
         self.deeds.clear()
+
+    def overhear(self, step: int, agents: Iterable[int]) -> None:
+        """Let the `agents` that had no part in a step remember whatever they heard of it."""
+        for agent in agents:
+            self._remember(step, agent, None)
+
+    def _remember(self, step: int, agent: int, did: str | None) -> None:
+        world = self.world
+        if world.is_present(agent):
+            self.unseen.pop(agent, None)
+        counts = world.counts
+        if not (self.history and self._reads("history")):
+            # The user wants no memory of the game, but may not know that talk needs one too.
+            others = (module for module in world.modules if module is not world.actor)
+            counts.lost_to_history += any(module.recount(agent) for module in others)
+            counts = Counts()
+        deeds = self.deeds.get(agent, [])
+        if self.history and (entry := prompts.memory(step, did, world.recount(agent), deeds)):
+            unseen = self.unseen[agent] = self.unseen.get(agent, 0) + 1
+            memory = self.memories[agent - self.agents.start]
+            remember(memory, entry, self.history, self.memory_tokens, unseen, counts)
+
+    def _reads(self, variable: str) -> bool:
+        used = templates.variables_in
+        return variable in used(self.prompt) or variable in used(self.system)
 
     def _asking(self, offer: Offer, kit: Kit | None) -> tuple[dict[str, Any], _Form]:
         """Return the templates' values and the form for the agents that are given `offer`."""
@@ -173,22 +197,25 @@ class LLM(Policy):
             "step": self.now.step,
             "steps": self.horizon,
             "time": time and time.isoformat(" "),
-            "told": "\n".join(self.told),
+            "world": self.world.parameters() if self._reads("world") else None,
+            "flags": flag_columns(self.personas),
         }
 
     def _messages(
-        self, templates: tuple[str, str], agent: int, seen: Observations, shared: Mapping[str, Any]
+        self, agent: int, seen: Observations, shared: Mapping[str, Any], ending: str = ""
     ) -> Messages:
         row, own = seen.of(agent), agent - self.agents.start
         values = {
             **shared,
             "agent": agent,
-            "persona": prompts.Persona(self.personas[own] if self.personas else {}),
+            "persona": Persona.of(self.personas[own] if self.personas else {}, shared["flags"]),
+            "told": "\n".join(text if isinstance(text, str) else text[own] for text in self.told),
             "history": "\n".join(self.memories[own]),
             "situation": self.world.situation(agent, row),
             "seen": row,
         }
-        return prompts.messages(*templates, values, with_tools=bool(self.tools))
+        prompt = self.prompt.rstrip("\n") + ending if ending else self.prompt
+        return prompts.messages(self.system, prompt, values, with_tools=bool(self.tools))
 
     def _decide(
         self, agent: int, seen: Observations, offer: Offer, values: Mapping[str, Any], form: _Form
@@ -207,7 +234,7 @@ class LLM(Policy):
             replies.read_done(reply, in_any_words=turns > 0 and self.tool_mode == "native")
             return 0
 
-        messages = self._messages((self.system, self.prompt), agent, seen, values)
+        messages = self._messages(agent, seen, values)
         action, status, problem = yield from self._talk(agent, messages, form, read)
         if status is not Status.INVALID:
             return (
@@ -224,7 +251,7 @@ class LLM(Policy):
 
     def _talk(
         self, agent: int, messages: Messages, form: _Form, read: Callable[[Reply, int], Any]
-    ) -> Dialogue[tuple[Any, Status, str]]:
+    ) -> Dialogue[tuple[Any, Status, replies.Unusable | None]]:
         """Let the model use its tools, and ask again until its last reply can be `read`."""
         assert self.model is not None
         schema, how, purpose, kit = form
@@ -233,19 +260,20 @@ class LLM(Policy):
             may_call = turns < self.max_turns
             status = Status.REPAIRED if failures else Status.OK
             if not may_call and self.action_type is NO_ACTION:
-                return None, status, ""
+                return None, status, None
             prompt = (
                 kit.prompt(messages, schema, may_call=may_call) if kit else Prompt(messages, schema)
             )
             reply = yield Question(self.model, prompt, agent, purpose)
             try:
                 if not (requests := kit.read(reply) if kit else []):
-                    return read(reply, turns), status, ""
+                    return read(reply, turns), status, None
                 if not may_call:
                     raise replies.Unusable("no more tools can be used in this step")
             except replies.Unusable as unusable:
                 if (failures := failures + 1) > self.retries:
-                    return None, Status.INVALID, f"{unusable}. The reply: {brief(reply.text, 200)}"
+                    why = f"{unusable}. The reply: {brief(reply.text, 200)}"
+                    return None, Status.INVALID, type(unusable)(why)
                 messages = [*messages, *prompts.correction(reply.text, str(unusable), how)]
                 continue
             assert kit
@@ -259,3 +287,6 @@ class LLM(Policy):
                 f"You used {as_json(name)} with {as_json(arguments)[:1000]}: {result[:500]}"
                 for (name, arguments), result in zip(requests, results, strict=True)
             )
+            if self.action_type is not NO_ACTION and replies.has_key(reply, "action"):
+                with contextlib.suppress(replies.Unusable):  # Then it is asked, as after any call.
+                    return read(reply, turns), status, None

@@ -2,15 +2,11 @@
 
 import functools
 import math
-import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sim_core.actions import ActionType
-from sim_core.errors import RunFailed, suggest
 from sim_core.llm.transport import Messages, Schema
-
-if TYPE_CHECKING:
-    from jinja2 import Environment, Template
+from sim_core.policies.templates import render, variables_in
 
 # The system message is the same for all agents and steps, so that prefix caches apply.
 SYSTEM = "{{ rules }}\n\n{{ answer_format }}"
@@ -25,29 +21,7 @@ PROMPT = (
 _REPLY_WITH = "Reply with one JSON object and nothing else"
 # What is put before a prompt whose templates leave it out, since the agent must get it.
 _NEVER_LEFT_OUT = {"persona": "About you:", "told": "You have been told:"}
-VARIABLES = (
-    "rules",
-    "answer_format",
-    "legal",
-    "agent",
-    "group",
-    "step",
-    "steps",
-    "history",
-    "situation",
-    "seen",
-    "persona",
-    "told",
-    "time",
-    "question",
-)
-
-
-class Persona(dict[str, str]):
-    """An agent's attributes, which a template can show whole or one by one."""
-
-    def __str__(self) -> str:
-        return "\n".join(f"{name}: {value}" for name, value in self.items() if value)
+_INSTEAD = "For now, take no action, and answer this question instead."
 
 
 def messages(system: str, prompt: str, values: dict[str, Any], *, with_tools: bool) -> Messages:
@@ -65,6 +39,15 @@ def messages(system: str, prompt: str, values: dict[str, Any], *, with_tools: bo
     ]
     user = {"role": "user", "content": "\n\n".join([*added, render(prompt, values)])}
     return [{"role": "system", "content": head}, user] if head else [user]
+
+
+def survey_ending(system: str, prompt: str) -> str:
+    """Return the template of what a survey must add to an agent's prompt in order to be asked."""
+    used = variables_in(system) | variables_in(prompt)
+    question = "" if "question" in used else f"\n\n{_INSTEAD}\n{{{{ question }}}}"
+    # After the question, since what the templates say of the reply is then about an action.
+    has_format = "answer_format" in used and not question
+    return question + ("" if has_format else "\n\n{{ answer_format }}")
 
 
 def answer_format(action_type: ActionType | None, *, reason: bool) -> str:
@@ -132,53 +115,7 @@ def spell(number: float) -> str:
     return f"{number:.0f}" if abs(number) >= 100_000 else f"{number:.6g}"
 
 
-@functools.lru_cache(maxsize=1024)
-def variables_in(template: str) -> frozenset[str]:
-    """Return the variables that a template reads. Raises `ValueError` if it is malformed."""
-    from jinja2 import TemplateSyntaxError, meta
-
-    try:
-        used = meta.find_undeclared_variables(_environment().parse(template))
-        _compiled(template)
-    except (TemplateSyntaxError, RecursionError, SyntaxError) as error:
-        raise ValueError(f"this is not a valid Jinja template: {error}") from None
-    for name in sorted(used - {*VARIABLES}):
-        raise ValueError(f"there is no variable {name!r}. {suggest(name, VARIABLES)}")
-    if single := re.search(rf"(?<!{{){{({'|'.join(VARIABLES)})}}(?!}})", template):
-        raise ValueError(f"{single[0]} would be sent as it is. Write {{{{ {single[1]} }}}}.")
-    return frozenset(used)
-
-
-def render(template: str, values: dict[str, Any]) -> str:
-    """Fill in a template. The values stay text: nothing in them is evaluated."""
-    from jinja2 import TemplateError
-
-    try:
-        return _compiled(template).render(values)
-    except TemplateError as error:
-        shown = ", ".join(values["seen"]) or "nothing"
-        raise RunFailed(f"The prompt's template failed: {error}. `seen` has: {shown}.") from None
-
-
 @functools.lru_cache(maxsize=64)
 def _system_message(template: str, values: tuple[tuple[str, str], ...]) -> str:
     """Render once what is, as a rule, the same for all agents."""
-    return render(template, {"seen": {}, **dict(values)}).strip()
-
-
-@functools.lru_cache(maxsize=1024)
-def _compiled(template: str) -> "Template":
-    return _environment().from_string(template)
-
-
-@functools.cache
-def _environment() -> "Environment":
-    from jinja2 import StrictUndefined
-    from jinja2.sandbox import SandboxedEnvironment
-
-    environment = SandboxedEnvironment(undefined=StrictUndefined)
-    # These draw on a random stream that is not the run's.
-    del environment.filters["random"], environment.globals["lipsum"]
-    # Jinja would chain these to a template's own, and walk the chain for every prompt.
-    environment.make_globals = lambda d: {**environment.globals}  # type: ignore[method-assign]
-    return environment
+    return render(template, dict(values)).strip()

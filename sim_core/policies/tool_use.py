@@ -96,8 +96,6 @@ class Kit:
             return [Request(call.name, _parsed(call.arguments)) for call in reply.tool_calls]
         if (stated := read_object(reply, "tool")) is None:
             return []
-        if "action" in stated:
-            raise Unusable("it had both a tool and an action")
         return [Request(str(stated["tool"]), stated.get("arguments", {}))]
 
     def perform(self, agent: int, requests: Sequence[Request]) -> Dialogue[list[str]]:
@@ -163,7 +161,15 @@ class Kit:
         assert self._world.asker
         readonly = given.get("readonly") is True
         done = yield from self._world.asker.ask(
-            Ask(instruction, agent, variables, readonly, template=True, tools=self._names)
+            Ask(
+                instruction,
+                agent,
+                variables,
+                readonly,
+                template=True,
+                tools=self._names,
+                of_run=True,
+            )
         )
         return f"Error: {done.error}" if done.error else as_json(done.result)
 

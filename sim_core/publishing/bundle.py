@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from sim_core.analysis.status import summarise
 from sim_core.errors import InputError, StoreUnwritable
 from sim_core.publishing import archive, evidence, methods
-from sim_core.publishing.evidence import JOURNAL, Evidence
+from sim_core.publishing.evidence import JOURNAL, RELEASES, Evidence
 from sim_core.publishing.inputs import Inputs
 from sim_core.publishing.privacy import Privacy
 from sim_core.store import layout
@@ -67,7 +67,7 @@ def write_bundle(folder: Folder, file: Path, *, keep_paths: bool = False) -> Bun
             found = evidence.from_folder(folder, view, Path(scratch))
             (staged := Path(scratch, "bundle")).mkdir()
             inputs.write(staged)
-            asked = methods.Asked()
+            asked = methods.Asked(view.given.plan)
             with (staged / JOURNAL).open("wb") as journal:
                 for entry in _replies(found, privacy):
                     asked.add(entry)
@@ -84,7 +84,11 @@ def write_bundle(folder: Folder, file: Path, *, keep_paths: bool = False) -> Bun
                 _write_table(table, staged / layout.TABLES / name, inert.get(name, {}), privacy)
             calls = ds.dataset(staged / layout.TABLES / "calls")
             caveats = methods.caveats(view, summary, privacy.cleaned_report)
-            page = methods.page(inputs.plan, view, summary, calls, asked, caveats, versions())
+            page = methods.page(
+                inputs.plan, view, summary, calls, asked, caveats, versions(), inputs.cleaned
+            )
+            if summary.losses.other_releases:
+                (staged / RELEASES).write_bytes(msgspec.json.encode(found.releases))
             (staged / methods.PAGE).write_bytes(page.encode())
             archive.pack(staged, file, versions())
     except OSError as error:

@@ -22,11 +22,12 @@ from sim_core.store.datasets import dataset
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged, read_checked
 from sim_core.store.opening import open_view
-from sim_core.store.records import Entry
+from sim_core.store.records import FIRST_RELEASE, Entry
 from sim_core.store.schemas import RUNS, sharded_with
 from sim_core.store.view import View
 
 JOURNAL = "journal.jsonl"
+RELEASES = "releases.json"  # Left out if the release that wrote the bundle made all its runs.
 MAX_ENTRY_BYTES = 64_000_000
 
 _ENTRY = msgspec.json.Decoder(Entry)
@@ -34,13 +35,17 @@ _CALLS = f"{layout.TABLES}/calls/"
 
 
 class Evidence(NamedTuple):
-    """`replies` yields the journal, oldest first. `damaged` has the files known to be unsound."""
+    """`replies` yields the journal, oldest first. `damaged` has the files known to be unsound.
+
+    `releases` has, by run id, the release of simsweep that made the run.
+    """
 
     plan: Plan
     tables: dict[str, ds.Dataset]
     replies: Callable[[], Iterator[Entry]]
     damaged: set[str]
     versions: dict[str, str]
+    releases: dict[str, str]
 
 
 def view_at_rest(folder: Folder) -> View:
@@ -77,7 +82,8 @@ def from_folder(folder: Folder, view: View, scratch: Path) -> Evidence:
     if not all(re.fullmatch(r"[\w-]+", name) for name in view.schemas):
         raise InputError(f"{folder.root} has been altered: it names a table by a path.")
     tables = {name: dataset(folder, view, name, scratch) for name in ("runs", *view.schemas)}
-    return Evidence(view.given.plan, tables, replies, damaged, {})
+    releases = {run.run_id: p.release for run in view.runs if (p := view.progress(run))}
+    return Evidence(view.given.plan, tables, replies, damaged, {}, releases)
 
 
 def checked_plan(bundle: archive.Archive) -> Plan:
@@ -105,6 +111,10 @@ def from_bundle(bundle: archive.Archive, plan: Plan, scratch: Path) -> Evidence:
             if name == "runs" and not all(field in tables[name].schema for field in schema):
                 raise ValueError("the table runs lacks a column")
         (scratch / JOURNAL).stat()
+        writer = bundle.manifest.versions.get("simsweep", FIRST_RELEASE)
+        releases = {run.run_id: writer for run in plan.runs()}
+        if (scratch / RELEASES).exists():
+            releases = msgspec.json.decode((scratch / RELEASES).read_bytes(), type=dict[str, str])
     except (OSError, ValueError, KeyError, pa.ArrowException) as error:
         reason = str(error).replace(f"{scratch}/", "")
         raise InputError(f"{bundle.path} has been altered: cannot read {reason}.") from None
@@ -121,7 +131,7 @@ def from_bundle(bundle: archive.Archive, plan: Plan, scratch: Path) -> Evidence:
         name: replace(s, path=str(study / s.path)) for name, s in plan.plugins.sources.items()
     }
     plan = replace(plan, plugins=replace(plan.plugins, sources=sources, folder=str(study)))
-    return Evidence(plan, tables, replies, set(), bundle.manifest.versions)
+    return Evidence(plan, tables, replies, set(), bundle.manifest.versions, releases)
 
 
 def place(run_id: str, step: int | None, agent: int | None) -> str:

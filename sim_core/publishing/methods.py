@@ -1,5 +1,6 @@
 """The methods page: what a paper's appendix must say about a sweep, in Markdown."""
 
+import itertools
 import json
 import re
 import shlex
@@ -32,19 +33,52 @@ _TEMPLATES = ("system", "prompt")
 
 
 class Asked:
-    """When each model answered, and the first prompt of each purpose."""
+    """When each model answered, and the first prompt of each kind.
 
-    def __init__(self) -> None:
+    Each condition and group has its own kinds: one for each purpose, and each question of a survey.
+    """
+
+    def __init__(self, plan: Plan) -> None:
         self.replies = 0
         self.times: dict[str, tuple[float, float]] = {}
-        self.first: dict[str, Entry] = {}
+        self._conditions = {run.history: run.condition for run in reversed([*plan.runs()])}
+        self._first: dict[tuple[str, str | None, str], list[Entry]] = defaultdict(list)
 
     def add(self, entry: Entry) -> None:
         """Take in one reply."""
         self.replies += 1
         times = (*self.times.get(entry.model, ()), entry.received_at)
         self.times[entry.model] = (min(times), max(times))
-        self.first.setdefault(entry.purpose, entry)
+        condition = self._conditions.get(entry.history)
+        if condition is None or len(entry.messages) > 2:  # A later turn repeats its first.
+            return
+        kept = self._first[condition.identity, _group_of(entry, condition.spec), entry.purpose]
+        if not kept or (entry.purpose == "survey" and _respondent(entry) == _respondent(kept[0])):
+            kept.append(entry)
+
+    def prompts(self, cleaned: Callable[[str], str]) -> dict[tuple[str, str], list[str]]:
+        """Return, by purpose and text, those to whom the first prompts went."""
+        found = defaultdict(list)
+        for (_, group, purpose), entries in self._first.items():
+            for entry in sorted(entries, key=lambda entry: (entry.step, entry.attempt)):
+                condition = self._conditions[entry.history]
+                arm = f", arm {_code(condition.arm)}" if condition.arm else ""
+                who = f"group {_code(group)}" if group else "the experimenter"
+                found[purpose, as_text(entry.messages)].append(
+                    f"{who} in {_code(cleaned(condition.label))}{arm}"
+                )
+        return found
+
+
+def _respondent(entry: Entry) -> tuple[str, int | None]:
+    return entry.history, entry.agent
+
+
+def _group_of(entry: Entry, spec: Spec) -> str | None:
+    if entry.agent is None:
+        return None
+    ends = itertools.accumulate(group.count for group in spec.groups)
+    return next(g.name for g, end in zip(spec.groups, ends, strict=True) if entry.agent < end)
 
 
 def caveats(view: View, summary: Summary, cleaned: Callable[[str], str]) -> list[str]:
@@ -59,6 +93,9 @@ def caveats(view: View, summary: Summary, cleaned: Callable[[str], str]) -> list
     for status, what in (("paused", "stopped part of the way"), ("pending", "never started")):
         if summary.runs[status]:
             found.append(f"{summary.runs[status]:,} of {total:,} runs {what}.")
+    found += summary.losses.sentences()
+    for release, runs in summary.losses.other_releases.items():
+        found.append(f"{runs:,} of {total:,} runs were made by simsweep {release}.")
     if kept := sum(p.code != run.condition.code for run in view.runs if (p := view.progress(run))):
         found.append(
             f"{kept:,} of {total:,} runs were made by an earlier version of a plug-in, and kept. "
@@ -81,8 +118,12 @@ def page(
     asked: Asked,
     missing: Sequence[str],
     versions: Mapping[str, str],
+    cleaned: Callable[[str], str],
 ) -> str:
-    """Return the page. `plan` is the bundle's own, and `missing` what `caveats` returned."""
+    """Return the page. `plan` is the bundle's own, and `missing` what `caveats` returned.
+
+    `cleaned` takes this machine's paths out of a condition's label.
+    """
     specs = [condition.spec for condition in plan.conditions]
     flags = [f"--set={text}" for text in plan.origin.sets]
     flags += [f"--sweep={text}" for text in plan.origin.sweeps]
@@ -90,8 +131,9 @@ def page(
         "Design": _design(plan, specs),
         "World and agents": _parts(plan, specs),
         "Models and cost": _models(specs, summary, calls, asked),
-        "Prompts": _prompts(specs, asked),
+        "Prompts": _prompts(specs, asked, cleaned),
         "Sample sizes": _sample_sizes(plan, view, summary),
+        "Survey answers": _survey_answers(summary, cleaned),
         "Exclusions": ["\n".join(f"- {line}" for line in missing) or "Every run finished."],
         "Software": [
             "These are the versions with which the bundle was written.",
@@ -194,13 +236,15 @@ def _models(specs: list[Spec], summary: Summary, calls: ds.Dataset, asked: Asked
                 cost = f"{cost}, and unknown for {usage.unpriced:,} of the calls"
             facts["Cost"] = "unknown" if usage.unpriced == usage.calls else cost
             facts["Decisions"] = f"{usage.decisions:,}"
-            facts["Usable only when asked again"] = f"{usage.repaired:,}"
-            facts["Unusable: left out, or replaced by `on_invalid`"] = f"{usage.invalid:,}"
+            facts["Decisions usable only when asked again"] = f"{usage.repaired:,}"
+            facts["Decisions unusable: left out, or replaced by `on_invalid`"] = (
+                f"{usage.invalid:,}"
+            )
         paragraphs.append(f"### {_code(name)}\n\n{_table(['Fact', 'Value'], facts.items())}")
     return paragraphs or ["No model was called."]
 
 
-def _prompts(specs: list[Spec], asked: Asked) -> list[str]:
+def _prompts(specs: list[Spec], asked: Asked, cleaned: Callable[[str], str]) -> list[str]:
     policies = Registry().policies
     templates = _distinct(
         [
@@ -220,10 +264,30 @@ def _prompts(specs: list[Spec], asked: Asked) -> list[str]:
     if any(group.turns_to_model for spec in specs for group in spec.groups):
         paragraphs.append("A group that an event gives a model has these, unless it names others:")
         paragraphs += [_block(prompts.SYSTEM), _block(prompts.PROMPT)]
-    for purpose, entry in asked.first.items():
-        paragraphs.append(f"The first `{purpose}` prompt, as it was sent:")
-        paragraphs.append(_block(as_text(entry.messages)))
+    sent = asked.prompts(cleaned)
+    for (purpose, text), receivers in itertools.islice(sent.items(), MOST_CONDITIONS):
+        more = f", and {len(receivers) - MOST_LISTED:,} more" * (len(receivers) > MOST_LISTED)
+        paragraphs.append(
+            f"The first `{purpose}` prompt, as it was sent for "
+            f"{'; '.join(receivers[:MOST_LISTED])}{more}:"
+        )
+        paragraphs.append(_block(text))
+    if len(sent) > MOST_CONDITIONS:
+        paragraphs.append(f"{len(sent) - MOST_CONDITIONS:,} more are in the table `calls`.")
     return paragraphs
+
+
+def _survey_answers(summary: Summary, cleaned: Callable[[str], str]) -> list[str]:
+    surveys = summary.losses.worst_surveys(MOST_CONDITIONS)
+    header = ["Condition", "Question", "Usable", "Usable when asked again"]
+    header += ["Unusable", "Refused", "Not reached"]
+    rows = [
+        [_code(cleaned(condition)), _code(question), *(f"{number:,}" for number in counts)]
+        for condition, question, *counts in surveys
+    ]
+    more = len(summary.losses.surveys) - len(surveys)
+    rest = [f"{more:,} more, with no larger share lost, are in the table `surveys`."] * bool(more)
+    return [_table(header, rows), *rest] if rows else []
 
 
 def _sample_sizes(plan: Plan, view: View, summary: Summary) -> list[str]:

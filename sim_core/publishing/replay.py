@@ -25,7 +25,7 @@ from sim_core.store.catalog import Catalog
 from sim_core.store.datasets import dataset
 from sim_core.store.disk import Folder
 from sim_core.store.frames import load, save
-from sim_core.store.records import Given
+from sim_core.store.records import RELEASE, Given
 from sim_core.store.view import View
 from sim_core.sweep.local import job_environment
 from sim_core.sweep.owner import usable_cores
@@ -249,6 +249,11 @@ def _explain(first: Difference, outcomes: list[_Outcome], view: View, found: Evi
         notes.append(f"That run is {run.condition.label}{arm}, replicate {run.replicate}.")
         if (progress := view.progress(run)) and progress.error:
             notes.append(f"Its replay stopped after step {progress.step}: {progress.error}")
+        if (release := found.releases.get(run.run_id, RELEASE)) != RELEASE:
+            notes.append(
+                f"It was made by simsweep {release}, and this is {RELEASE}. A fault that has been "
+                "corrected since may have touched it: see CHANGELOG.md."
+            )
         if code != run.condition.code:
             notes.append("It was made by an earlier version of a plug-in, and kept.")
         if run.condition.spec.record_every > 1 or not run.condition.spec.record_decisions:

@@ -90,8 +90,6 @@ class WorldEnv(ParallelEnv):  # type: ignore[misc]
         batch = np.array([codes[agent] for agent in acting], kind.dtype).reshape(-1, *kind.shape)
         with _failures_explained():
             rewards = world.step(np.array(acting, np.int64), batch)
-            if world.actor and not world.actor.pays_absent:
-                rewards[~self._present] = 0.0
             self.metrics, terminated = world.metrics(), world.done()
             truncated = not terminated and world.now.step == self._blueprint.spec.steps
             world.sink.take()

@@ -8,6 +8,10 @@ from sim_core.experiment.spec import Plan
 
 Status = Literal["running", "paused", "done", "failed"]
 
+# Runs and replies name the release that made them, as a later one may have corrected a fault.
+RELEASE = "0.2.0"
+FIRST_RELEASE = "0.1.0"  # It named none.
+
 
 class Shard(Struct, frozen=True):
     """An Arrow IPC file of one table's rows, for any number of runs."""
@@ -38,6 +42,17 @@ class Usage(Struct, omit_defaults=True):
     invalid: int = 0
 
 
+class Counts(Struct, omit_defaults=True):
+    """A run's totals of what can go wrong without failing it. Memories are each of one step."""
+
+    tool_calls: int = 0
+    refused_tool_calls: int = 0
+    asks: int = 0
+    failed_asks: int = 0
+    lost_to_history: int = 0
+    lost_to_memory_tokens: int = 0
+
+
 class Progress(Struct, frozen=True, omit_defaults=True):
     """A run went on from step `start` to step `step`. Those steps' rows are in the same commit.
 
@@ -57,6 +72,8 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     usage: dict[str, Usage] = {}
     checkpoint: Checkpoint | None = None
     unfinished_step: bool = False
+    counts: Counts | None = None
+    release: str = FIRST_RELEASE
 
 
 class Commit(Struct, frozen=True):
@@ -106,6 +123,7 @@ class Entry(Struct, frozen=True):
     cost_usd: float | None
     latency_s: float
     received_at: float
+    release: str = FIRST_RELEASE
 
 
 class Spend(Struct, frozen=True):

@@ -117,7 +117,7 @@ SHARDED = {
             column("wording", TEXT, "The question as it was put"),
             column("answer", TEXT, "The answer; null if no reply was usable"),
             column("answer_value", REAL, "The answer, if it is on a scale"),
-            column("status", TEXT, "ok, repaired or invalid"),
+            column("status", TEXT, "ok, repaired, invalid, refused or not_reached"),
         ]
     ),
     "policies": pa.schema(

@@ -9,7 +9,7 @@ from sim_core.engine.recorder import Recorder
 from sim_core.experiment.spec import Run
 from sim_core.llm.keys import redact
 from sim_core.store.journal import JournalIndex
-from sim_core.store.records import Progress
+from sim_core.store.records import RELEASE, Progress
 from sim_core.store.view import View
 from sim_core.store.writer import CommitWriter
 
@@ -39,6 +39,8 @@ def record_failures(
                 error=redact(error),
                 usage=recorder.usage,
                 unfinished_step=bool(paid),
+                counts=before.counts if before and continues else None,
+                release=before.release if before and continues else RELEASE,
             )
         )
     writer.commit(records, {}, to_batches(rows, {}))

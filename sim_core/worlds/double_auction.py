@@ -148,6 +148,8 @@ class DoubleAuction(Module):
         )
 
     def recount(self, agent: int) -> str:
+        if not self.world.is_present(agent):
+            return ""
         if not self.prices:
             return "Nobody traded."
         own = f"You traded at {self.deals[agent]}." if agent in self.deals else "You did not trade."

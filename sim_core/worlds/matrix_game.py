@@ -97,6 +97,6 @@ class MatrixGame(Module):
     def recount(self, agent: int) -> str:
         other = self.partner[agent]
         if math.isnan(self.rewards[agent]):
-            return "The game was not played."
+            return "The game was not played." if self.world.is_present(agent) else ""
         choice, payoff = self.actions[self.last[other]], spell(self.rewards[other])
         return f"Your partner chose {choice} and got {payoff}."

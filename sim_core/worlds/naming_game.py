@@ -125,13 +125,15 @@ class NamingGame(_InPairs):
         if NONE not in (seen["last_own"], seen["last_other"]):
             own, other = self._name(seen["last_own"]), self._name(seen["last_other"])
             past = f"In your last meeting, you said {own} and the other said {other}. "
+        if not self.world.is_present(agent):
+            return past.rstrip()
         if not self.answering:
             return f"{past}You are the speaker."
         heard = "nothing" if seen["heard"] == NONE else self._name(seen["heard"])
         return f"{past}You are the listener, and the speaker says {heard}."
 
     def recount(self, agent: int) -> str:
-        if self.answering:
+        if self.answering or not self.world.is_present(agent):
             return ""
         if self.other[agent] == NONE:
             return "The other gave no name."

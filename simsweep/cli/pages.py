@@ -50,6 +50,21 @@ def summary_page(summary: Summary, view: View) -> str:
     if summary.models:
         header = ["model", "calls", "cost", "decisions", "repaired", "invalid"]
         parts.append(grid(header, [[m, *_usage(u)] for m, u in summary.models.items()]))
+    if surveys := summary.losses.worst_surveys(MOST_CONDITIONS):
+        hidden = len(summary.losses.surveys) - len(surveys)
+        parts.append(
+            f"Survey answers:\n\n{grid(surveys[0]._fields, surveys)}"
+            + f"\n... and {hidden:,} more with no larger share lost, which --json gives"
+            * bool(hidden)
+        )
+    if sentences := summary.losses.sentences():
+        parts.append("\n".join(sentences))
+    parts += [
+        f"{count(number, 'run')} came from simsweep {release}. The changelog lists the faults "
+        "corrected since, and `simsweep run --redo-older` computes such runs again, paying only "
+        "for requests that have changed."
+        for release, number in summary.losses.other_releases.items()
+    ]
     if summary.spent and (plan.budget_calls is not None or plan.budget_usd is not None):
         used = (
             []

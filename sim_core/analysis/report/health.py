@@ -1,5 +1,6 @@
 """Whether the results can be trusted: failures, unusable replies, and what the models cost."""
 
+from collections.abc import Sized
 from typing import NamedTuple
 
 from sim_core.analysis.naming import listed, shortened
@@ -47,9 +48,11 @@ def health(outline: Outline, summary: Summary) -> Health:
         fine.append(f"Every model decision ({decisions:,} in all) had a usable reply.")
     elif not summary.model_calls:
         fine.append("No model was called.")
+    alerts += [sentence.replace("`", "") for sentence in summary.losses.sentences()]
     tables = {
         "Why runs failed": _failures(outline, summary),
         "Where the trouble is": _trouble(outline),
+        "Survey answers": _surveys(outline, summary),
         "Models": _models(outline, summary),
     }
     return Health(" ".join([*alerts, *fine]), alerts, {k: t for k, t in tables.items() if t.rows})
@@ -78,6 +81,19 @@ def _trouble(outline: Outline) -> Table:
     ]
     header = [outline.unit.capitalize(), "Failed runs", "Invalid decisions"]
     return Table(header[:width], [row[:width] for row in rows], _rest(worst, f"{outline.unit}s"))
+
+
+def _surveys(outline: Outline, summary: Summary) -> Table:
+    rows = [
+        [
+            *(shortened(outline.public(text), 80) for text in (of.condition, of.question)),
+            f"{of.total:,}",
+            *(f"{number:,}" for number in (of.invalid, of.refused, of.not_reached)),
+        ]
+        for of in summary.losses.worst_surveys(MOST_ROWS)
+    ]
+    header = ["Condition", "Question", "Addressed", "Invalid", "Refused", "Not reached"]
+    return Table(header, rows, _rest(summary.losses.surveys, "rows"), 2)
 
 
 def _models(outline: Outline, summary: Summary) -> Table:
@@ -111,5 +127,5 @@ def _cost(usage: Usage) -> str:
     return f"{known}, and {count(usage.unpriced, 'call')} of unknown cost"
 
 
-def _rest(rows: list[int] | list[list[str]], what: str) -> str:
+def _rest(rows: Sized, what: str) -> str:
     return f"These are the worst {MOST_ROWS} of {len(rows):,} {what}." * (len(rows) > MOST_ROWS)

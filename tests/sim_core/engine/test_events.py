@@ -40,7 +40,7 @@ def test_a_paused_run_resumes_with_all_that_its_events_did(server, sweep):
     server.behaviour = by_schema
     events = [
         {"at": 1, "set": BOOST | {"environment.public_goods.endowment": 5}},
-        {"at": 2, "tell": "Be {{ kind }}."},
+        {"at": 2, "tell": "Be {{ '{{ kind }}' }}."},
         {"at": 2, "ask": "Give 0 a coin."},
         {"at": 3, "survey": SURVEY},
     ]

@@ -59,8 +59,9 @@ def test_stored_runs_go_on_from_their_checkpoints_to_the_same_digests(kind, paus
     expected = json.loads((sample / "expected.json").read_text())
     assert row_counts(out).items() >= expected["rows"].items()
     catalog = open_view(Folder(out)).catalog
+    # A run with a model is computed anew from its replies, in case a corrected fault touched it.
     stops = {
-        run_id: state.progress.step
+        run_id: 0 if state.progress.usage else state.progress.step
         for run_id, state in catalog.states.items()
         if state.progress.status == "paused" and state.progress.step
     }

@@ -1,0 +1,127 @@
+"""What went missing in runs that did not fail: answers, tool calls, memories and events."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from sim_core.experiment.spec import Run
+from sim_core.store.disk import Folder
+from sim_core.store.frames import Damaged
+from sim_core.store.parquet import selected_rows
+from sim_core.store.records import RELEASE, Counts
+from sim_core.store.view import View
+
+
+class Answers(NamedTuple):
+    """How one condition's agents answered one question, by the `status` in `surveys`."""
+
+    condition: str
+    question: str
+    ok: int = 0
+    repaired: int = 0
+    invalid: int = 0
+    refused: int = 0
+    not_reached: int = 0
+
+    @property
+    def lost(self) -> int:
+        """The number of rows without an answer."""
+        return self.invalid + self.refused + self.not_reached
+
+    @property
+    def total(self) -> int:
+        """The number of rows."""
+        return self.ok + self.repaired + self.lost
+
+
+class Losses(NamedTuple):
+    """The totals of an experiment. `other_releases` counts the runs that each of them made."""
+
+    surveys: list[Answers]
+    counts: Counts
+    ended_before_event: int
+    other_releases: dict[str, int]
+
+    def worst_surveys(self, most: int) -> list[Answers]:
+        """Return the counts that have the largest shares lost, in the conditions' order."""
+        worst = sorted(self.surveys, key=lambda answers: -answers.lost / answers.total)[:most]
+        return [answers for answers in self.surveys if answers in worst]
+
+    def sentences(self) -> list[str]:
+        """Return what a reader of the results must know, one loss at a time."""
+        counts, found = self.counts, []
+        by_status = {
+            words: sum(getattr(answers, words.replace(" ", "_")) for answers in self.surveys)
+            for words in ("invalid", "refused", "not reached")
+        }
+        if lost := sum(by_status.values()):
+            parts = ", ".join(
+                f"{number:,} {words}" for words, number in by_status.items() if number
+            )
+            total = sum(answers.total for answers in self.surveys)
+            found.append(f"{lost:,} of {total:,} survey answers are missing: {parts}.")
+        if self.ended_before_event:
+            found.append(
+                f"{self.ended_before_event:,} run(s) ended before the step of an event, which "
+                "did not happen in them."
+            )
+        if counts.refused_tool_calls:
+            found.append(
+                f"{counts.refused_tool_calls:,} of {counts.tool_calls:,} tool calls were refused. "
+                "The column `tool_calls.error` says why."
+            )
+        if counts.failed_asks:
+            found.append(
+                f"{counts.failed_asks:,} of {counts.asks:,} asks failed. "
+                "The column `asks.error` says why."
+            )
+        if counts.lost_to_history:
+            found.append(
+                f"{counts.lost_to_history:,} time(s), what an agent heard in a step was dropped "
+                "from its memory before any prompt showed it. To keep it, raise `history`, and "
+                "have {{ history }} in the prompt."
+            )
+        if counts.lost_to_memory_tokens:
+            found.append(
+                f"{counts.lost_to_memory_tokens:,} time(s), an agent's memory of a step was cut "
+                "or dropped early, with what it heard. To keep it, raise `memory_tokens`."
+            )
+        return found
+
+
+def losses_of(folder: Folder, view: View) -> Losses:
+    """Return the losses of the runs that are committed."""
+    counts, early, releases = Counter[str](), 0, Counter[str]()
+    for run in view.runs:
+        if (progress := view.progress(run)) is None:
+            continue
+        for field in Counts.__struct_fields__ if progress.counts else ():
+            counts[field] += getattr(progress.counts, field)
+        if progress.status == "done" and (events := run.condition.spec.events):
+            early += any(event["at"] > progress.step for event in events)
+        if progress.release != RELEASE:
+            releases[progress.release] += 1
+    return Losses(_answers(folder, view), Counts(**counts), early, dict(releases))
+
+
+def _answers(folder: Folder, view: View) -> list[Answers]:
+    rows = Counter[tuple[str, str, str]]()
+    try:
+        for batch in selected_rows(folder, view.selections("surveys")):
+            columns = (batch[name].to_pylist() for name in ("run_id", "question", "status"))
+            rows.update(zip(*columns, strict=True))
+    except Damaged:  # The next sweep names the file, and computes its rows again.
+        return []
+    labels = {run.run_id: _label(run) for run in view.runs} if rows else {}
+    found = {label: defaultdict[str, Counter[str]](Counter) for label in labels.values()}
+    for (run_id, question, status), number in rows.items():
+        found[labels[run_id]][question][status] += number
+    return [
+        Answers(label, question, **by_status)
+        for label, questions in found.items()
+        for question, by_status in sorted(questions.items())
+    ]
+
+
+def _label(run: Run) -> str:
+    condition = run.condition
+    return f"{condition.label}, arm {condition.arm}" if condition.arm else condition.label
