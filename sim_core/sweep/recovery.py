@@ -67,12 +67,6 @@ def recover(
 
     accepted = {*before.accepted} | {c.code for c in plan.conditions if choice and c.code}
     view.given = Given(plan, kept, redone, sorted(accepted), reported_damage=sorted(damaged))
-    others = catalog.states.keys() - {run.run_id for run in view.runs}
-    if hidden := others and sum(run.run_id in others for run in before.plan.runs()):
-        notice(
-            f"{hidden:,} earlier run(s) are not part of this experiment, and leave the tables. "
-            "They stay in the store, and come back with their conditions."
-        )
     reused = sum(view.status(run) == "done" for run in view.runs)
     view.given = msgspec.structs.replace(view.given, reused=reused)
     attempts = layout.attempts(folder, layout.COMMITS) + layout.attempts(folder, layout.JOURNAL)
