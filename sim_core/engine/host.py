@@ -140,8 +140,7 @@ class Tenant:
 
     def build(self, cls: type[Policy], given: dict[str, Any], world: Reference) -> None:
         """Make the policy, as `Component.build` did in the run's process."""
-        self.policy = cls()
-        vars(self.policy).update(given, now=self._now, world=Remote(self, world))
+        self.policy = cls.with_attributes(given | {"now": self._now, "world": Remote(self, world)})
 
     def set_up(self) -> list[dict[str, str]]:
         """Set the policy up, and return its personas, which it may have added to."""

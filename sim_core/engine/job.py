@@ -33,6 +33,7 @@ from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged, load
 from sim_core.store.journal import History, Journal
 from sim_core.store.records import Progress
+from sim_core.store.state import UnknownClass
 from sim_core.store.writer import CommitWriter, read_checkpoint
 
 GRACE_S = 4.0
@@ -204,6 +205,12 @@ class _Job:
             branch = branches.get(run.control_id) if branches and not checkpoint else None
             try:
                 simulation.start(branch or checkpoint)
+            except UnknownClass:  # It is in a file that the run imports late.
+                if not checkpoint:
+                    raise
+                simulation.leave("paused")
+                simulation = Simulation(run, blueprint, everyone, calls, turn)
+                simulation.start(None)
             finally:
                 self.committer.follow(simulation, 0 if branch else simulation.step)
             await simulation.finish(branches)

@@ -13,6 +13,7 @@ from sim_core.engine import personas
 from sim_core.engine.blueprint import Blueprint
 from sim_core.engine.data import DataFiles
 from sim_core.engine.identity import changed, identify, model_identity
+from sim_core.engine.idle_sets import refuse_idle_sets
 from sim_core.engine.origin import origin_of
 from sim_core.engine.plugins import read_plugins
 from sim_core.engine.registry import Registry, registry_with
@@ -85,6 +86,7 @@ class Planner:
         self._tables: dict[str, list[Column]] = {}
         self._personas: dict[str, Personas] = {}
         self._notices: dict[str, None] = {}
+        self._allowed_sets: set[object] = set()
 
     def plan(self, default_name: str, plugins: Plugins) -> Resolved:
         """Return the plan. Raises `InputError`."""
@@ -172,6 +174,7 @@ class Planner:
             raise
         except (Exception, SystemExit):
             pass  # A bug in a plug-in. It recurs in the runs, which keep its traceback.
+        refuse_idle_sets(blueprint, self._allowed_sets)
         _check_budget(experiment, spec)
         self._notice_twins(experiment)
         for recipe in blueprint.modules:

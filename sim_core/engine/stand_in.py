@@ -6,7 +6,6 @@ is not data comes back too.
 """
 
 import asyncio
-import copy
 import functools
 import itertools
 import pickle
@@ -101,9 +100,7 @@ class StandIn(Policy):
         if isinstance(checkpoint := self._order("save", logged=False), str):
             raise NotData(checkpoint)
         self._start_log(checkpoint)
-        streams, state = decode_state(checkpoint)
-        ours = {id(theirs): own for theirs, own in zip(streams, self._streams, strict=True)}
-        return dict(copy.deepcopy(state, ours))
+        return dict(decode_state(checkpoint, self._streams)[1])
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._streams = crossing.generators_in(state)

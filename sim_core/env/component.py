@@ -71,13 +71,22 @@ class Component:
     @classmethod
     def build(cls, params: BaseModel, **provided: Any) -> Self:
         """Return an instance with its own copy of `params`, ready for `check` or `setup`."""
-        component = cls()
         given = {
             k: v for k, v in (_shared_containers(cls) | vars(params)).items() if k not in provided
         }
         mutable = {key: value for key, value in given.items() if type(value) not in _ATOMS}
         own = given | copy.deepcopy(mutable) if mutable else given
-        vars(component).update(own, _given=given, **provided)
+        return cls.with_attributes({**own, "_given": given, **provided})
+
+    @classmethod
+    def with_attributes(cls, attributes: dict[str, Any]) -> Self:
+        """Return an instance. An `__init__` finds them on `self`, and is passed those it names."""
+        component = cls.__new__(cls)
+        vars(component).update(attributes)
+        if cls.__init__ is not object.__init__:
+            named = _init_arguments(cls)
+            cls.__init__(component, **{key: attributes[key] for key in named})
+            vars(component).update(attributes)
         return component
 
     def checked_setup(self) -> None:
@@ -127,6 +136,12 @@ def table_parameters(cls: type[Component]) -> tuple[str, ...]:
         hints = {key: field.annotation for key, field in parameters_of(cls).model_fields.items()}
         cls._paths = tuple(key for key, hint in hints.items() if Table in (hint, *get_args(hint)))
     return cls._paths
+
+
+def _init_arguments(cls: type[Component]) -> list[str]:
+    """Return the parameters that `__init__` takes as arguments, as a dataclass's does."""
+    arguments = inspect.signature(cls.__init__).parameters
+    return [key for key in parameters_of(cls).model_fields if key in arguments]
 
 
 def _provided(cls: type[Component]) -> frozenset[str]:
