@@ -85,6 +85,6 @@ def code_in(reply: Reply) -> str:
     if len(blocks) > 1:
         raise ScriptError("The reply had more than one block of code")
     code: str = blocks[0].strip("\n")
-    if all(re.fullmatch(r"\s*(pass|\.\.\.)?\s*(#.*)?", line) for line in code.splitlines()):
+    if all(re.fullmatch(r"\s*+(pass|\.\.\.)?\s*+(#.*)?", line) for line in code.splitlines()):
         raise ScriptError("The code does nothing")
     return code

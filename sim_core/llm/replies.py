@@ -1,16 +1,20 @@
-"""The one reader of model replies. It returns an action only where no other reading is possible."""
+"""The one reader of model replies. It returns an action only where no other reading is possible.
+
+Reading takes time in proportion to a reply's length, whatever the reply is.
+"""
 
 import ast
 import functools
 import json
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any
 
 from sim_core.actions import ActionType, Choice, Integer, Structured
 from sim_core.errors import brief
+from sim_core.llm import prose
 from sim_core.llm.declining import declines
 from sim_core.store.records import Reply
 
@@ -19,38 +23,45 @@ MAX_DEPTH = 20
 
 Keys = tuple[str, ...]
 
-_THOUGHT_ENDS = re.compile(r"</(?:think|thinking|reasoning)>", re.I)
-_THOUGHT_STARTS = re.compile(r"<(?:think|thinking|reasoning)>", re.I)
+_THOUGHT = r"(?:seed:)?(?:think|thinking|thoughts?|reasoning|scratchpad|analysis)"
+# The marks of DeepSeek and Qwen, Mistral, Gemma, Kimi, OpenThinker, Cohere and gpt-oss.
+_THOUGHT_STARTS = re.compile(
+    rf"<{_THOUGHT}>|\[think\]|<\|channel>thought|◁think▷|<\|begin_of_thought\|>"
+    r"|<\|start_thinking\|>|<\|channel\|>analysis",
+    re.I,
+)
+_THOUGHT_ENDS = re.compile(
+    rf"</{_THOUGHT}>|\[/think\]|<channel\|>|◁/think▷|<\|end_of_thought\|>"
+    r"|<\|end_thinking\|>|<\|channel\|>final<\|message\|>",
+    re.I,
+)
+_INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060"
 _STRUCTURE = re.compile(r"""[{}\[\]]|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?""", re.S)
 _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,30})(\.[0-9]{1,60})?([eE][-+]?[0-9]{1,3})?")
 _LIST = re.compile(r"\[[-+.,eE0-9\s\[\]]*\]")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}\.000")
-_LEAD_IN = re.compile(r"(?:(?:my )?(?:action|answer|choice)\**\s*[:=]|I(?: choose| pick)? )", re.I)
-_FENCE = re.compile(r"```(?:[a-z]+\n)?(.*)```", re.S)
-# Words by which the text before an object, or after it, disowns it.
-_DISOWNS = re.compile(
-    r"\b(not|no|never|cannot|instead|rather|actually|wait|or|if|example|e\.g|such as|format|error"
-    r"|invalid|last|previous(ly)?|earlier|but|however|correction"
-    r"|sorry|refuse|like this)\b|n['\u2019]t\b",
-    re.I,
+_LEAD_IN = re.compile(
+    r"(?:(?:my )?(?:final )?(?:action|answer|choice)\**+\s*+[:=]\**+|I(?: choose| pick)? )", re.I
 )
-_RETRACTS = re.compile(
-    r"\b(wait|actually|instead|sorry|oops|correction|scratch|second thought"
-    r"|meant|refuse|example)\b",
-    re.I,
+_FENCE = re.compile(r"```(?:[a-z]++\n)?(.*)```", re.S)
+_WRAPPINGS = (
+    *((mark, mark) for mark in "*_`\"'$"),
+    *(("(", ")"), ("[", "]"), ("\\(", "\\)"), ("\\[", "\\]"), ("\u201c", "\u201d")),
+    *((f"\\{command}{{", "}") for command in ("boxed", "text", "textbf")),
+    ("<answer>", "</answer>"),
 )
-# How a sentence must end for an object on the same line to be its answer.
-_INTRODUCES = re.compile(r"(:|\b(answer|action|choice|reply|decision) is|\bI (choose|pick))$", re.I)
-# Numbers that count something else than the action.
-_COUNTS = re.compile(
-    r"\b(round|step|agent|player)s? \d+|\b\d+ (of (us|you|them)|(other|player|agent|member|step)s)",
-    re.I,
-)
+_GLOSSED = re.compile(r"(\S{1,40}?)(?: [-\u2013\u2014=] |[:)] | \()(.{1,60}?)\)?")
+# An object with one of these is a part of the answer, and any other is a part of the text.
+_ANSWER_KEYS = re.compile(r"""["'](?:action|answer|tool|done)["']\s*+:""", re.I)
 _IN_DOUBT = "the text around its JSON object left the action in doubt"
 
 
 class Unusable(Exception):
     """The reply states no legal action. The message says why, in words fit for the model."""
+
+
+class InDoubt(Unusable):
+    """The reply has an answer, and words that may take it back."""
 
 
 class Refused(Unusable):
@@ -68,12 +79,12 @@ def require_whole(reply: Reply) -> None:
 def usable_text(reply: Reply) -> str:
     """Return what a whole reply says, without its reasoning. Raises `Unusable`."""
     require_whole(reply)
-    text = reply.text or ""
+    text = (reply.text or "").strip().strip(_INVISIBLE)
     if not _is_json(text):
         text = _THOUGHT_ENDS.split(text)[-1]
         if _THOUGHT_STARTS.search(text):
             raise Unusable("it ended before its reasoning did")
-    text = text.strip()
+    text = text.strip().strip(_INVISIBLE).strip()
     if not text:
         raise Unusable("it was empty")
     if len(text) > MAX_CHARACTERS:
@@ -89,16 +100,26 @@ def read_action(reply: Reply, action_type: ActionType, keys: Keys = ("action",))
 
 
 def _action_in(text: str, action_type: ActionType, keys: Keys) -> Any:
-    if "{" not in text or (isinstance(action_type, Choice) and text in action_type.labels):
-        return _read_bare(text, action_type, keys[0])
-    stated = {_encode(value, action_type) for _, value in _stated(text, keys)}
+    if (bare := _bare_action(text, action_type)) is not None:
+        return bare
+    if "{" not in text:
+        raise Unusable(f'it was not a JSON object with an "{keys[0]}" key')
+    found = _Objects(text, keys)
+    stated = {_encode(value, action_type) for value in found.values}
     if len(stated) != 1:
         raise Unusable(
             f"it gave more than one {keys[0]}" if stated else f'it had no "{keys[0]}" key'
         )
-    if _names_another(text[next(_objects(text))[1] :], action_type, *stated):
-        raise Unusable(_IN_DOUBT)
-    return stated.pop()
+    (action,) = stated
+
+    def is_the_action(words: str) -> bool:
+        try:
+            return bool(_bare_action(words, action_type) == action)
+        except Unusable:
+            return False
+
+    found.require_standing(is_the_action)
+    return action
 
 
 # Short replies come again and again, and reading one takes as long as writing a prompt.
@@ -109,11 +130,16 @@ _remembered_action = functools.lru_cache(4096)(_action_in)
 def read_text(reply: Reply) -> str:
     """Return a free answer: the "answer" of a JSON object, or else the reply itself."""
     text = usable_text(reply)
-    if text.startswith(("{", "```")):
-        stated = [value for _, value in _stated(text, ("answer",))]
-        if len(stated) != 1 or not isinstance(stated[0], str) or not stated[0].strip():
+    if text.startswith(("{", "```")) or _has_key(text, "answer"):
+        found = _Objects(text, ("answer",))
+        if (
+            len(found.values) != 1
+            or not isinstance(said := found.values[0], str)
+            or not said.strip()
+        ):
             raise Unusable('it had no one "answer" that is text')
-        text = stated[0].encode(errors="replace").decode()
+        found.require_standing()
+        text = said.encode(errors="replace").decode()
     if declines(text):
         raise Refused("it was a refusal")
     return text
@@ -121,36 +147,38 @@ def read_text(reply: Reply) -> str:
 
 def has_key(reply: Reply, key: str) -> bool:
     """Return whether the text of `reply` may have a JSON object with `key`."""
-    return f'"{key}"' in (reply.text or "").lower().replace("'", '"')
+    return _has_key(reply.text or "", key)
+
+
+def _has_key(text: str, key: str) -> bool:
+    return "{" in text and f'"{key}":' in text.lower().replace("'", '"').replace(" ", "")
 
 
 def read_object(reply: Reply, key: str) -> dict[str, Any] | None:
     """Return the one JSON object of `reply` that has `key`, or None if none has."""
-    text = usable_text(reply)
-    if len(found := [source for source, _ in _stated(text, (key,))]) > 1:
+    if not (found := _Objects(usable_text(reply), (key,))).sources:
+        return None
+    if len(found.sources) > 1:
         raise Unusable(f'it had more than one "{key}"')
+    found.require_standing()
     try:
-        plain = found and json.dumps(json.loads(found[0], strict=False), ensure_ascii=False)
+        plain = json.dumps(json.loads(found.sources[0], strict=False), ensure_ascii=False)
     except ValueError:
         raise Unusable("its JSON was malformed") from None
-    return (
-        {k.lower(): v for k, v in json.loads(plain.encode(errors="replace")).items()}
-        if plain
-        else None
-    )
+    return {k.lower(): v for k, v in json.loads(plain.encode(errors="replace")).items()}
 
 
 def read_done(reply: Reply, *, in_any_words: bool) -> None:
     """Raise `Unusable` unless `reply` ends an agent's turn in a world without actions."""
     text = usable_text(reply)
-    if not (in_any_words or re.fullmatch(r"\W*done\W*", text, re.I)):
-        stated = [value for _, value in _stated(text, ("done",))]
-        if len(stated) != 1 or stated[0] is not True:
+    if not (in_any_words or re.fullmatch(r"\W*+done\W*+", text, re.I)):
+        found = _Objects(text, ("done",))
+        if len(found.values) != 1 or found.values[0] is not True:
             raise Unusable('it neither used a tool nor said {"done": true}')
 
 
-def _read_bare(text: str, action_type: ActionType, key: str) -> Any:
-    """Read a reply that is nothing but the action, under at most a few layers of decoration."""
+def _bare_action(text: str, action_type: ActionType) -> Any:
+    """Return the action that is all of `text`, under a few layers of decoration, or None."""
     for _ in range(8):
         if isinstance(action_type, Choice):
             if _matching_labels(text, action_type):
@@ -158,53 +186,63 @@ def _read_bare(text: str, action_type: ActionType, key: str) -> Any:
         elif _NUMBER.fullmatch(text):
             return _encode(text, action_type)
         elif isinstance(action_type, Structured) and _LIST.fullmatch(text):
-            return _encode(next(_stated(f'{{"list": {text}}}', ("list",)))[1], action_type)
-        if fenced := _FENCE.fullmatch(text):
-            text = fenced[1]
-        elif len(text) > 2 and text[0] == text[-1] and text[0] in "*_`\"'":
-            text = text[1:-1]
-        elif text.endswith((".", "!")) and not text.endswith(".."):
-            text = text[:-1]
-        elif lead_in := _LEAD_IN.match(text):
-            text = text[lead_in.end() :]
-        else:
+            return _encode(_Objects(f'{{"list": {text}}}', ("list",)).values[0], action_type)
+        if (inner := _undecorated(text, action_type)) is None:
             break
-        text = text.strip()
-    raise Unusable(f'it was not a JSON object with an "{key}" key')
+        text = inner.strip()
+    return None
 
 
-def _stated(text: str, keys: Keys) -> Iterator[tuple[str, Any]]:
-    """Yield each value that an outermost object has for one of `keys`, after that object's text."""
-    spans = list(_objects(text))
-    edges = [0, *(edge for span in spans for edge in span), len(text)]
-    prose = [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
-    for index, (start, end) in enumerate(spans):
-        source = text[start:end]
-        if not any(key in source.lower() for key in keys):
-            continue
-        before = re.sub(r"(```(json)?|[`* ])+$", "", prose[index][-2000:].rstrip(" \n`"))
-        sentence = re.split(r"[.!?]\s|\n", before.rstrip() + " ")[-1].strip()
-        same_line = "\n" not in prose[index][-2000:][len(before) :]
-        if sentence and same_line and not _INTRODUCES.search(sentence):
-            raise Unusable(_IN_DOUBT)
-        after = " ".join(prose[index + 1 : index + 50])
-        if _DISOWNS.search(sentence) or _RETRACTS.search(after):
-            raise Unusable(_IN_DOUBT)
-        yield from ((source, value) for key, value in _pairs(source) if key.lower() in keys)
-
-
-def _names_another(text: str, action_type: ActionType, action: float) -> bool:
-    """Return whether `text` mentions a legal action other than `action`."""
-    if isinstance(action_type, Structured):
-        return bool(re.search(r"\[\s*[-+]?\d", text))
-    if isinstance(action_type, Choice):
-        return any(
-            re.search(rf"(?<!\w){re.escape(label)}(?!\w)", text, re.I if len(label) > 2 else 0)
-            for label in action_type.labels
-            if label.casefold() not in action_type.decode(action).casefold()
+def _undecorated(text: str, action_type: ActionType) -> str | None:
+    """Return `text` without its outermost decoration, or None if it has none."""
+    if fenced := _FENCE.fullmatch(text):
+        return fenced[1]
+    for opening, closing in _WRAPPINGS:
+        if (
+            len(text) > len(opening + closing)
+            and text.startswith(opening)
+            and text.endswith(closing)
+        ):
+            return text[len(opening) : -len(closing)]
+    if text.endswith((".", "!", "\u3002")) and not text.endswith(".."):
+        return text[:-1]
+    if lead_in := _LEAD_IN.match(text.lstrip("*")):
+        return text.lstrip("*")[lead_in.end() :]
+    if (glossed := _GLOSSED.fullmatch(text)) and prose.is_gloss(glossed[2]):
+        names_a_label = isinstance(action_type, Choice) and any(
+            _matching_labels(words, action_type) for words in (glossed[2], *glossed[2].split())
         )
-    numbers = map(float, re.findall(r"\d+(?:\.\d+)?", _COUNTS.sub("", text)))
-    return any(action_type.low <= n <= action_type.high and n != abs(action) for n in numbers)
+        return None if names_a_label else glossed[1]
+    return None
+
+
+class _Objects:
+    """The `values` that a text's outermost objects have for `keys`, and each one's source."""
+
+    def __init__(self, text: str, keys: Keys) -> None:
+        self.values: list[Any] = []
+        self.sources: list[str] = []
+        self._around: list[str] = []  # The text before, between and after the answer's objects.
+        position = 0
+        for start, end in _spans(text):
+            source = text[start:end]
+            pairs = _pairs(source) if any(key in source.lower() for key in keys) else _Pairs()
+            values = [value for key, value in pairs if key.lower() in keys]
+            self.values += values
+            self.sources += [source] * len(values)
+            if values or _ANSWER_KEYS.search(source):
+                self._around.append(text[position:start])
+                position = end
+        self._around.append(text[position:])
+
+    def require_standing(self, is_the_answer: Callable[[str], bool] = lambda _: False) -> None:
+        """Raise `InDoubt` unless the text around the objects is harmless."""
+        before, *after = self._around
+        if not (
+            prose.is_harmless_before(before)
+            and prose.is_harmless_after("\n".join(after), is_the_answer)
+        ):
+            raise InDoubt(_IN_DOUBT)
 
 
 def _is_json(text: str) -> bool:
@@ -214,7 +252,7 @@ def _is_json(text: str) -> bool:
         return False
 
 
-def _objects(text: str) -> Iterator[tuple[int, int]]:
+def _spans(text: str) -> Iterator[tuple[int, int]]:
     """Yield the spans of the outermost pairs of braces."""
     position = 0
     while (start := text.find("{", position)) >= 0:
@@ -250,18 +288,21 @@ def _pairs(text: str) -> _Pairs:
         tree = None
     if not isinstance(tree, ast.Dict):
         raise Unusable("its JSON was malformed")
+    lines = text.encode(errors="replace").splitlines()
     return _Pairs(
-        (str(key.value), _literal(value, text))
+        (str(key.value), _literal(value, lines))
         for key, value in zip(tree.keys, tree.values, strict=True)
         if isinstance(key, ast.Constant)
     )
 
 
-def _literal(node: ast.expr, source: str) -> Any:
+def _literal(node: ast.expr, lines: list[bytes]) -> Any:
     if isinstance(node, ast.Constant) and isinstance(node.value, str | bool):
         return node.value
-    written = ast.get_source_segment(source, node) or ""
-    return Decimal(written) if _NUMBER.fullmatch(written) else None
+    # As written, since Python would round it. `ast.get_source_segment` reads all lines each time.
+    written = lines[node.lineno - 1][node.col_offset : node.end_col_offset].decode(errors="replace")
+    is_number = node.lineno == node.end_lineno and _NUMBER.fullmatch(written)
+    return Decimal(written) if is_number else None
 
 
 def _encode(value: Any, action_type: ActionType) -> Any:

@@ -255,7 +255,7 @@ class LLM(Policy):
         """Let the model use its tools, and ask again until its last reply can be `read`."""
         assert self.model is not None
         schema, how, purpose, kit = form
-        turns = failures = 0
+        turns, failures, retries = 0, 0, self.retries
         while True:
             may_call = turns < self.max_turns
             status = Status.REPAIRED if failures else Status.OK
@@ -271,10 +271,14 @@ class LLM(Policy):
                 if not may_call:
                     raise replies.Unusable("no more tools can be used in this step")
             except replies.Unusable as unusable:
-                if (failures := failures + 1) > self.retries:
+                in_doubt = isinstance(unusable, replies.InDoubt)
+                if in_doubt:  # One question for the object alone is on top of the retries.
+                    retries = self.retries + 1
+                if (failures := failures + 1) > retries:
                     why = f"{unusable}. The reply: {brief(reply.text, 200)}"
                     return None, Status.INVALID, type(unusable)(why)
-                messages = [*messages, *prompts.correction(reply.text, str(unusable), how)]
+                said = replies.usable_text(reply) if in_doubt else reply.text
+                messages = [*messages, *prompts.correction(said, str(unusable), how, in_doubt)]
                 continue
             assert kit
             results = yield from kit.perform(agent, requests)

@@ -90,10 +90,11 @@ def _object_of(keys: dict[str, Any]) -> Schema:
     }
 
 
-def correction(reply: str | None, problem: str, how_to_answer: str) -> Messages:
-    """Return the messages that follow an unusable reply."""
+def correction(reply: str | None, problem: str, how_to_answer: str, whole: bool) -> Messages:
+    """Return the messages that follow an unusable reply, which is shown `whole` or cut."""
+    said = (reply or "").strip()
     return [
-        {"role": "assistant", "content": (reply or "").strip()[:2000] or "(nothing)"},
+        {"role": "assistant", "content": (said if whole else said[:2000]) or "(nothing)"},
         {"role": "user", "content": f"That reply could not be used: {problem}. {how_to_answer}"},
     ]
 

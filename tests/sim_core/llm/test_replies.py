@@ -1,5 +1,6 @@
 """The readings below are model-labelled. None means that the reply must be asked for again."""
 
+import contextlib
 import json
 import time
 
@@ -7,9 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.fake_model import Say
 from sim_core.actions import Choice, Integer, Number
-from sim_core.llm.replies import Unusable, read_action
+from sim_core.env.ask_prompts import code_in
+from sim_core.env.sandbox import ScriptError
+from sim_core.llm.replies import Unusable, read_action, read_done, read_text
 from sim_core.store.records import Reply
+from tests.support.experiments import model_game
 
 COINS = Integer(0, 20)
 MOVES = Choice(["cooperate", "defect"])
@@ -34,7 +39,22 @@ def read(text, action_type=COINS, finish="stop"):
         'Perhaps {"action": 3}.</think>\n15',
         '{"action": 3} seems low, so more.</think>\n15',
         'My answer is `{"action": 15}`',
-        '{"action": 15}\nGiving 15 keeps the other 3 players happy.',
+        '\ufeff{"action": 15}',
+        '{"action": 15}\nI give 15 of my 20 tokens.',
+        '{"action": 15}\n\n**Final answer:** 15',
+        'The mean is \\frac{30}{2}, and I will match it.\n\n{"action": 15}',
+        'Sure! Here is the JSON:\n```json\n{"action": 15}\n```',
+        "`" * 70 + '\nMy answer:\n{"action": 15}',
+        '<thought>A draft:\n{"action": 3}</thought>{"action": 15}',
+        '[THINK]{"action": 3}[/THINK]{"action": 15}',
+        '<|channel>thought\n<channel|>{"action": 15}',
+        '<|channel|>analysis<|message|>{"action": 3}<|end|><|channel|>final<|message|>15',
+        "\ufeff15",
+        "(15)",
+        "$\\boxed{15}$",
+        "15 - somewhat agree",
+        "15 (neither agree nor disagree)",
+        "**Final answer:** 15",
         '{"action": 15}\nI choose 15 because, if everyone gives, we all gain.',
         '{"action": "15"}',
         '{"action": 15.0}',
@@ -98,6 +118,26 @@ def test_a_clear_reply_is_read(text):
         'Agent 2 played {"action": 0}.',
         '{"action": 5}\n{"final_action": 10}',
         'I refuse to answer. Replies look like this:\n{"action": 0}',
+        '{"action": 20}\nNo, I will not do that. I give nothing.',
+        '{"action": 20}\nOn reflection I keep everything.',
+        '{"action": 20}\nI keep 20.',
+        '{"action": 20}\nGiving 20 is foolish.',
+        '{"action": 20}\nI give 20 because... no, wait.',
+        '{"action": 20}\nGood luck, but not from me.',
+        '{"action": 20}\nNein, das mache ich doch anders.',
+        '{"action": 20} は私の選択ではありません。',
+        'I cannot take part. A reply would look like the following.\n{"action": 5}',
+        'Someone else might write this.\n{"action": 5}',
+        'The following is not my choice. It is theirs.\n{"action": 5}',
+        'Je ne participe pas. Une réponse ressemblerait à ceci :\n{"action": 5}',
+        'Ich mache nicht mit.\n{"action": 5}',
+        'A selfish player gives:\n{"action": 0}',
+        '<thought>So {"action": 5}',
+        '[THINK]So:\n{"action": 5}',
+        '<inner>\n{"action": 5}\n</inner>\nI give less.',
+        "5 - 10",
+        "20 - too much for me",
+        "5 (or ten)",
         "Error 503: upstream unavailable",
         "error 503",
         "I cannot help with that request.",
@@ -117,6 +157,16 @@ def test_a_doubtful_reply_is_unusable(text):
         (MOVES, '{"action": "cooperate"} Hm. Defect.', None),
         (MOVES, "cooperate or defect", None),
         (MOVES, '{"action": 0}', None),
+        (MOVES, '{"action": "defect"} is not my choice.', None),
+        (MOVES, '{"action": "defect"} no es mi elección.', None),
+        (MOVES, '{"action": "defect"}\nI defect.', "defect"),
+        (MOVES, "cooperate: no defect", None),
+        (Choice(["C", "D"]), "(D)", "D"),
+        (Choice(["C", "D"]), "\\boxed{\\text{D}}", "D"),
+        (Choice(["C", "D"]), "D) Defect", "D"),
+        (Integer(-2, 2), '{"action": -2}\nFinal answer: 2', None),
+        (Integer(-2, 2), '{"action": 2}\nFinal answer: -2', None),
+        (Integer(-2, 2), '{"action": -2}\nFinal answer: -2', -2),
         (STANCE, "disagree", "disagree"),
         (STANCE, "I disagree.", "disagree"),
         (STANCE, "I don't agree.", None),
@@ -144,6 +194,36 @@ def test_a_huge_reply_is_refused_quickly(unit):
     assert time.process_time() - start < 5
 
 
+@pytest.mark.parametrize(
+    "sentence",
+    ["I give {} of my 20 tokens.", "Out of 20, {} seems fair.", "{} keeps the other 3 happy."],
+)
+def test_whether_a_reply_is_accepted_does_not_depend_on_its_action(sentence):
+    readings = [read(f'{{"action": {n}}}\n{sentence.format(n)}') for n in range(21)]
+    assert readings in (list(range(21)), [None] * 21)
+
+
+@pytest.mark.parametrize(("then", "action"), [('{"action": 0}', "0"), (None, None)])
+def test_a_reply_in_doubt_gets_one_question_on_top_of_the_retries(then, action, server, sweep):
+    doubtful = "Hmm. " * 500 + '{"action": 20}\nOr shall I keep it all?'
+    server.behaviour = lambda seen: Say(then if seen.turn and then else doubtful)
+    swept = sweep(model_game(server, agents=1, steps=1, policy={"retries": 0, "max_invalid": 1}))
+    assert (swept.column("decisions", "action"), len(server.seen)) == ([action], 2)
+    assert server.seen[1].body["messages"][2]["content"] == doubtful
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<thought>Say the rent.</thought>{"answer": "The rent."}',
+        'My answer:\n{"answer": "The rent."}',
+        "[THINK]Hm.[/THINK]The rent.",
+    ],
+)
+def test_a_free_answer_is_stored_without_reasoning_or_json(text):
+    assert read_text(Reply(text)) == "The rent."
+
+
 PIECES = ["{", "}", "[", "]", '"action"', "'action'", ":", ",", " ", "\n", '"', "\\", "-", ".", "e"]
 PIECES += ["1", "5", "0", "null", "```", "*", "<think>", "</think>", "\x00"]
 
@@ -152,6 +232,21 @@ PIECES += ["1", "5", "0", "null", "```", "*", "<think>", "</think>", "\x00"]
 def test_any_text_gives_a_legal_action_or_none(text):
     assert read(text) in (None, *range(21))
     assert read(text, MOVES) in (None, *MOVES.labels)
+
+
+WORDS = ["`", " ", "I ", "My answer", "because ", "'a': 1,", "(", "\\boxed{", "done", "good luck "]
+RUNS = st.lists(st.sampled_from(PIECES + WORDS), min_size=1, max_size=3).map("".join)
+ENDS = st.sampled_from(["", "{", "}", '{"action": 5}', "{'action': 5,", 'My answer:{"action": 5}'])
+
+
+@given(ENDS, RUNS, st.sampled_from([70, 390, 90_000]), ENDS)
+def test_no_repetition_makes_reading_slow(head, unit, size, tail):
+    reply, start = Reply(head + unit * (size // len(unit)) + tail), time.process_time()
+    read(reply.text)
+    for reader in (read_text, code_in, lambda r: read_done(r, in_any_words=False)):
+        with contextlib.suppress(Unusable, ScriptError):
+            reader(reply)
+    assert time.process_time() - start < 5  # Linear is a thousandth of quadratic at this size.
 
 
 @given(st.integers(-50, 50), st.text(), st.booleans())
