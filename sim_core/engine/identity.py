@@ -1,7 +1,8 @@
 """Decides what enters a run's id: only what can change its result, and differs from its default."""
 
+import contextlib
 import functools
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel
 
@@ -12,6 +13,7 @@ from sim_core.experiment.schema import OPERATIONAL_OF_MODEL, Model
 from sim_core.experiment.spec import fingerprint
 from sim_core.policies.llm import LLM
 from sim_core.policies.prompts import survey_ending
+from sim_core.worlds.outside import PettingZoo
 
 
 def identify(blueprint: Blueprint) -> tuple[str, str]:
@@ -46,6 +48,7 @@ def identify(blueprint: Blueprint) -> tuple[str, str]:
     }
     optional = {
         "events": sorted(events, key=lambda event: event["at"]),
+        "roles": _roles(blueprint),
         "clock": spec.clock,
         "ask": spec.ask,
         "coder": spec.coder and model_identity(Model(**spec.models[spec.coder])),
@@ -87,6 +90,16 @@ def _surveys_extend_templates(blueprint: Blueprint) -> bool:
         if event.survey
         for _, params, _ in respondents(blueprint, number).values()
     )
+
+
+def _roles(blueprint: Blueprint) -> list[str] | None:
+    """Return whom the agents play in a PettingZoo env, unless that is the env's own order."""
+    for recipe in blueprint.modules:
+        if issubclass(recipe.cls, PettingZoo) and len(blueprint.groups) > 1:
+            # A bug in a plug-in's env recurs in the runs, which keep its traceback.
+            with contextlib.suppress(Exception, SystemExit):
+                return cast(PettingZoo, blueprint.module(recipe)).rearranged()
+    return None
 
 
 def _describe(recipe: Recipe[Any]) -> dict[str, Any]:

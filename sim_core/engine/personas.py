@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.random import Generator
 
+from sim_core.env.naming import NamesAgents
 from sim_core.experiment.events import Draw, Personas
 from sim_core.experiment.spec import Column, Table
+
+if TYPE_CHECKING:
+    from sim_core.engine.blueprint import Blueprint
 
 _WHOLE = re.compile(r"0|-?[1-9]\d{0,14}")
 _DECIMAL = re.compile(r"-?(0|[1-9]\d{0,14})\.\d{1,17}")
@@ -40,8 +44,16 @@ def column_name(attribute: str) -> str:
     return f"persona_{name}" if name in ("run_id", "agent", "group") else name
 
 
-def columns_of(all_personas: Iterable[Personas], data: Mapping[str, Table]) -> list[Column]:
-    """Return the columns that hold these personas: numbers only where all values are."""
+def name_columns(blueprint: "Blueprint") -> list[Column]:
+    """Return the columns that hold the modules' own names for the agents."""
+    modules = (blueprint.module(r) for r in blueprint.modules if issubclass(r.cls, NamesAgents))
+    return [c for one in modules if isinstance(one, NamesAgents) and (c := one.names_column())]
+
+
+def columns_of(
+    all_personas: Iterable[Personas], data: Mapping[str, Table], named: Iterable[Column] = ()
+) -> list[Column]:
+    """Return the `named` columns, then those of the personas: numbers only where all values are."""
     kinds: dict[str, set[str]] = {}
     for personas in all_personas:
         table = data[personas.file] if personas.file else Table([], [])
@@ -50,7 +62,7 @@ def columns_of(all_personas: Iterable[Personas], data: Mapping[str, Table]) -> l
             given[name] = tuple(map(_spelled, draw.choices or ([0] if draw.integer else [0.5])))
         for name, values in given.items():
             kinds.setdefault(column_name(name), set()).update(map(_kind, filter(None, {*values})))
-    return [
+    return [column for column in named if column.name not in kinds] + [
         Column(
             name, next((k for k in ("str", "float", "int") if k in of), "str"), "From the persona"
         )

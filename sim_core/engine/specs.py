@@ -1,37 +1,57 @@
 """Turns one condition's validated file into a spec: models chosen, data files read."""
 
-from typing import Any
+import contextlib
+from typing import Any, NamedTuple
 
 import msgspec
 
 from sim_core.engine.data import DataFiles
 from sim_core.engine.identity import changed
+from sim_core.engine.nodes import network_parameters
 from sim_core.engine.recipes import swap_key
 from sim_core.engine.registry import Registry
+from sim_core.engine.trained import fresh_seed
 from sim_core.env.component import Component, table_parameters
 from sim_core.errors import brief, suggest
 from sim_core.experiment.document import KeyPath
+from sim_core.experiment.forks import arms_of
 from sim_core.experiment.mistakes import Mistake, dotted
 from sim_core.experiment.schema import Experiment, Group
 from sim_core.experiment.spec import GroupSpec, Part, Spec
 from sim_core.policies.learner import Learner
 from sim_core.policies.llm import LLM
+from sim_core.worlds.network import Network
+from sim_core.worlds.outside import PettingZoo
+
+
+class _Policy(NamedTuple):
+    """A policy, the model that it calls, and the seeds of the training that it starts from."""
+
+    part: Part
+    model: str | None
+    trained_on: list[int]
 
 
 def spec_of(
     experiment: Experiment, registry: Registry, files: DataFiles, *, asked: bool = False
 ) -> Spec:
     """Return the spec. It is `asked` if asks will come from outside. Raises `Mistake`."""
-    groups = [_group(name, g, experiment, registry, files) for name, g in experiment.agents.items()]
+    groups, trained_on = [], _trained_on_in_arms(experiment, registry, files)
+    policies: list[tuple[KeyPath, Part, str | None]] = []
+    for name, of in experiment.agents.items():
+        where: KeyPath = ("agents", name, "policy")
+        part, model, seeds = _policy(of.policy, name, where, experiment, registry, files)
+        count, personas = _count_and_personas(name, of, files)
+        groups.append(GroupSpec(name, count, part, model, personas, of.isolation))
+        policies.append((where, part, model))
+        trained_on += seeds
     events = [event.model_dump(mode="json", exclude_defaults=True) for event in experiment.events]
-    policies: list[tuple[KeyPath, Part, str | None]] = [
-        (("agents", group.name, "policy"), group.policy, group.model) for group in groups
-    ]
     for number, event in enumerate(events):
         for index, group in enumerate(groups):
             if (text := swap_key(group.name)) in event.get("set", ()):
                 where, given = ("events", number, "set", text), event["set"][text]
-                part, model = _policy(given, group.name, where, experiment, registry, files)
+                part, model, seeds = _policy(given, group.name, where, experiment, registry, files)
+                trained_on += seeds
                 event["set"][text] = {"type": part.name, **part.params}
                 policies.append((where, part, model))
                 if model:
@@ -51,13 +71,15 @@ def spec_of(
         if asked or any(event.summary for event in experiment.events):
             writer = _first_of(("default", "coder"), experiment)
     called = {coder, writer, *(model for _, _, model in policies)}
+    if (seed := fresh_seed(experiment.seed, trained_on)) != experiment.seed:
+        files.notice(
+            f"Learners were trained on the draws of seed {experiment.seed}, so the runs that start "
+            f"from them have the seed {seed}, and meet fresh episodes."
+        )
     return Spec(
-        seed=experiment.seed,
+        seed=seed,
         steps=experiment.steps,
-        modules=[
-            _part(name, params, registry.modules.get(name), ("environment", name), files)
-            for name, params in sorted(experiment.environment.items())
-        ],
+        modules=_modules(experiment, groups, registry, files),
         groups=groups,
         models={
             name: model.model_dump(mode="json", exclude_defaults=True)
@@ -80,23 +102,52 @@ def _first_of(names: tuple[str, ...], experiment: Experiment) -> str | None:
     return next((name for name in (*names, *only) if name in experiment.models), None)
 
 
-def _part(
-    name: str, params: dict[str, Any], cls: type[Component] | None, at: KeyPath, files: DataFiles
-) -> Part:
+def _trained_on_in_arms(experiment: Experiment, registry: Registry, files: DataFiles) -> list[int]:
+    """Arms share their draws, so all must avoid those that a learner in any was trained on."""
+    fork, seeds = experiment.fork, []
+    groups = {swap_key(name): name for name in experiment.agents}
+    with contextlib.suppress(Mistake):  # It recurs, with its place, when that arm is resolved.
+        for arm in arms_of(fork, experiment.steps, len(experiment.events)) if fork else ():
+            for text, given in (pair for event in arm.events for pair in (event.set or {}).items()):
+                if text in groups:
+                    seeds += _policy(
+                        given, groups[text], (), experiment, registry, files
+                    ).trained_on
+    return seeds
+
+
+def _modules(
+    experiment: Experiment, groups: list[GroupSpec], registry: Registry, files: DataFiles
+) -> list[Part]:
+    plays = {name: group.plays for name, group in experiment.agents.items() if group.plays}
+    parts = []
+    for name, params in sorted(experiment.environment.items()):
+        cls, at = registry.modules.get(name), ("environment", name)
+        settled = {}
+        if cls and issubclass(cls, Network) and isinstance(params.get("edges"), str | dict):
+            settled = network_parameters(params, groups, files, at)
+            params = {key: value for key, value in params.items() if key != "edges"}
+        if cls and issubclass(cls, PettingZoo) and plays:
+            settled, plays = {"plays": plays}, {}
+        parts.append(Part(name, _with_tables(params, cls, at, files) | settled))
+    for name in plays:
+        where = ("agents", name, "plays")
+        raise Mistake(
+            where, f"{dotted(where)} names agents of a pettingzoo env, and there is none."
+        )
+    return parts
+
+
+def _with_tables(
+    params: dict[str, Any], cls: type[Component] | None, at: KeyPath, files: DataFiles
+) -> dict[str, Any]:
+    """Return the parameters with a table's key in place of each file."""
     named = [
-        key for key in (table_parameters(cls) if cls else ()) if isinstance(params.get(key), str)
+        key
+        for key in (table_parameters(cls) if cls else ())
+        if isinstance(params.get(key), str | dict)
     ]
-    return Part(name, params | {key: files.key_of(params[key], (*at, key)) for key in named})
-
-
-def _group(
-    name: str, group: Group, experiment: Experiment, registry: Registry, files: DataFiles
-) -> GroupSpec:
-    at = ("agents", name, "policy")
-    policy, model = _policy(group.policy, name, at, experiment, registry, files)
-    return GroupSpec(
-        name, group.count, policy, model, _personas(name, group, files), group.isolation
-    )
+    return params | {key: files.key_of(params[key], (*at, key)) for key in named}
 
 
 def _policy(
@@ -106,8 +157,7 @@ def _policy(
     experiment: Experiment,
     registry: Registry,
     files: DataFiles,
-) -> tuple[Part, str | None]:
-    """Return a policy, and the model that it calls."""
+) -> _Policy:
     params = dict(given) if isinstance(given, dict) else {"type": given}
     kind = params.pop("type", None)
     if not isinstance(kind, str):
@@ -115,11 +165,15 @@ def _policy(
     cls, model = registry.policies.get(kind), None
     if cls and issubclass(cls, LLM):
         model = params["model"] = _model_of(kind, params.get("model"), experiment, at)
-    if cls and issubclass(cls, Learner) and params.get("start_from") is not None:
-        params["start_from"] = files.trained(
-            params["start_from"], group, kind, experiment.replicates, (*at, "start_from")
-        )
-    return _part(kind, params, cls, at, files), model
+    params = _with_tables(params, cls, at, files)
+    if not (cls and issubclass(cls, Learner) and params.get("start_from") is not None):
+        return _Policy(Part(kind, params), model, [])
+    key, training = files.trained(
+        params["start_from"], group, cls, experiment.replicates, (*at, "start_from")
+    )
+    return _Policy(
+        Part(kind, training.params | params | {"start_from": key}), model, training.seeds
+    )
 
 
 def _model_of(kind: str, given: Any, experiment: Experiment, at: KeyPath) -> str:
@@ -135,20 +189,29 @@ def _model_of(kind: str, given: Any, experiment: Experiment, at: KeyPath) -> str
     return str(model)
 
 
-def _personas(name: str, group: Group, files: DataFiles) -> dict[str, Any] | None:
+def _count_and_personas(
+    name: str, group: Group, files: DataFiles
+) -> tuple[int, dict[str, Any] | None]:
     if group.personas is None:
-        return None
-    at, given = ("agents", name, "personas"), group.personas
-    plain = given.model_dump(mode="json", exclude_defaults=True)
+        return group.count, None
+    at, given, count = ("agents", name, "personas"), group.personas, group.count
+    plain = given.model_dump(mode="json", exclude_defaults=True, exclude={"encoding"})
     if given.file:
-        plain["file"] = files.key_of(given.file, at)
+        plain["file"] = files.key_of({"file": given.file, "encoding": given.encoding}, at)
         table = files.tables[plain["file"]]
-        if len(table.rows) < group.count and not given.sample:
+        if "count" not in group.model_fields_set and not given.sample:
+            count = len(table.rows)
+        if len(table.rows) > count > 0 and not given.sample:
+            files.notice(
+                f"{dotted(at)}: {given.file} has {len(table.rows):,} rows, and only the first are "
+                "used. To use all, leave `count` out. To draw from all, give sample: true."
+            )
+        if len(table.rows) < count and not given.sample:
             raise Mistake(
                 at,
-                f"{dotted(at)}: {given.file} has {len(table.rows)} rows for {group.count} agents. "
+                f"{dotted(at)}: {given.file} has {len(table.rows)} rows for {count} agents. "
                 f"Add rows, or sample them: personas: {{file: {given.file}, sample: true}}",
             )
         for attribute in sorted({key.lower() for key in given.draw} & {*table.columns}):
             raise Mistake(at, f"{dotted(at)}: {attribute} is both drawn and in {given.file}.")
-    return plain
+    return count, plain

@@ -5,17 +5,21 @@ import json
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
 from sim_core.actions import ActionType, Choice
+from sim_core.engine.recipes import swap_key
+from sim_core.env.component import parameters_of, table_parameters
 from sim_core.env.rows import Sink
 from sim_core.env.toolbox import as_json
 from sim_core.errors import InputError, RunFailed, brief, suggest
 from sim_core.experiment.events import Section, Words
 from sim_core.experiment.forks import CONTROL
-from sim_core.experiment.spec import Run, Table
+from sim_core.experiment.mistakes import Mistake, validate
+from sim_core.experiment.paths import split_path, with_value
+from sim_core.experiment.spec import Run, Spec, Table, fingerprint
 from sim_core.policies.policy import Policy
 from sim_core.store.layout import open_folder
 from sim_core.store.opening import open_view
@@ -35,6 +39,19 @@ class Source(Section):
     replicate: Annotated[int, Field(ge=0)] | None = None
 
 
+class Trained(NamedTuple):
+    """What a `start_from` names: the `states` by replicate, and how they were trained.
+
+    `params` are the policy's at the end, and `tables` those that they name. `seeds` has the seed
+    of the training, and of any that it started from.
+    """
+
+    states: Table
+    params: dict[str, Any]
+    tables: dict[str, Table]
+    seeds: list[int]
+
+
 def keep(policy: Policy, sink: Sink, notice: Callable[[str], None]) -> None:
     """Add what a policy has learnt to the table `policies`."""
     try:
@@ -49,8 +66,8 @@ def keep(policy: Policy, sink: Sink, notice: Callable[[str], None]) -> None:
         sink.log("policies", group=policy.group, policy=policy.name, state=state, labels=labels)
 
 
-def read_trained(source: Source, group: str, policy: str, base: Path) -> Table:
-    """Return the states, replicate by replicate, as a table of the plan. Raises `InputError`."""
+def read_trained(source: Source, group: str, policy: type[Policy], base: Path) -> Trained:
+    """Return what a group's `policy` learnt in an earlier sweep. Raises `InputError`."""
     import pyarrow.dataset as ds
 
     from sim_core.store.datasets import dataset
@@ -73,12 +90,36 @@ def read_trained(source: Source, group: str, policy: str, base: Path) -> Table:
             f"the trained policies take more than the limit of {MAX_BYTES:,} bytes. "
             "Choose one with `replicate`."
         )
-    last = {row["run_id"]: row for row in rows.to_pylist() if row["policy"] == policy}
+    last = {row["run_id"]: row for row in rows.to_pylist() if row["policy"] == policy.name}
     if len(last) < len(runs):
-        raise InputError(f"in {source.out}, the group {brief(group)} trained no {policy}.")
+        raise InputError(f"in {source.out}, the group {brief(group)} trained no {policy.name}.")
     kept = [last[run.run_id] for run in runs]
-    cells = [[base64.b64encode(row["state"]).decode(), row["labels"] or "[]"] for row in kept]
-    return Table(["state", "labels"], cells)
+    spec = runs[0].condition.spec
+    try:
+        params = _parameters(spec, group, policy, max(row["step"] for row in kept))
+    except Mistake as mistake:
+        raise InputError(f"its training does not fit {policy.name}: {mistake.message}") from None
+    data, earlier = view.given.plan.data, params.pop("start_from", None)
+    before = data[earlier].records()[0] if earlier else {}
+    seeds = [*json.loads(before.get("seeds", "[]")), spec.seed]
+    cells = [
+        [base64.b64encode(row["state"]).decode(), row["labels"] or "[]", as_json(seeds)]
+        for row in kept
+    ]
+    tables = {key: data[key] for name in table_parameters(policy) if (key := params.get(name))}
+    return Trained(Table(["state", "labels", "seeds"], cells), params, tables, seeds)
+
+
+def key_of(states: Table) -> str:
+    """Return the key of trained states, which follows from what was learnt alone."""
+    return fingerprint([row[:2] for row in states.rows])
+
+
+def fresh_seed(seed: int, trained_on: list[int]) -> int:
+    """Return `seed`, or if a learner was trained on its draws, one that follows from it."""
+    while seed in trained_on:
+        seed = int(fingerprint(["after training", seed])[:8], 16)
+    return seed
 
 
 def state_for(trained: Table, replicate: int, action_type: ActionType) -> dict[str, Any]:
@@ -98,6 +139,24 @@ def too_few(trained: Table) -> str:
         f"Only {len(trained.rows)} replicates were trained, and each replicate starts from its "
         "own. Train more, or give `replicate` to start all from one."
     )
+
+
+def _parameters(spec: Spec, group: str, policy: type[Policy], last: int) -> dict[str, Any]:
+    """Return the parameters that a group's `policy` had when it was kept, in step `last`."""
+    schema, swap = parameters_of(policy), swap_key(group)
+    (part,) = (one.policy for one in spec.groups if one.name == group)
+    changes = [(swap, {"type": part.name, **part.params})]
+    changes += [c for e in spec.events if e["at"] <= last for c in e.get("set", {}).items()]
+    params: dict[str, Any] = {}
+    in_use = False
+    for text, value in changes:
+        if text == swap and (in_use := value["type"] == policy.name):
+            params = {key: given for key, given in value.items() if key in schema.model_fields}
+        elif in_use and text.startswith(f"{swap}."):
+            whole = validate(schema, params, (policy.name,), "parameter").model_dump(mode="json")
+            path = split_path(text.removeprefix(f"{swap}."), whole)
+            params[str(path[0])] = with_value(whole, path, value)[path[0]]
+    return {key: value for key, value in params.items() if key != "train"}
 
 
 def _check_order(learnt: list[str], labels: list[str]) -> None:

@@ -1,6 +1,7 @@
 """Turns each design of a sweep into an axis: paths whose values move together."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -146,6 +147,11 @@ class AxisReader:
         path = self._path(text, place)
         if path and len(path) == 1 and len(values) == 1 and isinstance(values[0], dict):
             raise InputError(f"{place}: the {kind} takes dotted paths with lists, not nested keys.")
+        if path and isinstance(given, str) and len(pieces := re.split(r"\s*[,;]\s*", given)) > 1:
+            self.notices.append(
+                f"{place}: {brief(given)} is one value, and so one condition. "
+                f"To sweep its parts, write [{show(', '.join(pieces), 100)}]."
+            )
         if not values:
             raise InputError(f"{place}: the list of values for {text} is empty.")
         return [Swept(path, values, place, lambda n: self._place((*at, n)))] if path else []

@@ -76,7 +76,7 @@ class Design:
                 raise InputError(f"{place} is given twice.")
             self._flags[path] = Axis("flag", [Swept(path, values, place, always(place))])
 
-    def expand(self, table_of: Callable[[str, KeyPath], Table]) -> None:
+    def expand(self, table_of: Callable[[Any, KeyPath], Table]) -> None:
         """Read the designs. Call this once, before anything but `operation` is used."""
         sweep = self.operation.sweep or Sweep.model_construct()
         reader = AxisReader(self._data, self._place, self._claim)
@@ -84,8 +84,9 @@ class Design:
             self._add(reader.grid(text, values))
         if sweep.zip:
             self._add(reader.zip(sweep.zip))
-        if isinstance(sweep.table, str):
-            self._add(reader.table(sweep.table, table_of(sweep.table, ("sweep", "table"))))
+        if isinstance(sweep.table, str | dict):
+            name = sweep.table if isinstance(sweep.table, str) else sweep.table["file"]
+            self._add(reader.table(name, table_of(sweep.table, ("sweep", "table"))))
         elif sweep.table:
             self._add(reader.rows(sweep.table))
         for axis in self._flags.values():

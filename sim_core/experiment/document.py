@@ -4,7 +4,6 @@ The tree is built from the parser's events, which is what lets it refuse repeate
 and exploding aliases before they cost anything.
 """
 
-import codecs
 import json
 import math
 import re
@@ -16,6 +15,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from sim_core.errors import InputError, brief
+from sim_core.experiment.text import decode
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 40
@@ -65,7 +65,9 @@ def read_document(content: bytes, source: str) -> Node:
     """Parse a file's bytes. Raises `InputError` naming `source` and the line."""
     if len(content) > MAX_BYTES:
         raise InputError(f"{source}: the file is larger than the limit of {MAX_BYTES:,} bytes.")
-    return parse(_decode(content, source), source)
+    # YAML is Unicode, and shows its encoding in its first bytes as JSON does.
+    encoding = json.detect_encoding(content)
+    return parse(decode(content, source, encoding, "Save the file as UTF-8."), source)
 
 
 def parse(text: str, source: str) -> Node:
@@ -96,25 +98,6 @@ def resolve_scalar(text: str) -> Any:
     if _FLOAT.fullmatch(text) or _NOT_FINITE.fullmatch(text):
         raise ValueError(f"{brief(text)} is not a finite number. If it is text, put it in quotes.")
     return text
-
-
-def utf16_encoding(content: bytes) -> str | None:
-    """Return the kind of UTF-16 that a file's first bytes show, if they show any."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if 0 in content[:2]:
-        return "utf-16-be" if content[0] == 0 else "utf-16-le"
-    return None
-
-
-def _decode(content: bytes, source: str) -> str:
-    try:
-        return content.decode(utf16_encoding(content) or "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{source}:{line}: this is neither UTF-8 nor UTF-16 text. Save the file as UTF-8."
-        ) from None
 
 
 def _is_json(text: str) -> bool:

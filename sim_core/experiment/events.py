@@ -1,4 +1,4 @@
-"""The schema of the clock, events and personas."""
+"""The schema of the clock, events, personas and data files."""
 
 import re
 from datetime import datetime
@@ -18,6 +18,24 @@ class Section(BaseModel):
     """A part of the file: no unknown key, no value retyped."""
 
     model_config = DEFERRED
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        b"text".decode(name, "replace")
+    except (LookupError, ValueError):
+        raise ValueError("give an encoding, such as utf-8, windows-1250 or gbk.") from None
+    return name
+
+
+Encoding = Annotated[Words, AfterValidator(_known_encoding)]
+
+
+class DataFile(Section):
+    """A file that the experiment names, and its `encoding` if that is not to be detected."""
+
+    file: Words
+    encoding: Encoding | None = None
 
 
 class Clock(Section):
@@ -141,12 +159,13 @@ class Personas(Section):
     """A table's rows, in order or `sample`d, and attributes to `draw`."""
 
     file: Words | None = None
+    encoding: Encoding | None = None
     sample: bool = False
     draw: dict[Annotated[str, Field(pattern=r"^\w+$")], Draw] = {}
 
     @model_validator(mode="after")
     def _has_a_source(self) -> "Personas":
-        if self.file is None and (self.sample or not self.draw):
+        if self.file is None and (self.sample or self.encoding or not self.draw):
             raise ValueError("give a file, or attributes to draw.")
         return self
 

@@ -129,12 +129,13 @@ class Model(Section):
 
 
 class Group(Section):
-    """Agents that share a policy."""
+    """Agents that share a policy. Without `count`, a file of personas gives one for each row."""
 
     count: Annotated[int, Field(ge=0, le=MAX_AGENTS)] = 1
     policy: dict[str, Any]
     personas: Personas | None = None
     isolation: Literal["process", "ray"] | None = None
+    plays: Annotated[list[str], Field(min_length=1)] | None = None
 
 
 class Record(Section):
@@ -202,6 +203,8 @@ def _spell_out_group(group: Any) -> Any:
         return group
     if isinstance(group.get("policy"), str):
         group = {**group, "policy": {"type": group["policy"]}}
+    if isinstance(group.get("plays"), str):
+        group = {**group, "plays": [group["plays"]]}
     if "personas" in group:
         group = {**group, "personas": spell_out_personas(group["personas"])}
     return group

@@ -80,7 +80,8 @@ class Sweep(Section):
     @classmethod
     def _is_a_file_or_rows(cls, given: Any) -> Any:
         rows = isinstance(given, list) and all(isinstance(row, dict) for row in given)
-        if given is not None and not ((rows and any(given)) or isinstance(given, str)):
+        is_file = isinstance(given, str) or (isinstance(given, dict) and "file" in given)
+        if given is not None and not ((rows and any(given)) or is_file):
             raise ValueError("give a file's name, or a list of mappings from paths to values.")
         return given
 

@@ -1,4 +1,4 @@
-"""Reads a user's table, from CSV or `.xlsx`, as people save it. Cells stay text."""
+"""Reads a user's table, from CSV, `.xlsx` or JSON, as people save it. Cells stay text."""
 
 import csv
 import datetime
@@ -13,46 +13,37 @@ from decimal import Decimal
 from typing import Any
 
 from sim_core.errors import InputError, brief
-from sim_core.experiment.document import utf16_encoding
+from sim_core.experiment.headers import Rows, header_and_body, header_position
+from sim_core.experiment.json_rows import is_json, json_records
 from sim_core.experiment.spec import Table
+from sim_core.experiment.text import read_text
 
 MAX_BYTES = 50_000_000
 MAX_CELLS = 5_000_000
 
-_Rows = list[tuple[int, list[str]]]  # Each with its line.
 _DELIMITERS = ",;\t|"
-_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
-_NUMBER_OR_GAP = re.compile(rf"{_NUMBER.pattern}|n/?a|nan|null|none|unknown|", re.I)
 _WITH_DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?")
 _GROUPED = re.compile(r"[-+]?([1-9]\d{0,2}(\.\d{3})*|0)|")
 
 
-def read_table(content: bytes, source: str) -> tuple[Table, list[str]]:
+def read_table(content: bytes, source: str, encoding: str | None = None) -> tuple[Table, list[str]]:
     """Return the table and any notices. Raises `InputError` naming `source` and the line."""
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{source}: the file is larger than the limit of {MAX_BYTES:,} bytes.")
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{source} is an old or encrypted workbook. Save it as .xlsx or CSV.")
-    notices: list[str] = []
-    if content.startswith(b"PK\x03\x04"):
-        rows, delimiter = _workbook_rows(content, source, notices), ","
+    if is_workbook(content, source):
+        notices: list[str] = []
+        rows, delimiter = workbook_rows(content, source, notices), ","
     else:
-        rows, delimiter = _text_rows(_decode(content, source), source)
-    start = _header_position(rows)
-    if start + 1 >= len(rows):
-        raise InputError(f"{source}: a table needs a header, and at least one row below it.")
-    (line, header), body = rows[start], rows[start + 1 :]
+        text, notices = read_text(content, source, encoding)
+        if is_json(text, source):
+            (_, names), *body = json_rows(text, source)
+            return Table(names, [cells for _, cells in body]), notices
+        rows, delimiter = text_rows(text, source)
+    line, header, body = header_and_body(rows, source, notices)
     names = list(map(column_name, header))
-    if all(re.fullmatch(r"[-+\d.,]*", name) for name in names):
-        raise InputError(f"{source}:{line}: this should be a header, which names the columns.")
-    _refuse_false_rows(body, source)
-    if start:
-        notices.append(f"{source}: the header is taken to be line {line}: {brief(header, 100)}.")
     for name, times in Counter(filter(None, names)).items():
         if times > 1:
             raise InputError(f"{source}:{line}: two columns are named {name!r}.")
     columns, has_decimal_commas, grouped = {}, False, []
-    for position in range(max(len(cells) for _, cells in rows[start:])):
+    for position in range(max(len(header), *(len(cells) for _, cells in body))):
         values = [cells[position] if position < len(cells) else "" for _, cells in body]
         if position < len(names) and names[position]:
             columns[names[position]] = _with_decimal_points(values, delimiter)
@@ -79,32 +70,52 @@ def column_name(header: str) -> str:
     return re.sub(r"\s+", "_", unicodedata.normalize("NFKC", header).lower())
 
 
-def _decode(content: bytes, source: str) -> str:
-    utf16 = utf16_encoding(content)
-    for encoding in [utf16] if utf16 else ["utf-8-sig", "cp1252"]:
-        try:
-            if "\0" not in (text := content.decode(encoding)):
-                return text.replace("\r\n", "\n").replace("\r", "\n")
-        except UnicodeDecodeError:
-            continue
-    raise InputError(f"{source} is not text that can be read. Save it as CSV in UTF-8.")
+def is_workbook(content: bytes, source: str) -> bool:
+    """Return whether a file is `.xlsx`. Raises `InputError` if it is too large, or `.xls`."""
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{source}: the file is larger than the limit of {MAX_BYTES:,} bytes.")
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{source} is an old or encrypted workbook. Save it as .xlsx or CSV.")
+    return content.startswith(b"PK\x03\x04")
 
 
-def _text_rows(text: str, source: str) -> tuple[_Rows, str]:
+def json_rows(text: str, source: str) -> Rows:
+    """Return a header with every key of a JSON file, and a full row for each of its objects."""
+    names: dict[str, None] = {}
+    records = []
+    for line, cells in json_records(text, source):
+        record = {column_name(name.strip()): _trimmed(cell) for name, cell in cells}
+        if len(record) < len(cells) or "" in record:
+            keys = brief([name for name, _ in cells], 100)
+            raise InputError(f"{source}:{line}: of the keys {keys}, one is empty or two are alike.")
+        names |= dict.fromkeys(record)
+        records.append((line, record))
+        if len(records) * len(names) > MAX_CELLS:
+            raise InputError(f"{source}:{line}: this is past the limit of {MAX_CELLS:,} cells.")
+    if not names:
+        raise InputError(f"{source}: a table needs at least one row.")
+    rows = [(line, [record.get(name, "") for name in names]) for line, record in records]
+    return [(1, list(names)), *rows]
+
+
+def text_rows(text: str, source: str) -> tuple[Rows, str]:
+    """Return the rows of a CSV file that are not empty, and its delimiter."""
     if declared := re.match(r"sep=(.)\n", text):
-        return _split("\n" + text[declared.end() :], declared[1], source, strict=True), declared[1]
+        return split("\n" + text[declared.end() :], declared[1], source, strict=True), declared[1]
 
     def fit(delimiter: str) -> tuple[bool, int]:
-        rows = _split(text[:50_000], delimiter, source, strict=False)
-        widths = [len(cells) for _, cells in rows[_header_position(rows) :]]
+        rows = split(text[:50_000], delimiter, source, strict=False)
+        widths = [len(cells) for _, cells in rows[header_position(rows) :]]
         return len(widths) > 1 and widths[0] > 1, sum(w > 1 and w == widths[0] for w in widths)
 
     # Within a row, a decimal comma splits cells evenly too, but it leaves the header whole.
     delimiter = max(_DELIMITERS, key=fit)
-    return _split(text, delimiter, source, strict=True), delimiter
+    return split(text, delimiter, source, strict=True), delimiter
 
 
-def _split(text: str, delimiter: str, source: str, *, strict: bool) -> _Rows:
+def split(text: str, delimiter: str, source: str, *, strict: bool) -> Rows:
+    """Return the rows that are not empty. If `strict`, stray quotes raise `InputError`."""
+
     def numbered() -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(
             io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
@@ -120,38 +131,18 @@ def _split(text: str, delimiter: str, source: str, *, strict: bool) -> _Rows:
     return _filled(numbered(), source)
 
 
-def _filled(rows: Iterator[tuple[int, list[str]]], source: str) -> _Rows:
+def _filled(rows: Iterator[tuple[int, list[str]]], source: str) -> Rows:
     kept, cells_so_far = [], 0
     for line, cells in rows:
         if (cells_so_far := cells_so_far + len(cells) + 1) > MAX_CELLS:
             raise InputError(f"{source}:{line}: this is past the limit of {MAX_CELLS:,} cells.")
-        if any(cells := [unicodedata.normalize("NFC", cell.strip()) for cell in cells]):
+        if any(cells := list(map(_trimmed, cells))):
             kept.append((line, cells))
     return kept
 
 
-def _header_position(rows: _Rows) -> int:
-    """Return the first row that is about as full as most: those above it are titles."""
-    filled = [sum(map(bool, cells)) for _, cells in rows[:200]]
-    usual = max(Counter(filled).items(), key=lambda pair: pair[::-1])[0] if rows else 0
-    return next((at for at, count in enumerate(filled) if 2 * count > usual), 0)
-
-
-def _refuse_false_rows(body: _Rows, source: str) -> None:
-    """Refuse a row of units at the top, or of totals at the bottom, which would become an agent."""
-    (first_line, first), (last_line, last) = body[0], body[-1]
-    if re.fullmatch(r"(grand )?totals?:?|sum|```", next(filter(None, last)), re.I):
-        raise InputError(f"{source}:{last_line}: {brief(last)} is no row of data. Remove it.")
-    below = zip(*(cells for _, cells in body[1:]), strict=False)
-    above_numbers = [
-        top for top, rest in zip(first, below, strict=False) if all(map(_NUMBER.fullmatch, rest))
-    ]
-    if (
-        len(body) > 2
-        and len(above_numbers) > 1
-        and not any(map(_NUMBER_OR_GAP.fullmatch, above_numbers))
-    ):
-        raise InputError(f"{source}:{first_line}: {brief(first)} looks like units. Remove it.")
+def _trimmed(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell.strip())
 
 
 def _counts_rows(values: list[str]) -> bool:
@@ -171,7 +162,8 @@ def _may_group_thousands(values: list[str]) -> bool:
     return any("." in value for value in values) and all(map(_GROUPED.fullmatch, values))
 
 
-def _workbook_rows(content: bytes, source: str, notices: list[str]) -> _Rows:
+def workbook_rows(content: bytes, source: str, notices: list[str]) -> Rows:
+    """Return the rows of the one sheet that has a table."""
     import openpyxl
 
     try:

@@ -111,9 +111,9 @@ class Copies(Game):
 class _Shared(Game):
     """A PettingZoo env. It stands still in a step in which an agent that is to act does not."""
 
-    def __init__(self, env: Any, limit: int | None) -> None:
+    def __init__(self, env: Any, agents: list[Any], limit: int | None) -> None:
         self._env = env
-        self._ids = list(env.possible_agents)
+        self._ids = agents
         self._numbers = {name: number for number, name in enumerate(self._ids)}
         seeing, acting = map(env.observation_space, self._ids), map(env.action_space, self._ids)
         super().__init__(list(map(str, self._ids)), [*seeing], [*acting], docs_of(env), limit)
@@ -212,6 +212,6 @@ class InTurn(_Shared):
         raise EnvError(f"The env keeps {env.agent_selection!r}, which is done, after step(None).")
 
 
-def shared_game(env: Any, limit: int | None) -> Game:
-    """Return the game of a PettingZoo env of either kind."""
-    return (Together if isinstance(env, pettingzoo.ParallelEnv) else InTurn)(env, limit)
+def shared_game(env: Any, agents: list[Any], limit: int | None) -> Game:
+    """Return the game of a PettingZoo env of either kind, whose `agents` are numbered in order."""
+    return (Together if isinstance(env, pettingzoo.ParallelEnv) else InTurn)(env, agents, limit)

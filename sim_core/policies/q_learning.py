@@ -79,7 +79,7 @@ class QLearning(Learner):
         states = self.states or (actor and actor.n_states())
         if not states:
             raise RunFailed("Q-learning needs `states`, or a world that defines n_states().")
-        initial: Any = self.initial_value
+        initial: Any = 0.0 if self.start_from else self.initial_value
         if initial == "world":
             initial = actor and actor.initial_values(self.discount)
             if initial is None:

@@ -24,6 +24,7 @@ MAX_PLAN_BYTES = 1_000_000_000
 MAX_SOURCE_BYTES = 100_000_000
 
 _OUTSIDE = "outside"
+_LEFT_OUT = re.compile(r"\s*((plugins|traces)\b|[^=]*\.(personas|edges|table)\.encoding\s*=)")
 
 
 class Inputs:
@@ -43,7 +44,7 @@ class Inputs:
         plugins = self._plugins(plan.plugins)
         self._files[EXPERIMENT] = self._experiment(plan.origin, plugins)
         sets, sweeps = (
-            [self.cleaned(text) for text in of if not re.match(r"\s*(plugins|traces)\b", text)]
+            [self.cleaned(text) for text in of if not _LEFT_OUT.match(text)]
             for of in (plan.origin.sets, plan.origin.sweeps)
         )
         self.plan = replace(
@@ -108,7 +109,7 @@ class Inputs:
         def tidied(text: str) -> str:
             return self._moved.get(text) or self._privacy.cleaned_code(text)
 
-        data = with_texts(json.loads(origin.values), tidied)
+        data = with_texts(json.loads(origin.values, object_hook=_without_encoding), tidied)
         data.pop("traces", None)
         data.pop("plugins", None)
         if plugins.entries:
@@ -150,6 +151,12 @@ def _new_names(plan: Plan) -> dict[str, str]:
             stem = re.sub(r"[^\w-]", "_", path.stem)
             moved[name] = f"data/{number}-{stem}.csv"
     return moved
+
+
+def _without_encoding(mapping: dict[str, Any]) -> dict[str, Any]:
+    """A bundle's copy of a data file is UTF-8, whatever the author's was."""
+    names_a_file = isinstance(mapping.get("file"), str)
+    return {key: value for key, value in mapping.items() if key != "encoding" or not names_a_file}
 
 
 def _as_csv(table: Table) -> bytes:

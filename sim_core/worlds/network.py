@@ -1,5 +1,6 @@
 """A social network that decides who hears whom."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -8,17 +9,20 @@ from pydantic import Field
 
 from sim_core.actions import Array
 from sim_core.env.module import Module
+from sim_core.env.naming import NamesAgents
 from sim_core.env.pictures import MAX_LABELS, Graph
 from sim_core.env.tools import AgentId, Caller, tool
 from sim_core.errors import brief
-from sim_core.experiment.spec import Table
+from sim_core.experiment.spec import Column, Table
+
+NUMBERINGS = ("from_0", "from_1", "in_order")
 
 
-class Network(Module):
+class Network(Module, NamesAgents):
     """Agents are linked in a network, and hear only those whom they are linked to."""
 
     concurrent = True
-    fixed = ("kind", "degree", "rewire", "edges", "directed")
+    fixed = ("kind", "degree", "rewire", "edges", "nodes", "directed")
     tables = {
         "edges": {
             "source": Annotated[int, "Who is heard"],
@@ -33,20 +37,27 @@ class Network(Module):
     degree: Annotated[int, Field(ge=2, multiple_of=2)] = 4
     rewire: Annotated[float, Field(ge=0, le=1)] = 0.1
     edges: Table | None = None
+    nodes: Literal["from_1", "in_order"] | list[str] | None = None
     directed: bool = False
 
     def check(self) -> None:
         if self.edges is None:
             if self.directed:
                 raise ValueError("only a network from `edges` can be directed")
+            if self.nodes is not None:
+                raise ValueError("only a network from `edges` has nodes to match")
         elif (self.kind, self.degree, self.rewire) != (
             Network.kind,
             Network.degree,
             Network.rewire,
         ):
             raise ValueError("with `edges`, kind, degree and rewire have no use")
-        else:
-            self._listed(self.edges)
+        elif isinstance(self.nodes, list):
+            if len(self.nodes) > self.n_agents:
+                raise ValueError(f"nodes has {len(self.nodes)} names for {self.n_agents} agents")
+            for name, times in Counter(filter(None, self.nodes)).most_common(1):
+                if times > 1:
+                    raise ValueError(f"{times} agents would be the node {brief(name)}")
 
     def setup(self) -> None:
         pairs = self._generated() if self.edges is None else self._listed(self.edges)
@@ -76,6 +87,15 @@ class Network(Module):
     def unlink(self, source: AgentId, target: AgentId) -> None:
         """Undo a link."""
         self._relink(np.array([[source, target]]), linked=False)
+
+    def names_column(self) -> Column | None:
+        column = Column("network_node", "str", "The agent's node in the network's file")
+        return None if self.nodes is None else column
+
+    def agent_names(self) -> list[str]:
+        assert self.edges is not None
+        nodes = {agent: node for node, agent in self._agents(self.edges).items()}
+        return [nodes.get(agent, "") for agent in range(self.n_agents)]
 
     def metrics(self) -> Mapping[str, Any]:
         return {"mean_degree": len(self.links) / self.n_agents}
@@ -118,15 +138,30 @@ class Network(Module):
             )
         return np.array(graph.edges, np.int64).reshape(-1, 2)
 
+    def _agents(self, edges: Table) -> dict[str, int]:
+        return agents_of_nodes(nodes_in(edges), self.nodes or "from_0", self.n_agents)
+
     def _listed(self, edges: Table) -> Array:
-        if sorted(edges.columns) != ["source", "target"]:
-            raise ValueError(
-                f"edges needs the columns source and target alone, not {edges.columns}"
-            )
-        rows = [[row["source"], row["target"]] for row in edges.records()]
-        for cell in (cell for row in rows for cell in row):
-            if not (cell.isdecimal() and len(cell) < 10 and int(cell) < self.n_agents):
-                raise ValueError(
-                    f"edges names {brief(cell)}, but agents are 0 to {self.n_agents - 1}"
-                )
-        return np.array([list(map(int, row)) for row in rows], np.int64)
+        agents = self._agents(edges)
+        pairs = [[agents[row["source"]], agents[row["target"]]] for row in edges.records()]
+        return np.array(pairs, np.int64)
+
+
+def is_number(node: str) -> bool:
+    """Return whether a node's name is a whole number."""
+    return node.isdecimal() and len(node) < 100
+
+
+def nodes_in(edges: Table) -> list[str]:
+    """Return the nodes of a table of links, as they first appear."""
+    return list(dict.fromkeys(node for row in edges.rows for node in row[:2]))
+
+
+def agents_of_nodes(nodes: list[str], how: str | list[str], count: int) -> dict[str, int]:
+    """Return the agent of each node that has one. `how` is a numbering, or each agent's node."""
+    if how == "in_order":
+        how = sorted(nodes, key=int) if all(map(is_number, nodes)) else nodes
+    if isinstance(how, list):
+        return {node: agent for agent, node in enumerate(how[:count])}
+    agents = {node: int(node) - (how == "from_1") for node in nodes if is_number(node)}
+    return {node: agent for node, agent in agents.items() if 0 <= agent < count}

@@ -2,11 +2,14 @@
 
 import contextlib
 import functools
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
+from sim_core.env.naming import NamesAgents
 from sim_core.errors import InputError
+from sim_core.experiment.spec import Column
+from sim_core.lanes.roles import in_order_of_groups
 from sim_core.lanes.world import OutsideWorld
 
 if TYPE_CHECKING:
@@ -42,23 +45,49 @@ class Gymnasium(OutsideWorld):
         return games.Copies(terms, count, self.episodes, lambda: lane_env.LaneEnv(make, count))
 
 
-class PettingZoo(OutsideWorld):
-    """A PettingZoo env, parallel or turn-based. Agents are its `possible_agents`, in order."""
+class PettingZoo(OutsideWorld, NamesAgents):
+    """A PettingZoo env, parallel or turn-based. Groups play its agents by name, or in order."""
 
     name = "pettingzoo"
-    fixed = (*OutsideWorld.fixed, "api")
+    fixed = (*OutsideWorld.fixed, "api", "plays")
+    operational = ("plays",)  # Whom the patterns match enters the id in their place.
 
     api: Literal["parallel", "aec"] | None = None
+    plays: dict[str, list[str]] = {}
 
     def new_game(self) -> "Game":
         from sim_core.lanes import games, making
 
-        env = making.make_pettingzoo(self.id, self.kwargs, self.api)
-        game = games.shared_game(env, self.episodes)
-        if len(game.names) != self.n_agents:
-            game.close()
+        with contextlib.ExitStack() as stack:
+            env = making.make_pettingzoo(self.id, self.kwargs, self.api)
+            stack.callback(env.close)
+            game = games.shared_game(env, self._played(env), self.episodes)
+            stack.pop_all()
+        return game
+
+    def rearranged(self) -> list[str] | None:
+        """Return whom the agents play, or None if that is the env's own order."""
+        from sim_core.lanes import making
+
+        with contextlib.closing(making.make_pettingzoo(self.id, self.kwargs, self.api)) as env:
+            played = self._played(env)
+            return None if played == list(env.possible_agents) else list(map(str, played))
+
+    def names_column(self) -> Column:
+        return Column("env_agent", "str", "The agent's name in the PettingZoo env")
+
+    def agent_names(self) -> list[str]:
+        return self._terms.names
+
+    def _played(self, env: Any) -> list[Any]:
+        """Return the env's agents in the order of ours."""
+        agents = list(env.possible_agents)
+        names = list(map(str, agents))
+        if len(names) != self.n_agents:
             raise InputError(
-                f"{self.id} has {len(game.names)} agents ({', '.join(game.names[:20])}), but the "
+                f"{self.id} has {len(names)} agents ({', '.join(names[:20])}), but the "
                 f"groups under `agents` have {self.n_agents}."
             )
-        return game
+        for group in sorted(self.plays.keys() - self.groups.keys()):
+            raise InputError(f"plays: there is no group {group!r}.")
+        return [agents[n] for n in in_order_of_groups(names, self.groups, self.plays)]
