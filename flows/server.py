@@ -20,6 +20,7 @@ from pathlib import Path
 import httpx
 import msgspec
 
+from flows import proxies
 from sim_core import offline
 from sim_core.errors import ServiceError
 from sim_core.store.disk import Disk
@@ -74,7 +75,7 @@ class _Server:
         self.settings = access.settings(home)
         # The user's own settings are for their own server, and may name its database.
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT_")}
-        self.environment |= offline.SETTINGS | self.settings
+        self.environment |= offline.SETTINGS | self.settings | proxies.exemption(access.url)
         self._access, self._features = access, features
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed by `close`)
         self._template = _databases() / "template.db"
@@ -86,7 +87,7 @@ class _Server:
 
     def wait_until_up(self, cancelled: Callable[[], bool]) -> None:
         """Return once the server answers, or `cancelled`. Raises `ServiceError`."""
-        with httpx.Client(timeout=5) as client:
+        with httpx.Client(timeout=5, trust_env=False) as client:
             for failures in range(FAILED_STARTS):
                 deadline = time.monotonic() + START_S
                 while self._server.alive and time.monotonic() < deadline:

@@ -11,7 +11,7 @@ from uuid import UUID
 
 import httpx
 
-from flows import standing
+from flows import proxies, standing
 from flows.server import EmbeddedPrefect
 from flows.standing import Services
 from sim_core import offline
@@ -85,13 +85,13 @@ def run_with_prefect(
         server = None
         if services:
             stack.enter_context(_minding(sweep))
-        if address := _users_prefect(services):
-            _check_prefect(address)
-        elif not services:
+        if not (address := _users_prefect(services)) and not services:
             server = stack.enter_context(contextlib.closing(EmbeddedPrefect()))
-        if cluster is None:
+        if cluster is None:  # First, so that its jobs get the user's own settings for proxies.
             cluster = stack.enter_context(contextlib.closing(_ray(sweep, services)))
-        if not address and (ours := server or services):
+        if address:
+            _check_prefect(address)
+        elif ours := server or services:
             _point_at(ours.settings)
         packs = sweep.packs()
         waiting = stack.enter_context(jobs_ahead(sweep, cluster, packs))
@@ -198,15 +198,34 @@ def _prepare() -> None:
 def _point_at(settings: dict[str, str]) -> None:
     for name in ("PREFECT_PROFILE", "PREFECT_API_KEY"):
         os.environ.pop(name, None)
-    os.environ.update(settings)
+    os.environ.update(settings | proxies.exemption(settings["PREFECT_API_URL"]))
 
 
 def _check_prefect(address: str) -> None:
+    """Try the user's server with Prefect's own client, which has their settings for TLS."""
+    os.environ.update(proxies.exemption(address))
     try:
-        httpx.get(f"{address.rstrip('/')}/health", timeout=5)
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        where = urlsplit(address).netloc.rpartition("@")[2] or address
-        raise InputError(
-            f"No Prefect server answers at {where}, which PREFECT_API_URL names ({error}). "
-            "Unset the variable to use simsweep's own."
-        ) from None
+        from prefect.client.orchestration import get_client
+        from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+
+        with (
+            temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),
+            get_client({"timeout": 5}, sync_client=True) as client,
+        ):
+            problem = client.api_healthcheck()
+    except (OSError, ImportError, ValueError, httpx.InvalidURL) as error:
+        problem = error
+    if problem is None or isinstance(problem, httpx.HTTPStatusError):
+        return
+    advice = "Unset the variable to use simsweep's own."
+    if isinstance(problem, OSError) or "CERTIFICATE" in str(problem):
+        advice = (
+            "For a private certificate, name its authority's file in PREFECT_API_SSL_CERT_FILE."
+        )
+    elif "proxy" in str(problem).lower():
+        advice = "Add its host to NO_PROXY, or name an HTTP proxy."
+        problem = ValueError("the environment's proxy cannot be used")  # It may hold a password.
+    where = urlsplit(address).netloc.rpartition("@")[2] or address
+    raise InputError(
+        f"No Prefect server answers at {where}, which PREFECT_API_URL names ({problem}). {advice}"
+    )

@@ -42,7 +42,8 @@ class Services(msgspec.Struct, frozen=True):
     def answer(self) -> bool:
         """Return whether they can be reached: another machine may share this home folder."""
         try:
-            return httpx.get(f"{self.prefect.url}/api/health", timeout=10).is_success
+            health = f"{self.prefect.url}/api/health"
+            return httpx.get(health, timeout=10, trust_env=False).is_success
         except httpx.HTTPError:
             return False
 

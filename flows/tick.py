@@ -17,14 +17,18 @@ from prefect.logging import get_logger, get_run_logger
 from prefect.runtime import deployment, flow_run
 from prefect.states import Completed, Failed
 
-from flows import standing
+from flows import proxies, standing
 from flows.services import JOINED_FLOW_RUN
+from sim_core.errors import SimsweepError
 from sim_core.llm import keys
+from sim_core.store.layout import open_folder
+from sim_core.store.opening import dated_in, open_view
 from sim_core.tether import python_module
 
 FLOW = "simsweep-schedule"
 # Schedules store this module's name, and the name and parameters of `tick`.
 FORMAT = 1
+INTERRUPTED = 130
 
 
 def _name() -> str:
@@ -45,7 +49,8 @@ def tick(
     Args:
         file: The experiment file's absolute path on the worker.
         out: The output folder's absolute path, or its s3:// address.
-        dated: Start a new folder inside `out`, named by the time in UTC.
+        dated: Start a new folder inside `out`, named by the time in UTC, after finishing
+            the last one if need be.
         flags: More flags for `simsweep run`, such as --set=seed=7. Never a key.
         secrets: For each environment variable, the name of the secret block that holds its value.
         version: The format of these parameters.
@@ -58,27 +63,51 @@ def tick(
         )
     if not (Path(file).is_absolute() and (Path(out).is_absolute() or "://" in out)):
         return Failed(message="`file` and `out` must be absolute: a tick has no working folder.")
-    if dated:
-        out = f"{out.rstrip('/')}/{datetime.now(UTC):%Y-%m-%dT%H%M%SZ}"
     held = {}
     for variable, block in (secrets or {}).items():
         try:
             held[variable] = str(Secret.load(block).get())  # type: ignore[union-attr]
         except ValueError:
             return Failed(message=f"The secret block for {variable} does not exist.")
-    # So that `down` waits for the whole command, and not only for its jobs.
-    with standing.using(out) if standing.is_kept() else contextlib.nullcontext():
-        code, printed, said = _run([*(flags or []), f"--out={out}", "--", file], held)
 
+    def run(folder: str, *more: str, joined: str = "") -> tuple[int, str]:
+        arguments = [*(flags or []), *more, f"--out={folder}", "--", file]
+        # So that `down` waits for the whole command, and not only for its jobs.
+        with standing.using(folder) if standing.is_kept() else contextlib.nullcontext():
+            code, printed, said = _run(arguments, held, joined)
+        return code, _outcome(folder, code, printed, said)
+
+    earlier = ""
+    if dated and (unfinished := _left_unfinished(out)):
+        code, outcome = run(unfinished, "--resume-only")
+        if code == INTERRUPTED:
+            return Failed(message=outcome)
+        earlier = f"\nIt first tried to finish {unfinished}. {outcome}"
+    if dated:
+        out = f"{out.rstrip('/')}/{datetime.now(UTC):%Y-%m-%dT%H%M%SZ}"
+    code, outcome = run(out, joined=flow_run.id or "")
+    get_run_logger().info("%s", outcome + earlier)
+    return (Failed if code else Completed)(message=outcome + earlier)
+
+
+def _left_unfinished(out: str) -> str | None:
+    """Return the latest dated folder if its sweep stopped short, as when the machine slept."""
+    with contextlib.suppress(SimsweepError):
+        for name in dated_in(open_folder(out))[-1:]:
+            view = open_view(folder := open_folder(f"{out.rstrip('/')}/{name}"))
+            if not view.live and {"paused", "pending"} & {*map(view.status, view.runs)}:
+                return str(folder.root)
+    return None
+
+
+def _outcome(out: str, code: int, printed: dict[str, Any], said: str) -> str:
     if runs := printed.get("runs"):
         counts = ", ".join(f"{number:,} {name}" for name, number in runs.items() if number)
         lines = [printed.get("error"), *(f["cause"] for f in printed["failures"][:1])]
         lines += [f"Runs: {counts}.", f"Results: {out}"]
     else:
         lines = [printed.get("error") or f"simsweep ended with exit code {code}:\n{said}"]
-    message = keys.redact(" ".join(filter(None, lines)))
-    get_run_logger().info("%s", message)
-    return (Failed if code else Completed)(message=message)
+    return keys.redact(" ".join(filter(None, lines)))
 
 
 def _is_news(record: logging.LogRecord) -> bool:
@@ -86,7 +115,9 @@ def _is_news(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], FailedRun))
 
 
-def _run(arguments: list[str], held: dict[str, str]) -> tuple[int, dict[str, Any], str]:
+def _run(
+    arguments: list[str], held: dict[str, str], joined: str
+) -> tuple[int, dict[str, Any], str]:
     """Return the command's exit code, its JSON, and the last line of its messages."""
     # Prefect's double underscores mark what is meant for this process alone.
     env = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT__")}
@@ -95,7 +126,7 @@ def _run(arguments: list[str], held: dict[str, str]) -> tuple[int, dict[str, Any
         tempfile.TemporaryFile() as messages,
         subprocess.Popen(
             python_module("simsweep", "run", "--json", "--for-python", *arguments),
-            env=env | held | {JOINED_FLOW_RUN: flow_run.id or ""},
+            env=proxies.without_exemption(env) | held | {JOINED_FLOW_RUN: joined},
             stdin=subprocess.PIPE,  # When it closes, however this process ends, the sweep stops.
             stdout=subprocess.PIPE,
             stderr=messages,

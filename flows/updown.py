@@ -37,8 +37,7 @@ def up(port: int | None, say: Callable[[str], None]) -> tuple[Services, bool]:
     deadline = time.monotonic() + START_S + STOP_S
     with _lock_file() as lock:
         while not (services := standing.find()):
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if _take(lock):
                 _choose_access(port)
                 say("Starting Prefect, Ray and a worker for schedules.")
                 return _start(lock), True
@@ -89,6 +88,19 @@ def _lock_file() -> IO[bytes]:
             f"Cannot write to {standing.folder()}: {error.strerror}. Set SIMSWEEP_HOME to a "
             "folder that you can write to."
         ) from None
+
+
+def _take(lock: IO[bytes]) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        raise InputError(
+            f"{standing.folder()} is on a file system without file locks (flock), by which "
+            "commands find the services. Set SIMSWEEP_HOME to a folder on a local disk."
+        ) from None
+    return True
 
 
 def _choose_access(port: int | None) -> None:

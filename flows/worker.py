@@ -44,7 +44,7 @@ def main(ready: str) -> None:
 
 
 def _wait_for_server() -> None:
-    with httpx.Client() as client:
+    with httpx.Client(trust_env=False) as client:
         while True:
             with contextlib.suppress(httpx.HTTPError):
                 client.get(f"{os.environ['PREFECT_API_URL']}/health").raise_for_status()

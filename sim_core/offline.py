@@ -4,7 +4,9 @@ Each library reads them when first imported, so `apply` comes before that. Ray's
 metadata addresses has no setting; `sim_core.cluster.embedded` deals with it.
 """
 
+import ipaddress
 import os
+from urllib.parse import urlsplit
 
 SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -32,3 +34,18 @@ def apply() -> None:
     if given != "*":
         hosts = dict.fromkeys([*filter(None, given.split(",")), *_NEVER_PROXIED])
         os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(hosts)
+
+
+def is_direct(url: str) -> bool:
+    """Return whether `url` is on loopback, or on a host that the user exempts from proxies."""
+    from urllib.request import proxy_bypass
+
+    try:
+        host = urlsplit(url).hostname or ""
+    except ValueError:
+        return False
+    try:
+        is_loopback = ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        is_loopback = host == "localhost"
+    return is_loopback or bool(proxy_bypass(host))

@@ -69,7 +69,11 @@ class Tethered:
     def alive(self) -> bool:
         """Whether the command still runs."""
         with self._closing:
-            return self._line.fileno() >= 0 and not select.select([self._line], [], [], 0)[0]
+            if self._line.fileno() < 0:
+                return False
+            watching = select.poll()  # `select.select` fails on descriptors over 1023.
+            watching.register(self._line, select.POLLIN)
+            return not watching.poll(0)
 
     def close(self) -> int:
         """End the command and all it started, and return its exit code."""

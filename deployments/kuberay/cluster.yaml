@@ -30,6 +30,10 @@ spec:
               image: IMAGE
               envFrom:
                 - secretRef: {name: simsweep}
+              env:  # KubeRay's init container, which waits for the head, gets `env` but not `envFrom`.
+                - name: RAY_AUTH_TOKEN
+                  valueFrom:
+                    secretKeyRef: {name: simsweep, key: RAY_AUTH_TOKEN}
               resources:  # One job runs for each core of the limit.
                 requests: {cpu: "8", memory: 16Gi}
                 limits: {cpu: "8", memory: 16Gi}

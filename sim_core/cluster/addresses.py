@@ -4,6 +4,7 @@ import ipaddress
 import os
 import socket
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from sim_core.errors import InputError
 from sim_core.sweep.owner import LOOPBACK
@@ -11,10 +12,17 @@ from sim_core.sweep.owner import LOOPBACK
 OWNER_HOST = "SIMSWEEP_OWNER_HOST"
 
 
-def owner_host(dashboard: str, nodes: Sequence[str], *, may_grow: bool) -> str:
-    """Return loopback if the cluster is all on this machine, and else our address on the way to it.
+class WayBack(NamedTuple):
+    """This machine's address as jobs call it, and whether the cluster is all here for now."""
 
-    A cluster that `may_grow` counts as reaching beyond this machine. Raises `InputError`.
+    host: str
+    is_all_here: bool
+
+
+def way_back(dashboard: str, nodes: Sequence[str], *, has_cores: bool) -> WayBack:
+    """Return our address on the way to the cluster. Raises `InputError`.
+
+    That is loopback only if Ray itself is on loopback, since any other may gain nodes.
     """
     if given := os.environ.get(OWNER_HOST):
         try:
@@ -22,7 +30,8 @@ def owner_host(dashboard: str, nodes: Sequence[str], *, may_grow: bool) -> str:
             socket.create_server((given, 0), family=family).close()
         except (OSError, ValueError):
             raise InputError(f"{OWNER_HOST}: {given!r} is no address of this machine.") from None
-        return given
+        return WayBack(given, False)
+    found = WayBack(LOOPBACK, True)
     # The nodes decide first: on a cluster's head, its dashboard is on loopback and they are not.
     for host in [*nodes, dashboard]:
         try:
@@ -37,6 +46,8 @@ def owner_host(dashboard: str, nodes: Sequence[str], *, may_grow: bool) -> str:
                 f"This machine has no route to the cluster's node {host} ({error.strerror}). Run "
                 f"the command on the cluster's head, or set {OWNER_HOST}."
             ) from None
-        if ours != where[0] or may_grow:
-            return ours
-    return LOOPBACK
+        if ours != where[0] or not has_cores:
+            return WayBack(ours, False)
+        if host in nodes:
+            found = WayBack(ours, True)
+    return found

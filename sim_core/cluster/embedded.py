@@ -39,6 +39,9 @@ class EmbeddedRay(Cluster):
         self._changing = threading.Lock()
         super().__init__("127.0.0.1:0", self.token)
         self.environment["HOME"] = str(Path.home())
+        offline.apply()
+        # Taken once, as the command goes on to change its own for Prefect.
+        self._inherited = {k: v for k, v in os.environ.items() if "RAY_ADDRESS" not in k}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed by `close`)
         self._start()
 
@@ -73,13 +76,11 @@ class EmbeddedRay(Cluster):
         super().close()
 
     def _start(self) -> None:
-        offline.apply()
         home = self.home = Path(tempfile.mkdtemp(prefix="ss", dir=short_temp_root()))
         # Only this file, in its home folder, keeps Ray from probing cloud metadata addresses.
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         port = self._port = free_port(self._port)  # Other processes may know the last one.
-        env = {name: value for name, value in os.environ.items() if "RAY_ADDRESS" not in name}
-        env |= {
+        env = self._inherited | {
             "HOME": str(home),
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_AUTH_MODE": "token",

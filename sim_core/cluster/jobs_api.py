@@ -19,13 +19,13 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from sim_core import lean
+from sim_core import lean, offline
 from sim_core.cluster import addresses
 from sim_core.cluster.lifeline import OWNER
 from sim_core.errors import InputError, ServiceError
 from sim_core.sweep.grants import AGAIN
 from sim_core.sweep.local import job_environment
-from sim_core.sweep.owner import LOOPBACK, Sweep, usable_cores
+from sim_core.sweep.owner import LOOPBACK, Sweep, default_workers
 
 UNREACHABLE_S = 30.0
 FINISH_S = 15.0
@@ -45,7 +45,15 @@ class Cluster:
         self.address = address.rstrip("/") if "://" in address else f"http://{address}"
         token = token or _users_token()
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._http = httpx.Client(headers=headers, timeout=20)
+        # A client that is given its transport does not look at the environment's proxies.
+        direct = httpx.HTTPTransport() if offline.is_direct(self.address) else None
+        try:
+            self._http = httpx.Client(headers=headers, timeout=20, transport=direct)
+        except (ImportError, ValueError, httpx.InvalidURL):
+            raise InputError(
+                f"Ray at {self.address} cannot be reached through a proxy of the kind that the "
+                "environment names. Add its host to NO_PROXY, or name an HTTP proxy."
+            ) from None
         self._name = uuid.uuid4().hex[:8]
         self._nodes: list[dict[str, Any]] = []
         self._sweep: Sweep | None = None
@@ -54,7 +62,9 @@ class Cluster:
     @property
     def cores(self) -> int:
         """The number of jobs that the nodes had room for, in all, when `check` was called."""
-        return usable_cores() if self.is_embedded else min(sum(self._node_cores()), MOST_JOBS)
+        if self.is_embedded:
+            return default_workers(local=False)
+        return min(sum(self._node_cores()), MOST_JOBS)
 
     def check(self) -> None:
         """Raise `InputError` unless the cluster answers, accepts our token and runs our Ray."""
@@ -78,11 +88,11 @@ class Cluster:
                 "the address of its dashboard, such as http://127.0.0.1:8265."
             ) from None
 
-    def owner_host(self) -> str:
-        """Return the address of this machine by which the cluster's jobs can reach it."""
+    def way_back(self) -> addresses.WayBack:
+        """Return how the cluster's jobs can reach this machine."""
         nodes = [node["node_ip"] for node in self._nodes]
         dashboard = urlsplit(self.address).hostname or LOOPBACK
-        return addresses.owner_host(dashboard, nodes, may_grow=not self.cores)
+        return addresses.way_back(dashboard, nodes, has_cores=bool(self.cores))
 
     def attach(self, sweep: Sweep) -> None:
         """Let the jobs submitted from now on ask `sweep` for the settings of its store."""
@@ -148,9 +158,10 @@ class Cluster:
     def _way_to_owner(self) -> dict[str, str]:
         if (sweep := self._sweep) is None:
             return {}
-        host = sweep.options.host
+        host, settings = sweep.options.host, sweep.folder.settings
         # Credentials do not cross a network, as the models' keys do not.
-        line = sweep.board.expect(sweep.folder.settings(with_credentials=host == LOOPBACK))
+        secret = settings(with_credentials=True) if sweep.options.lends_secrets else {}
+        line = sweep.board.expect(settings(with_credentials=False), secret)
         return {OWNER: json.dumps([host, sweep.board.port, line.token])}
 
 

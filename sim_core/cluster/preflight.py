@@ -25,7 +25,7 @@ from sim_core.experiment.spec import Plugins
 from sim_core.llm import keys
 from sim_core.store.disk import SCRATCH, Folder
 from sim_core.store.frames import load, save
-from sim_core.sweep.owner import LOOPBACK, Sweep
+from sim_core.sweep.owner import Sweep
 
 NODES_S = 120.0
 MOST_FINDINGS = 5
@@ -119,7 +119,7 @@ def _needs(sweep: Sweep) -> _Needs:
     models = (model for c in sweep.plan.conditions for model in c.spec.models.values())
     named = {variable for model in models if (variable := model.get("api_key_env"))}
     host, plugins = sweep.options.host, sweep.plan.plugins
-    variables = [] if host == LOOPBACK else sorted(named)
+    variables = [] if sweep.options.lends_secrets else sorted(named)
     unlisted = unlisted_files(plugins)
     return _Needs(host, sweep.board.port, plugins, variables, unlisted, version("numpy"))
 

@@ -16,6 +16,9 @@ from sim_core.store.address import Address
 
 SCRATCH = "store/tmp"
 
+# How file systems say that they lack an operation. Cray's DVS and others give the kernel's own 524.
+UNSUPPORTED = {errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS, errno.ENOLCK, errno.EINVAL, 524}
+
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -107,13 +110,14 @@ class Folder:
 
     def create(self, name: str, content: bytes) -> bool:
         """Write a file only if there is none of that name, and return whether it was written."""
-        with self._staged(name, content, 0o666) as (staged, target):
+        # Beside its target, since AFS and older BeeGFS link only within one folder.
+        with self._staged(name, content, 0o666, beside=True) as (staged, target):
             try:
                 self.disk.link(staged, target)
             except FileExistsError:
                 return False
             except OSError as error:
-                if error.errno in (errno.EPERM, errno.EOPNOTSUPP):
+                if error.errno in {errno.EPERM, errno.EXDEV, *UNSUPPORTED}:
                     raise InputError(
                         f"{self.root} is on a file system without hard links, which commits "
                         "need. Choose another --out."
@@ -200,8 +204,11 @@ class Folder:
             ) from None
 
     @contextlib.contextmanager
-    def _staged(self, name: str, content: bytes, mode: int) -> Iterator[tuple[Path, Path]]:
-        staged, target = self._path / SCRATCH / uuid.uuid4().hex, self._path / name
+    def _staged(
+        self, name: str, content: bytes, mode: int, *, beside: bool = False
+    ) -> Iterator[tuple[Path, Path]]:
+        target, unique = self._path / name, uuid.uuid4().hex
+        staged = target.with_name(f".{unique}") if beside else self._path / SCRATCH / unique
         with self._writing(name):
             try:
                 self._make(staged.parent)

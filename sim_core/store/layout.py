@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sim_core.errors import InputError
 from sim_core.store.address import address_in
-from sim_core.store.disk import SCRATCH, Folder
+from sim_core.store.disk import SCRATCH, UNSUPPORTED, Folder
 from sim_core.store.frames import FORMAT, require_known
 from sim_core.store.log import Log
 from sim_core.store.remote import RemoteFolder
@@ -79,7 +79,15 @@ def owned(folder: Folder) -> Iterator[list[str]]:
                 "another --out."
             ) from None
         except OSError as error:
+            if error.errno in UNSUPPORTED:
+                raise InputError(
+                    f"{folder.root} is on a file system without file locks (flock), which keep "
+                    "two sweeps from writing there at once. Choose an --out on another, such as "
+                    "the cluster's scratch space, or an s3:// address."
+                ) from None
             raise InputError(f"Cannot write to {folder.root}: {error.strerror}.") from None
+        if not folder.is_remote:  # So that a lack of hard links shows before any call is paid for.
+            folder.create(f"{SCRATCH}/trial", b"")
         for name in folder.names(SCRATCH):
             folder.delete(f"{SCRATCH}/{name}")
         unmarked = _marked_format(folder) is None

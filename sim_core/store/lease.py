@@ -26,6 +26,7 @@ class Lease:
         self._bucket, self._key, self._folder = bucket, key, folder
         self._holder = b"%d %b" % (FORMAT, uuid.uuid4().hex.encode())
         self._renewals = 0
+        self._bare_etags = False
         self._etag: str | None = None
         self._renewed = (0.0, 0.0)
         self._renewing = threading.RLock()
@@ -44,9 +45,12 @@ class Lease:
             if found and found.etag != before.etag and found.content != _FREE:
                 return False
         try:
-            if not self._write(**({"IfMatch": found.etag} if found else {"IfNoneMatch": "*"})):
+            if not (self._take_over(found.etag) if found else self._write(IfNoneMatch="*")):
                 return False
-            if self._write(IfNoneMatch="*") or self._write(IfMatch=f'"{"0" * 32}"'):
+            # A renewal must succeed, and a write on a false condition must not.
+            if not self._take_over(self._etag):
+                return False
+            if self._write(IfNoneMatch="*") or self._write(IfMatch=self._spelled(f'"{"0" * 32}"')):
                 raise Unconditional(self._bucket.server)
         except Unconditional:
             if self._etag and not found:
@@ -70,7 +74,23 @@ class Lease:
         with self._renewing, contextlib.suppress(StoreUnwritable):
             if etag := self._etag:
                 self._etag = None
-                self._bucket.put(self._key, _FREE, prompt=True, IfMatch=etag)
+                self._bucket.put(self._key, _FREE, prompt=True, IfMatch=self._spelled(etag))
+
+    def _take_over(self, etag: str | None) -> bool:
+        """Write over this version, unless a rival has. Raises `Unconditional` if nobody can.
+
+        Ceph and DigitalOcean Spaces give an ETag in quotes, but take it only without them.
+        """
+        for _ in range(2):
+            if etag and self._write(IfMatch=self._spelled(etag)):
+                return True
+            if not (now := self._read()) or now.etag != etag:
+                return False
+            self._bare_etags = not self._bare_etags
+        raise Unconditional(self._bucket.server)
+
+    def _spelled(self, etag: str) -> str:
+        return etag.strip('"') if self._bare_etags else etag
 
     def _is_fresh(self) -> bool:
         # Only the wall clock counts the time for which a machine was suspended.
@@ -83,7 +103,7 @@ class Lease:
                 self._renew()
 
     def _renew(self) -> None:
-        while self._etag and not self._write(IfMatch=self._etag):
+        while self._etag and not self._write(IfMatch=self._spelled(self._etag)):
             # A renewal that we gave up on may have arrived after all.
             found = self._read()
             ours = found and found.content.startswith(self._holder) and found.etag != self._etag

@@ -43,7 +43,7 @@ def open_view(folder: Folder, plan: Plan | None = None) -> View:
     live = layout.is_busy(folder)
     catalog = Catalog(folder)
     catalog.refresh()
-    if plan is not None and _runs_of(plan) != _runs_of(given.plan):
+    if plan is not None and not same_runs(plan, given.plan):
         given = msgspec.structs.replace(given, plan=plan, pause=None)
     return View(given, catalog, live=live)
 
@@ -64,8 +64,10 @@ def dated_in(folder: Folder) -> list[str]:
         return []
 
 
-def _runs_of(plan: Plan) -> tuple[int, list[str]]:
-    return plan.replicates, [condition.identity for condition in plan.conditions]
+def same_runs(one: Plan, other: Plan) -> bool:
+    """Return whether two plans have the same runs."""
+    ours, theirs = ({c.identity for c in plan.conditions} for plan in (one, other))
+    return (ours, one.replicates) == (theirs, other.replicates)
 
 
 def _holds_store(folder: Folder) -> bool:

@@ -10,6 +10,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
+from sim_core import offline
 from sim_core.errors import InputError, SimsweepError, StoreUnwritable
 
 PATIENCE_S = 60.0
@@ -224,6 +225,8 @@ class Bucket:
             return self._clients[timeout]
 
     def _connect(self, timeout: float) -> Any:
+        from urllib.request import getproxies
+
         try:
             from botocore.config import Config
             from botocore.exceptions import BotoCoreError
@@ -240,7 +243,10 @@ class Bucket:
             response_checksum_validation="when_required",
         )
         try:
-            return self._session.create_client("s3", config=config)
+            client = self._session.create_client("s3", config=config)
+            if getproxies().keys() - {"no"} and offline.is_direct(client.meta.endpoint_url):
+                return self._session.create_client("s3", config=config.merge(Config(proxies={})))
+            return client
         except ValueError:
             raise InputError(
                 "AWS_ENDPOINT_URL must be an address such as http://127.0.0.1:8333."

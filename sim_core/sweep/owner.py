@@ -25,6 +25,7 @@ from sim_core.store.opening import last_given
 from sim_core.store.records import Given
 from sim_core.store.view import View
 from sim_core.store.writer import CommitWriter
+from sim_core.sweep import capacity
 from sim_core.sweep.budget import Budget
 from sim_core.sweep.failures import record_failures
 from sim_core.sweep.gate import Gate
@@ -35,11 +36,20 @@ from sim_core.sweep.switchboard import Line, Switchboard
 
 LOOPBACK = "127.0.0.1"
 LOOK_S = 0.25
+# The memory to allow for the command with its services, and for each job of a small world.
+LOCAL_BYTES = (250_000_000, 250_000_000)
+RAY_BYTES = (1_000_000_000, 400_000_000)
 
 
 def usable_cores() -> int:
-    """Return the number of cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return the number of cores to keep busy with worker processes."""
+    return default_workers(local=True)
+
+
+def default_workers(*, local: bool) -> int:
+    """Return one job for each core, as far as the memory goes with that engine."""
+    shared, each = LOCAL_BYTES if local else RAY_BYTES
+    return max(min(capacity.core_limit(), (capacity.memory_limit() - shared) // each), 1)
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,8 @@ class Options:
     """How a sweep is carried out. `host` is this machine's address as the jobs reach it.
 
     With `only`, just the runs of those ids are carried out, and the controls of their forks.
-    Such a pilot never takes rows out of the tables.
+    Such a pilot never takes rows out of the tables. `is_all_here` says that a cluster starts out
+    on this machine alone, though other nodes may join it.
     """
 
     workers: int = field(default_factory=usable_cores)
@@ -55,6 +66,12 @@ class Options:
     changed_plugins: PluginChoice | None = None
     host: str = LOOPBACK
     only: frozenset[str] | None = None
+    is_all_here: bool = False
+
+    @property
+    def lends_secrets(self) -> bool:
+        """Whether the jobs on this machine get the command's keys and credentials."""
+        return self.is_all_here or self.host == LOOPBACK
 
 
 class Attempt(NamedTuple):
@@ -180,7 +197,7 @@ class Sweep:
         histories = {h for r in runs if r.condition.spec.models for h in (r.history, r.trunk)}
         # Keys do not cross a network. The nodes of a remote cluster need their own.
         line = self.board.expect(
-            self._variables if self.options.host == LOOPBACK else {}, held=held
+            {}, self._variables if self.options.lends_secrets else {}, held=held
         )
         with self._lock:
             name = self._next_attempt()
@@ -327,11 +344,7 @@ class Sweep:
         named = [(name, Model(**settings)) for (name, _), settings in distinct.items()]
         for name, model in named:
             variable = model.api_key_env
-            if (
-                variable
-                and self.options.host == LOOPBACK
-                and not os.environ.get(variable, "").strip()
-            ):
+            if variable and self.options.lends_secrets and not os.environ.get(variable, "").strip():
                 # The name is shown only if it is spelled as variables are, and not as keys are.
                 shown = variable if variable.isupper() else "that it names"
                 raise InputError(

@@ -25,9 +25,10 @@ class Line:
     While it is `held`, its job may call but is not welcomed, and so starts no run.
     """
 
-    def __init__(self, variables: dict[str, str], held: bool) -> None:
+    def __init__(self, variables: dict[str, str], secret: dict[str, str], held: bool) -> None:
         self.token = secrets.token_hex(16)
         self.variables = variables
+        self.secret = secret
         self.over = threading.Event()
         self.connection: _Connection | None = None
         self.held = held
@@ -52,9 +53,14 @@ class Switchboard:
         self._server = asyncio.run_coroutine_threadsafe(serving, self._loop).result()
         self.port: int = self._server.sockets[0].getsockname()[1]
 
-    def expect(self, variables: dict[str, str], *, held: bool = False) -> Line:
-        """Return a line for one job, which will be given these environment variables."""
-        line = Line(variables, held)
+    def expect(
+        self, variables: dict[str, str], secret: dict[str, str] | None = None, *, held: bool = False
+    ) -> Line:
+        """Return a line for one job, which will be given these environment variables.
+
+        It gets the `secret` ones only if it calls from this machine.
+        """
+        line = Line(variables, secret or {}, held)
         self._call(lambda: self.lines.update({line.token: line}))
         return line
 
@@ -181,7 +187,9 @@ class _Connection(asyncio.Protocol):
             self.welcome(line)
 
     def welcome(self, line: Line) -> None:
-        self.send(messages.Welcome(line.variables))
+        theirs, ours = (self._transport.get_extra_info(end) for end in ("peername", "sockname"))
+        is_here = theirs and ours and theirs[0] == ours[0]
+        self.send(messages.Welcome(line.variables | (line.secret if is_here else {})))
         if (halt := self._board.grants.halt) and halt.kind == "interrupted":
             self.send(messages.Stop())
 

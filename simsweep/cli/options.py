@@ -35,7 +35,8 @@ Out = Annotated[str, typer.Argument(metavar="DIR", help="A sweep's output folder
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value to standard output.")]
 ForPython = Annotated[bool, typer.Option("--for-python", hidden=True)]
 Workers = Annotated[
-    int | None, typer.Option(min=1, max=4096, help="Jobs at once. [default: one per core]")
+    int | None,
+    typer.Option(min=1, max=4096, help="Jobs at once. [default: one per core, memory allowing]"),
 ]
 Sets = Annotated[
     list[str] | None,

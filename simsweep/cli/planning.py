@@ -12,7 +12,7 @@ from sim_core.publishing.forecast import LATENCY_S, Forecast, Need, forecast
 from sim_core.publishing.pilot import choose
 from sim_core.publishing.workload import Range
 from sim_core.store.layout import open_folder
-from sim_core.sweep.owner import usable_cores
+from sim_core.sweep.owner import default_workers
 from simsweep.cli.folders import default_out
 from simsweep.cli.options import INTERRUPTED
 from simsweep.cli.output import Result, failure, say
@@ -39,7 +39,8 @@ def plan_sweep(request: Request, pilot: int | None) -> Result:
     for notice in () if pilot else notices:
         say(notice)
     folder = open_folder(default_out(request.file) if request.out is None else request.out)
-    found = forecast(plan, folder, workers=request.workers or usable_cores(), local=request.local)
+    workers = request.workers or default_workers(local=request.local)
+    found = forecast(plan, folder, workers=workers, local=request.local)
     data = as_json(found) | ({"error": error} if error else {})
     return Result(lambda: data, lambda: forecast_page(found), code, error)
 

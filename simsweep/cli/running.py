@@ -1,7 +1,6 @@
 """`simsweep run`: own the folder, run an engine in a thread, and mind the user meanwhile."""
 
 import contextlib
-import dataclasses
 import importlib
 import os
 import signal
@@ -17,9 +16,10 @@ from sim_core.engine.resolve import resolve
 from sim_core.errors import InputError, ServiceError, StoreUnwritable
 from sim_core.experiment.spec import Plan
 from sim_core.store.layout import open_folder
+from sim_core.store.opening import last_given, same_runs
 from sim_core.sweep.grants import AGAIN, Halt
 from sim_core.sweep.local import run_locally
-from sim_core.sweep.owner import Options, Sweep, own
+from sim_core.sweep.owner import LOOPBACK, Options, Sweep, default_workers, own
 from sim_core.sweep.recovery import PluginChoice
 from simsweep.cli.folders import default_out, record_source, refuse_unrelated
 from simsweep.cli.options import INTERRUPTED
@@ -54,6 +54,7 @@ class Request(NamedTuple):
     changed_plugins: PluginChoice | None
     for_python: bool
     only: Callable[[Plan], frozenset[str]] | None = None  # Chooses a pilot's runs.
+    resume_only: bool = False  # Refuses to change which runs the folder has.
 
 
 def run_sweep(request: Request) -> Result:
@@ -68,12 +69,18 @@ def run_sweep(request: Request) -> Result:
     folder = open_folder(default_out(request.file) if request.out is None else request.out)
     if request.out is None:
         refuse_unrelated(folder, request.file, plan)
+    if request.resume_only and not ((given := last_given(folder)) and same_runs(given.plan, plan)):
+        raise InputError(f"The experiment has changed since {folder.root} was begun.")
     cluster = _given_cluster(request)
-    options = Options(runs_per_job=request.runs_per_job, changed_plugins=request.changed_plugins)
-    options = dataclasses.replace(
-        options,
-        workers=request.workers or (cluster and cluster.cores) or options.workers,
-        host=cluster.owner_host() if cluster else options.host,
+    host, is_all_here = cluster.way_back() if cluster else (LOOPBACK, True)
+    options = Options(
+        workers=request.workers
+        or (cluster and cluster.cores)
+        or default_workers(local=request.local),
+        runs_per_job=request.runs_per_job,
+        changed_plugins=request.changed_plugins,
+        host=host,
+        is_all_here=is_all_here,
         only=request.only(plan) if request.only else None,
     )
 

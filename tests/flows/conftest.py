@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.chaos import victims
 from sim_core.cluster.jobs_api import Cluster
+from sim_core.tether import free_port
 from tests.support import database
 from tests.support.command import SIMSWEEP, Lab
 
@@ -25,7 +26,9 @@ class Stack:
         database.lend_to(self.home)
 
     def up(self):
-        env = self.env | {"WORKERS_KEY": WORKERS_KEY}
+        # A proxy that httpx does not know, and that nothing on loopback may use.
+        proxy = f"socks://127.0.0.1:{free_port()}"
+        env = self.env | {"WORKERS_KEY": WORKERS_KEY, "ALL_PROXY": proxy}
         self.command = self._lab.spawn(SIMSWEEP, "up", "--json", env=env)
         finished = self.command.finish(400)
         assert finished.code == 0, finished.err

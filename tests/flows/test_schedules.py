@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.fake_model import by_prompt
 from flows.cron import check
 from flows.server import Access
 from flows.standing import Services
@@ -17,7 +18,7 @@ from sim_core.errors import InputError
 from sim_core.experiment.schema import Model
 from simsweep import services
 from simsweep.cli import scheduling
-from tests.support.command import ROOT, digests_in, wait_until
+from tests.support.command import ROOT, digests_in, read_rows, wait_until
 from tests.support.experiments import model_game, rule_game
 
 KEY = "sk-block-9c4e1a7d3b5f8026"
@@ -133,6 +134,36 @@ def test_a_stored_schedule_ticks_and_a_newer_one_says_so(version, lab):
     (dated,) = lab.out.iterdir()
     assert len(digests_in(dated)) == 3
     assert "newer version" in refusal
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", ["killed", "paused", "edited since"])
+def test_a_tick_first_finishes_the_dated_folder_that_the_last_one_left(stop, server, lab, sweep):
+    game, left = model_game(server, steps=10), lab.out / "2026-01-31T020000Z"
+    expected = sweep(game, out="clean").digests
+    server.seen.clear()
+    if stop == "killed":
+        server.behaviour = lambda seen: by_prompt(seen, delay=0.2)
+        lab.write(game)
+        running = lab.start(out=left)
+        running.until(lambda: len(server.seen) > 4)
+        running.process.kill()
+        wait_until(lambda: not running.survivors())
+        server.behaviour = by_prompt
+    else:
+        sweep(game | {"budget": {"calls": 4}}, out=left)
+    stored = stored_schedule(1)
+    file = lab.write(game | {"seed": 1} if stop == "edited since" else game)
+    stored["parameters"] |= {"file": str(file), "out": str(lab.out), "flags": ["--engine=local"]}
+    env = {"PREFECT_HOME": str(lab.folder / "prefect")}
+    finished = lab.spawn(sys.executable, "-c", TICK, json.dumps(stored), env=env).finish()
+    assert finished.json[1] == "Completed", finished.err
+    first, second = sorted(lab.out.iterdir())
+    if stop == "edited since":
+        assert [run["status"] for run in read_rows(first, "runs")] == ["paused"]
+    else:
+        assert digests_in(first) == digests_in(second) == expected
+        assert len(server.seen) <= 20 + 20 + 2
 
 
 def test_a_schedule_with_no_cron_line_or_tick_is_listed_in_words():

@@ -11,12 +11,13 @@ from urllib.parse import parse_qs, unquote, urlsplit
 class FaultyS3:
     """`fault(method, key)` may return a status, "drop" (before acting) or "forget" (after it).
 
-    The conditions in `ignored` have no effect.
+    The conditions in `ignored` have no effect. `spell` turns an ETag into what If-Match must hold.
     """
 
     def __init__(self):
         self.objects, self.seen, self.ignored = {}, [], set()
         self.fault = lambda method, key: None
+        self.spell = lambda etag: etag
         self.turn = threading.Lock()
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._http.s3 = self
@@ -69,7 +70,8 @@ class _Handler(BaseHTTPRequestHandler):
         if self.command == "PUT":
             asked = {n: v for n, v in self.headers.items() if n not in s3.ignored}
             taken = "If-None-Match" in asked and content is not None
-            if taken or asked.get("If-Match", _etag(content)) != _etag(content):
+            wanted = content is not None and s3.spell(_etag(content))
+            if taken or asked.get("If-Match", wanted) != wanted:
                 return _error(412, "PreconditionFailed")
             s3.objects[key] = (body, time.time())
             return 200, b"", {"ETag": _etag(body)}

@@ -47,6 +47,7 @@ def run(
     ] = None,
     as_json: Json = False,
     for_python: ForPython = False,
+    resume_only: Annotated[bool, typer.Option("--resume-only", hidden=True)] = False,
 ) -> None:
     """Run an experiment, or resume it."""
 
@@ -65,6 +66,7 @@ def run(
                 ray_address,
                 cast("PluginChoice | None", changed_plugins),
                 for_python,
+                resume_only=resume_only,
             )
         )
 

@@ -1,6 +1,6 @@
 import pytest
 
-from sim_core.cluster.addresses import owner_host
+from sim_core.cluster.addresses import way_back
 
 HERE = "192.0.2.1"
 
@@ -20,17 +20,18 @@ class Route:
 
 
 @pytest.mark.parametrize(
-    ("dashboard", "nodes", "may_grow", "expected"),
+    ("dashboard", "nodes", "has_cores", "expected"),
     [
-        ("127.0.0.1", ["127.0.0.1"], True, "127.0.0.1"),
-        ("127.0.0.1", [HERE], False, "127.0.0.1"),
-        ("127.0.0.1", [HERE], True, HERE),
-        ("127.0.0.1", [HERE, "192.0.2.2"], False, HERE),
-        ("192.0.2.2", ["127.0.0.1"], False, HERE),
+        ("127.0.0.1", ["127.0.0.1"], False, ("127.0.0.1", True)),
+        (HERE, ["127.0.0.1"], True, ("127.0.0.1", True)),
+        ("127.0.0.1", [HERE], True, (HERE, True)),
+        ("127.0.0.1", [HERE], False, (HERE, False)),
+        ("127.0.0.1", [HERE, "192.0.2.2"], True, (HERE, False)),
+        ("192.0.2.2", ["127.0.0.1"], True, (HERE, False)),
     ],
 )
-def test_the_command_leaves_loopback_only_for_other_machines(
-    dashboard, nodes, may_grow, expected, monkeypatch
+def test_the_command_leaves_loopback_only_if_other_machines_can_join(
+    dashboard, nodes, has_cores, expected, monkeypatch
 ):
     monkeypatch.setattr("socket.socket", Route)
-    assert owner_host(dashboard, nodes, may_grow=may_grow) == expected
+    assert way_back(dashboard, nodes, has_cores=has_cores) == expected

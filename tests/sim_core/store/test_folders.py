@@ -1,5 +1,7 @@
 """What every kind of folder promises."""
 
+import errno
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,6 +13,8 @@ from hypothesis import strategies as st
 from sim_core.errors import InputError
 from sim_core.store import layout
 from sim_core.store.layout import open_folder
+from tests.support.command import everything_in
+from tests.support.experiments import model_game
 
 OWNER = """
 import sys, time
@@ -67,6 +71,35 @@ def test_the_death_of_its_owner_frees_a_folder(folder, lab, monkeypatch):
     owner.process.wait()
     with layout.owned(folder):
         folder.replace("store/mine", b"")
+
+
+def failing_with(number):
+    def fail(*arguments):
+        raise OSError(number, os.strerror(number))
+
+    return fail
+
+
+@pytest.mark.parametrize("number", [errno.EXDEV, errno.EPERM], ids=["AFS", "BeeGFS"])
+def test_a_file_system_that_links_only_within_a_folder_works(number, server, sweep, monkeypatch):
+    usual, link = sweep(model_game(server), out="usual").out, os.link
+    monkeypatch.setattr(
+        "os.link", lambda a, b: (link if a.parent == b.parent else failing_with(number))(a, b)
+    )
+    out = sweep(model_game(server)).out
+    assert everything_in(out) == everything_in(usual)
+    assert not list(out.rglob(".*"))
+
+
+@pytest.mark.parametrize("number", [524, errno.ENOSYS])
+@pytest.mark.parametrize(("call", "missing"), [("fcntl.flock", "flock"), ("os.link", "hard links")])
+def test_what_a_file_system_lacks_is_named_before_any_call(
+    call, missing, number, server, sweep, monkeypatch
+):
+    monkeypatch.setattr(call, failing_with(number))
+    with pytest.raises(InputError, match=f"file system without .*{missing}.*--out"):
+        sweep(model_game(server))
+    assert not server.seen
 
 
 def test_other_files_are_left_alone(folder):

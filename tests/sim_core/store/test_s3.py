@@ -51,6 +51,32 @@ def test_a_server_that_ignores_a_condition_is_refused(condition, faulty):
     assert not faulty.objects
 
 
+@pytest.mark.parametrize("left", [None, b"", b"1 dead 1"], ids=["new", "used", "left locked"])
+def test_a_server_that_takes_etags_only_without_quotes_works(left, faulty, plan, monkeypatch):
+    monkeypatch.setattr("sim_core.store.lease.TERM_S", 1.0)
+    faulty.spell = lambda etag: etag.strip('"')
+    if left is not None:
+        faulty.objects["out/store/lock"] = (left, 0)
+    with layout.owned(open_folder(OUT)):
+        first = faulty.objects["out/store/lock"]
+        wait_until(lambda: faulty.objects["out/store/lock"] != first, 10)
+        assert "another sweep is running" in refusal(OUT)
+    assert not layout.is_busy(open_folder(OUT))
+    assert sweep_plan(plan, open_folder(OUT)).summary.runs["done"] == 1
+
+
+def test_a_server_on_which_no_etag_matches_is_refused_and_not_left_locked(faulty):
+    faulty.spell = lambda etag: None
+    assert "does not honour conditional writes" in refusal(OUT)
+    assert not faulty.objects
+
+
+def test_a_server_on_loopback_is_reached_past_a_proxy(faulty, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
+    assert open_folder(OUT).names("") == []
+
+
 @pytest.mark.slow
 def test_a_server_that_knows_no_conditions_is_refused(faulty):
     faulty.fault = lambda method, key: 501 if method == "PUT" else None

@@ -81,3 +81,17 @@ def test_a_fault_in_granting_stops_the_sweep_and_its_jobs(two_jobs, monkeypatch)
     assert (asking.hear(), other.hear()) == (None, None)
     assert sweep.halt.kind == "broken"
     assert "ZeroDivisionError" in sweep.halt.message
+
+
+@pytest.mark.parametrize(
+    ("caller", "told"), [("127.0.0.1", ["KEY", "PLACE"]), ("127.0.0.2", ["PLACE"])]
+)
+def test_secrets_go_only_to_a_job_that_calls_from_this_machine(caller, told, server, tmp_path):
+    (file := tmp_path / "e.json").write_text(json.dumps(model_game(server)))
+    with own(Folder(tmp_path / "out"), resolve(file).plan, Options(), print) as sweep:
+        line = sweep.board.expect({"PLACE": "here"}, {"KEY": "secret"})
+        address = (sweep.options.host, sweep.board.port)
+        with socket.create_connection(address, 20, (caller, 0)) as job, job.makefile("rb") as said:
+            job.sendall(messages.as_line(messages.Hello(line.token)))
+            welcome = msgspec.json.decode(said.readline(), type=messages.Welcome)
+            assert sorted(welcome.variables) == told
