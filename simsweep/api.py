@@ -52,10 +52,10 @@ def check(file: Location, *, set: Changes = None, sweep: Changes = None) -> dict
 
 def describe(file: Path, sets: list[str], sweeps: list[str]) -> dict[str, Any]:
     """Return an experiment's conditions and their run ids, or raise `InputError`."""
-    from sim_core.engine.resolve import resolve
     from sim_core.experiment.spec import Run
+    from sim_core.publishing.trial import resolve_and_try
 
-    plan, notices = resolve(file, sets, sweeps)
+    plan, notices = resolve_and_try(file, sets, sweeps)
     return {
         "name": plan.name,
         "runs": len(plan.conditions) * plan.replicates,

@@ -13,6 +13,7 @@ from sim_core.env.module import Module
 from sim_core.env.toolbox import Rejected
 from sim_core.env.world import World
 from sim_core.errors import RunFailed
+from sim_core.publishing.stand_in import made_up_arguments
 from sim_core.router.hosting import plan_for
 from sim_core.store.state import NotData, decode_state, encode_state
 
@@ -67,7 +68,7 @@ def _step(world: World, blueprint: Blueprint, calls: Sequence[Call]) -> str:
     choices, shown = random.Random(world.now.step), []
     tools = world.toolbox.tools
     made_up = [
-        (name, _arguments(tool.arguments.model_json_schema(), choices, world))
+        (name, made_up_arguments(tool.arguments.model_json_schema(), choices, world.n_agents))
         for name, tool in tools.items()
     ]
     for name, arguments in [*made_up, *calls]:
@@ -94,25 +95,6 @@ def _step(world: World, blueprint: Blueprint, calls: Sequence[Call]) -> str:
     with _unchanged(world, "rules or recount"):
         shown += [world.rules(), *map(world.recount, range(world.n_agents))]
     return repr([*shown, world.metrics(), world.sink.take()])
-
-
-def _arguments(schema: dict[str, Any], choices: random.Random, world: World) -> dict[str, Any]:
-    def value(of: dict[str, Any]) -> Any:
-        whole = choices.randrange(world.n_agents)
-        simple = {
-            "integer": whole,
-            "number": whole + 0.5,
-            "boolean": whole % 2 == 0,
-            "array": [],
-            "object": {},
-        }
-        return (
-            choices.choice(of["enum"])
-            if "enum" in of
-            else simple.get(of.get("type", ""), f"text {whole}")
-        )
-
-    return {name: value(schema["properties"][name]) for name in schema.get("required", ())}
 
 
 def _saved(world: World) -> bytes:

@@ -50,11 +50,12 @@ class Order(NamedTuple):
 
 
 class Done(NamedTuple):
-    """An order's pickled result, with the policy's checkpoint if one was due."""
+    """An order's pickled result, with the policy's checkpoint if one was due, and new `inputs`."""
 
     value: bytes
     draws: Draws
     checkpoint: bytes | None
+    inputs: dict[str, str] | None = None
 
 
 class Failed(NamedTuple):

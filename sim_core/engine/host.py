@@ -19,6 +19,7 @@ from numpy.random import Generator
 
 from sim_core.engine.crossing import Answer, Done, Draws, Failed, Order, Query, Reference, Unknown
 from sim_core.engine.plugins import imported
+from sim_core.engine.registry import installed_packages
 from sim_core.env.rows import Now
 from sim_core.errors import RunFailed
 from sim_core.experiment.spec import Plugins
@@ -68,7 +69,7 @@ class Host(Behavior):
     def _obey(self, message: bytes) -> Done | Failed | Unknown:
         if not self._importing:  # Not in on_setup, where a crash would fail no request.
             with contextlib.ExitStack() as stack:
-                stack.enter_context(imported(self._plugins))
+                _, self._watch = stack.enter_context(imported(self._plugins, installed_packages()))
                 self._importing = stack.pop_all()
         order: Order = pickle.loads(message)
         if not isinstance(order, Order):  # An answer to the life before this one.
@@ -76,7 +77,9 @@ class Host(Behavior):
         if order.verb == "build":
             self._tenants[order.slot] = Tenant(order.serial, self._ask)
         tenant = self._tenants.get(order.slot)
-        return tenant.obey(order) if tenant and tenant.serial == order.serial else Unknown()
+        if not (tenant and tenant.serial == order.serial):
+            return Unknown()
+        return tenant.obey(order)._replace(inputs=self._watch.take_news())
 
     def _ask(self, query: Query) -> Answer:
         self._replies.put(query)

@@ -22,12 +22,18 @@ Backend = Callable[[], tuple[Executor, "Exchange"]]
 class Isolation:
     """One job's workers: one for each isolated group, which all the job's runs share.
 
-    `on_ray` is given by a job that runs on Ray, which this package may not import.
+    `on_ray` is given by a job that runs on Ray, which this package may not import. `on_inputs` is
+    told of the files and packages that the policies use.
     """
 
     def __init__(
-        self, plugins: Plugins, notice: Callable[[str], None], on_ray: Backend | None = None
+        self,
+        plugins: Plugins,
+        notice: Callable[[str], None],
+        on_inputs: Callable[[dict[str, str]], None],
+        on_ray: Backend | None = None,
     ) -> None:
+        self._on_inputs = on_inputs
         self._plugins = plugins
         self._notice = notice
         self._on_ray = on_ray
@@ -41,7 +47,7 @@ class Isolation:
             if isolation == "ray" and not self._on_ray:
                 self._notice("This engine has no Ray, so `isolation: ray` runs as `process`.")
             backend = self._on_ray if isolation == "ray" and self._on_ray else _in_processes
-            self._workers[key] = Worker(policy.group, self._plugins, backend)
+            self._workers[key] = Worker(policy.group, self._plugins, backend, self._on_inputs)
         return StandIn(policy, self._workers[key], self._notice)
 
     def close(self) -> None:
@@ -53,9 +59,16 @@ class Isolation:
 class Worker:
     """A launched `Host`. It is launched anew whenever it has used up its restarts."""
 
-    def __init__(self, group: str, plugins: Plugins, backend: Backend) -> None:
+    def __init__(
+        self,
+        group: str,
+        plugins: Plugins,
+        backend: Backend,
+        on_inputs: Callable[[dict[str, str]], None],
+    ) -> None:
         from sim_core.launcher.launcher import Launcher
 
+        self._on_inputs = on_inputs
         self._group = group
         self._plugins = plugins
         executor, self._exchange = backend()
@@ -64,6 +77,12 @@ class Worker:
 
     def send(self, message: bytes) -> Any:
         """Return the host's reply. Raises `AgentDied`, `Disrupted` or `RunFailed`."""
+        reply = self._deliver(message)
+        if inputs := getattr(reply, "inputs", None):
+            self._on_inputs(inputs)
+        return reply
+
+    def _deliver(self, message: bytes) -> Any:
         from sim_core.engine.host import Host
         from sim_core.launcher.mailboxes import AgentGone
 

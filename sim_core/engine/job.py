@@ -8,6 +8,7 @@ import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from time import monotonic, process_time
+from typing import Any
 
 import uvloop
 
@@ -17,8 +18,10 @@ from sim_core.engine.blueprint import Blueprint
 from sim_core.engine.bottleneck import Bottleneck
 from sim_core.engine.committer import Committer
 from sim_core.engine.forks import ArmHistory, Branch
+from sim_core.engine.input_ledger import InputLedger
 from sim_core.engine.isolation import Backend, Isolation
 from sim_core.engine.link import Link
+from sim_core.engine.plugin_globals import SharedGenerators
 from sim_core.engine.population import Roster
 from sim_core.engine.registry import Registry, registry_with
 from sim_core.engine.simulation import Simulation
@@ -75,12 +78,16 @@ class _Job:
         on_ray: Backend | None,
     ) -> None:
         self.ticket = ticket
-        self._writer = CommitWriter(folder, attempt)
+        codes = sorted({condition.code for condition in ticket.conditions} - {""})
+        is_remote = ticket.host != "127.0.0.1"
+        self._inputs = InputLedger(folder, attempt, codes, registry.watch, is_remote=is_remote)
+        self._shared = SharedGenerators(ticket.plugins)
+        self._writer = _Writer(folder, attempt, self._inputs)
         self.committer = Committer(self._writer, ticket.tables, ticket.otlp, self.notice)
         self.stopping = False
         self._folder = folder
         self._registry = registry
-        self._isolation = Isolation(ticket.plugins, self.notice, on_ray)
+        self._isolation = Isolation(ticket.plugins, self.notice, self._inputs.add, on_ray)
         self._journal = Journal(folder, attempt)
         self._runs = [Run.of(ticket.conditions[index], n) for index, n in ticket.runs]
         self._collector = lean.Collector()
@@ -197,6 +204,7 @@ class _Job:
         simulation, turn, error = None, _Turn(self, run), None
         try:
             turn.begin()
+            self._check_plugins(run)
             blueprint, everyone, endpoints = self._prepare(run.condition)
             accepted = run.condition.code in self.ticket.accepted
             calls = Calls(run, history, endpoints, code_accepted=accepted)
@@ -212,8 +220,10 @@ class _Job:
                 simulation = Simulation(run, blueprint, everyone, calls, turn)
                 simulation.start(None)
             finally:
+                self._shared.mark()
                 self.committer.follow(simulation, 0 if branch else simulation.step)
             await simulation.finish(branches)
+            self._check_plugins(run)
             self.committer.end(simulation, "done")
         except (Disrupted, Fenced, StoreUnwritable):
             raise
@@ -240,6 +250,12 @@ class _Job:
                     Progress(run.run_id, run.history, "failed", 0, 0, code, None, error)
                 )
 
+    def _check_plugins(self, run: Run) -> None:
+        if run.condition.code:
+            self._inputs.check()
+            if run.condition.repeatable:
+                self._shared.check()
+
     def _prepare(self, condition: Condition) -> tuple[Blueprint, Roster, dict[str, Endpoint]]:
         if condition.identity not in self._prepared:
             if (
@@ -257,6 +273,18 @@ class _Job:
             everyone = Roster(list(blueprint.groups.values()))
             self._prepared[condition.identity] = (blueprint, everyone, endpoints)
         return self._prepared[condition.identity]
+
+
+class _Writer(CommitWriter):
+    """Commits no run before the files and packages that it has used are on record."""
+
+    def __init__(self, folder: Folder, attempt: str, inputs: InputLedger) -> None:
+        super().__init__(folder, attempt)
+        self._inputs = inputs
+
+    def commit(self, *contents: Any, **named: Any) -> None:
+        self._inputs.save()
+        super().commit(*contents, **named)
 
 
 class _Turn:

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,9 @@ from sim_core.errors import InputError, brief
 from sim_core.experiment.spec import Plugins
 
 MAX_BYTES = 64_000_000
+
+_NATIVE_SUFFIXES = "parquet feather arrow h5 hdf5 nc duckdb onnx safetensors shp gpkg tif tiff"
+_NATIVE_READERS = re.compile(r"^\s*(?:import|from) (?:pyarrow|polars|duckdb)\b", re.M)
 
 
 def add_file(plugins: Plugins, given: str) -> None:
@@ -45,12 +49,7 @@ def working_folder(plugins: Plugins) -> Iterator[Path]:
 
 def unlisted_files(plugins: Plugins) -> list[str]:
     """Return the files in the experiment's folder that a plug-in names, and that do not travel."""
-    texts = {
-        node.value
-        for source in plugins.sources.values()
-        for node in _nodes(source.text)
-        if isinstance(node, ast.Constant) and isinstance(node.value, str)
-    }
+    texts = {text for source in plugins.sources.values() for text in _texts(source.text)}
     return sorted(
         text
         for text in texts
@@ -60,9 +59,23 @@ def unlisted_files(plugins: Plugins) -> list[str]:
     )
 
 
-def _nodes(text: str) -> Iterator[ast.AST]:
+def natively_read_files(plugins: Plugins) -> set[str]:
+    """Return the files that a plug-in names, and that libraries read with no audit event."""
+    found = set()
+    for source in plugins.sources.values():
+        suffixes = _NATIVE_SUFFIXES.split()
+        suffixes += ["csv", "tsv", "json", "jsonl"] if _NATIVE_READERS.search(source.text) else []
+        for text in _texts(source.text):
+            names = {text, *re.findall(r"'([^']+)'", text)}  # The second, as in SQL.
+            found |= {name for name in names if name.rpartition(".")[2].lower() in suffixes}
+    return {name for name in found - plugins.files.keys() if os.path.isfile(name)}  # noqa: PTH113
+
+
+def _texts(source: str) -> Iterator[str]:
     with contextlib.suppress(SyntaxError, ValueError, RecursionError):
-        yield from ast.walk(ast.parse(text))
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                yield node.value
 
 
 def _stays_inside(name: Path) -> bool:

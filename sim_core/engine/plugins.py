@@ -11,13 +11,14 @@ import importlib.util
 import linecache
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
 
+from sim_core.engine.input_watch import InputWatch, watching
 from sim_core.engine.plugin_files import add_file, working_folder
 from sim_core.errors import InputError, suggest
 from sim_core.experiment.mistakes import Mistake
@@ -72,14 +73,20 @@ def code_hash(plugins: Plugins, entry: str) -> str:
 
 
 @contextlib.contextmanager
-def imported(plugins: Plugins) -> Iterator[dict[str, ModuleType]]:
-    """Give the plug-ins as modules, by entry. Afterwards no trace of them can shadow our own."""
-    with working_folder(plugins) as folder:
+def imported(
+    plugins: Plugins, packages: Iterable[str] = ()
+) -> Iterator[tuple[dict[str, ModuleType], InputWatch]]:
+    """Give the plug-ins as modules, by entry, and a watch on them and the installed `packages`.
+
+    Afterwards no trace of them can shadow our own.
+    """
+    names = {name for pair in plugins.sources.items() for name in _imports(*pair)}
+    with working_folder(plugins) as folder, watching(plugins, packages, names) as watch:
         finder = _Finder(plugins, folder)
         displaced = {name: sys.modules.pop(name) for name in plugins.sources if name in sys.modules}
         sys.meta_path.insert(0, finder)
         try:
-            yield {name: _import(name, plugins.sources[name]) for name in plugins.entries}
+            yield {name: _import(name, plugins.sources[name]) for name in plugins.entries}, watch
         finally:
             sys.meta_path.remove(finder)
             for name in plugins.sources:

@@ -10,6 +10,7 @@ from importlib.metadata import EntryPoint, entry_points
 from types import ModuleType
 from typing import Any
 
+from sim_core.engine.input_watch import InputWatch
 from sim_core.engine.plugins import code_hash, imported
 from sim_core.engine.recipes import Kind
 from sim_core.env.component import Component, parameters_of
@@ -90,7 +91,12 @@ class Catalogue(Mapping[str, type[Kind]]):
 
 
 class Registry:
-    """`code` gives a hash of the source, or the release, of each class that is not built in."""
+    """`code` gives a hash of the source, or the release, of each class that is not built in.
+
+    One that `registry_with` gives has a `watch` on what those classes use.
+    """
+
+    watch: InputWatch
 
     def __init__(self) -> None:
         self.code: dict[type[Component], str] = {}
@@ -106,7 +112,7 @@ class Registry:
 def registry_with(plugins: Plugins) -> Iterator[Registry]:
     """Give a registry that includes `plugins`. Raises `InputError` if one cannot be used."""
     registry = Registry()
-    with imported(plugins) as modules:
+    with imported(plugins, installed_packages()) as (modules, registry.watch):
         for entry, module in modules.items():
             path, found = plugins.sources[entry].path, _components(module, set(plugins.sources))
             # A file that defines an env is part of the program of the world that plays it.
@@ -121,6 +127,12 @@ def registry_with(plugins: Plugins) -> Iterator[Registry]:
             for cls in found:
                 registry.add(cls, path, code_hash(plugins, entry))
         yield registry
+
+
+def installed_packages() -> set[str]:
+    """Return the top-level packages that offer modules or policies, but for our own."""
+    groups = (_entry_points().select(group=f"simsweep.{kind}") for kind in ("modules", "policies"))
+    return {entry.module.partition(".")[0] for group in groups for entry in group} - {"sim_core"}
 
 
 def vet(cls: type[Component], where: str) -> None:

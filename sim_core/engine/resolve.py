@@ -1,9 +1,10 @@
 """From an experiment file to a plan, with every condition checked."""
 
+import contextlib
 import importlib.util
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from sim_core.engine.origin import origin_of
 from sim_core.engine.plugins import read_plugins
 from sim_core.engine.registry import Registry, registry_with
 from sim_core.engine.specs import spec_of
+from sim_core.env.component import is_repeatable
 from sim_core.env.rows import columns_of
 from sim_core.errors import InputError, suggest
 from sim_core.experiment.design import Design, Variant, column_names, show
@@ -50,6 +52,15 @@ class Resolved(NamedTuple):
 
 def resolve(file: Path, sets: Sequence[str] = (), sweeps: Sequence[str] = ()) -> Resolved:
     """Read `file` with `--set` and `--sweep` applied. Raises `InputError` for the first mistake."""
+    with resolving(file, sets, sweeps) as (resolved, _):
+        return resolved
+
+
+@contextlib.contextmanager
+def resolving(
+    file: Path, sets: Sequence[str], sweeps: Sequence[str]
+) -> Iterator[tuple[Resolved, Registry]]:
+    """Give what `resolve` returns, and the registry, while the plug-ins are imported."""
     file = file.expanduser()
     content = _read(file)
     root = read_document(content, str(file))
@@ -64,8 +75,10 @@ def resolve(file: Path, sets: Sequence[str] = (), sweeps: Sequence[str] = ()) ->
         plan, notices = Planner(design, registry, files).plan(
             file.stem.encode(errors="replace").decode(), plugins
         )
-    origin = origin_of(plan, content, root.value, sets, sweeps)
-    return Resolved(msgspec.structs.replace(plan, origin=origin), notices)
+        origin = origin_of(plan, content, root.value, sets, sweeps)
+        inputs = registry.watch.take_names()
+        plan = msgspec.structs.replace(plan, origin=origin, plugin_inputs=inputs)
+        yield Resolved(plan, notices), registry
 
 
 class Planner:
@@ -189,7 +202,14 @@ class Planner:
         hashes = sorted({registry.code[cls] for cls in used & registry.code.keys()})
         code = fingerprint(hashes)[:16] if hashes else ""
         label = variant.label or label or "default"
-        return Condition(label, values, _tidied(blueprint), *identify(blueprint), code)
+        return Condition(
+            label,
+            values,
+            _tidied(blueprint),
+            *identify(blueprint),
+            code,
+            repeatable=all(map(is_repeatable, used)),
+        )
 
     def _notice_twins(self, experiment: Experiment) -> None:
         for (name, one), (other_name, other) in itertools.combinations(

@@ -130,6 +130,14 @@ def _make_schema(cls: type[Component]) -> type[BaseModel]:
     return create_model(cls.__name__, __config__=STRICT, **fields)
 
 
+def is_repeatable(cls: type[Component]) -> bool:
+    """Return False for a class that sets `repeatable = False`, unless that is a parameter."""
+    return (
+        getattr(cls, "repeatable", True) is not False
+        or "repeatable" in parameters_of(cls).model_fields
+    )
+
+
 def table_parameters(cls: type[Component]) -> tuple[str, ...]:
     """Return the parameters that are given as the path of a table."""
     if "_paths" not in vars(cls):

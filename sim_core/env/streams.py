@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import random
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,22 +17,27 @@ def stream(seed: int, replicate: int, purpose: str) -> Generator:
 
 
 def seed_globals(seed: int, replicate: int) -> None:
-    """Seed `random` and `numpy.random`, for plug-ins that use them rather than their stream."""
+    """Seed `random`, `numpy.random` and a loaded PyTorch, for plug-ins that draw from those."""
+    if of_torch := _torch_generator():
+        of_torch.manual_seed(_entropy(seed, replicate, "torch") >> 64)
     random.seed(_entropy(seed, replicate, "random"))
     np.random.seed(np.frombuffer(_entropy(seed, replicate, "numpy").to_bytes(16), ">u4").tolist())
 
 
 def get_globals() -> tuple[Any, ...]:
-    """Return the state of `random` and `numpy.random`."""
+    """Return the state of what `seed_globals` seeds."""
     version, words, gauss = random.getstate()
-    return version, np.array(words, np.uint32), gauss, np.random.get_state()
+    of_torch = [generator.get_state().numpy()] if (generator := _torch_generator()) else []
+    return version, np.array(words, np.uint32), gauss, np.random.get_state(), *of_torch
 
 
 def set_globals(state: tuple[Any, ...]) -> None:
     """Take back what `get_globals` returned."""
-    version, words, gauss, of_numpy = state
+    version, words, gauss, of_numpy, *of_torch = state
     random.setstate((version, tuple(words.tolist()), gauss))
     np.random.set_state(of_numpy)
+    if of_torch and (generator := _torch_generator()):
+        generator.set_state(sys.modules["torch"].from_numpy(of_torch[0].copy()))
 
 
 @contextlib.contextmanager
@@ -42,6 +48,10 @@ def globals_set_aside() -> Iterator[None]:
         yield
     finally:
         set_globals(state)
+
+
+def _torch_generator() -> Any:
+    return getattr(sys.modules.get("torch"), "default_generator", None)
 
 
 def _entropy(seed: int, replicate: int, purpose: str) -> int:

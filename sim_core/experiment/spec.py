@@ -86,7 +86,8 @@ class Condition(Struct, frozen=True):
     """One point of the sweep.
 
     `identity` hashes all that can change a run's rows, and `lineage` only what can change its
-    prompts. `code` hashes the plug-in source that it uses, and is empty if it uses none.
+    prompts. `code` hashes the plug-in source that it uses, and is empty if it uses none. It is
+    `repeatable` unless one of its classes says otherwise.
 
     Each `arm` of a fork is a condition. All but the control have its identity as `control`, and
     its lineage as `trunk`.
@@ -101,6 +102,7 @@ class Condition(Struct, frozen=True):
     arm: str | None = None
     control: str = ""
     trunk: str = ""
+    repeatable: bool = True
 
 
 class Source(Struct, frozen=True):
@@ -170,7 +172,8 @@ class Plan(Struct, frozen=True):
     """A whole experiment. `columns` names the entries of each condition's `values`.
 
     `tables` has the columns of the modules' own tables, and those that personas add to `agents`.
-    `files` has the key in `data` of each file that the experiment names.
+    `files` has the key in `data` of each file that the experiment names. `plugin_inputs` has what
+    the plug-ins were seen to use before the sweep, as `store.inputs` names it.
     """
 
     name: str
@@ -188,6 +191,7 @@ class Plan(Struct, frozen=True):
     design: dict[str, Any] = {}
     files: dict[str, str] = {}
     origin: Origin = Origin()
+    plugin_inputs: dict[str, str] = {}
 
     def runs(self) -> Iterator[Run]:
         """Yield every run, condition by condition."""

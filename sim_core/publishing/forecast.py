@@ -20,6 +20,7 @@ from sim_core.store.disk import Folder
 from sim_core.store.opening import open_view
 from sim_core.store.records import Given
 from sim_core.store.view import View
+from sim_core.sweep.changed_inputs import PresentInputs
 
 # What is assumed until runs have finished.
 INPUT_TOKENS = Range(0.7, 1, 1.6)
@@ -104,7 +105,7 @@ def _view(plan: Plan, folder: Folder) -> View:
     """Return what the folder has of `plan`, whichever experiment it was last given."""
     if not (layout.holds_store(folder) and layout.attempts(folder, layout.COMMITS)):
         return View(Given(plan), Catalog(folder))
-    stored = open_view(folder)
+    stored, plan = open_view(folder), PresentInputs(folder, plan).plan
     given = Given(plan, stored.given.kept, reported_damage=sorted(stored.catalog.damaged))
     return View(given, stored.catalog)
 

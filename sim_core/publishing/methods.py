@@ -102,6 +102,11 @@ def caveats(view: View, summary: Summary, cleaned: Callable[[str], str]) -> list
             "The bundle holds only the last version, and `replay` shows whether that gives the "
             "same results."
         )
+    if unrepeatable := sum(not run.condition.repeatable for run in view.runs):
+        found.append(
+            f"{unrepeatable:,} of {total:,} runs use a plug-in that says it is not repeatable "
+            "(`repeatable = False`). The same seed may give other results, and `replay` may differ."
+        )
     specs = [condition.spec for condition in view.given.plan.conditions]
     if any(spec.record_every > 1 or not spec.record_decisions for spec in specs):
         found.append(

@@ -33,6 +33,10 @@ class StandIn(Endpoint):
         self._action_schema = action_schema
         self._rng = None if cautious else random.Random(0)
 
+    def seed(self, number: int) -> None:
+        """Make the next replies depend on `number`, and not on earlier ones."""
+        self._rng = self._rng and random.Random(number)
+
     @contextlib.asynccontextmanager
     async def answer(
         self, prompt: Prompt, run_id: str, calls_left: int, *, midway: bool
@@ -72,6 +76,29 @@ class StandIn(Endpoint):
         if kind == "integer":
             return rng.randint(low, high)
         return min(max(round(rng.uniform(low, high), 2), low), high)
+
+
+def made_up_arguments(
+    schema: dict[str, Any], choices: random.Random, agents: int
+) -> dict[str, Any]:
+    """Return simple values for the arguments that a tool requires."""
+
+    def value(of: dict[str, Any]) -> Any:
+        whole = choices.randrange(agents)
+        simple = {
+            "integer": whole,
+            "number": whole + 0.5,
+            "boolean": whole % 2 == 0,
+            "array": [],
+            "object": {},
+        }
+        return (
+            choices.choice(of["enum"])
+            if "enum" in of
+            else simple.get(of.get("type", ""), f"text {whole}")
+        )
+
+    return {name: value(schema["properties"][name]) for name in schema.get("required", ())}
 
 
 def _code_or_prose(prompt: Prompt) -> str:

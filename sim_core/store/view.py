@@ -110,6 +110,13 @@ class View:
                 name = f"metric_{name}"
             fields.append(column(name, REAL, f"The final value of {metric}; null unless done"))
             columns[name] = values
+        if not all(condition.repeatable for condition in plan.conditions):
+            name = "repeatable"
+            while name in map(str.lower, columns):
+                name = f"plugin_{name}"
+            about = "False if a plug-in says that the same seed may give other results"
+            fields.append(column(name, pa.bool_(), about))
+            columns[name] = [run.condition.repeatable for run in self.runs]
         return pa.table(columns, schema=pa.schema(fields))
 
     @staticmethod

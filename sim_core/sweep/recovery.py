@@ -15,6 +15,9 @@ from sim_core.store.frames import Damaged, load, save
 from sim_core.store.journal import JournalIndex
 from sim_core.store.records import Given, Spend
 from sim_core.store.view import View
+from sim_core.sweep.changed_inputs import PresentInputs
+
+MOST_NAMED = 10
 
 PluginChoice = Literal["keep", "redo"]
 
@@ -53,8 +56,11 @@ def recover(
     catalog = Catalog(folder)
     catalog.refresh()
     journal = JournalIndex(folder)
-    view = View(Given(plan), catalog)
-    kept, redone = _decide_on_changes(view, before, choice)
+    inputs = PresentInputs(folder, plan)
+    view = View(Given(plan := inputs.plan), catalog)
+    kept, redone = _decide_on_changes(view, before, choice, inputs)
+    inputs.record(kept)
+    damaged |= dict.fromkeys(inputs.damaged, "What plug-ins use is taken to be as it was.")
     for name in catalog.verify(run.run_id for run in view.runs):
         notice(f"{name} is damaged or missing. Its runs are computed again, from the journal.")
     # A log is never rewritten, so its damage would otherwise be news to every command.
@@ -85,7 +91,7 @@ def remove_orphans(folder: Folder, catalog: Catalog) -> None:
 
 
 def _decide_on_changes(
-    view: View, before: Given, choice: PluginChoice | None
+    view: View, before: Given, choice: PluginChoice | None, inputs: PresentInputs
 ) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
     changes = [
         (state.progress.code, run.condition.code)
@@ -102,8 +108,10 @@ def _decide_on_changes(
     if undecided := sum(change not in kept and change not in redone for change in changes):
         old, new = before.plan.plugins.sources, view.given.plan.plugins.sources
         files = [s.path for name, s in new.items() if name not in old or old[name].text != s.text]
+        files += inputs.changed_since({old for old, _ in {*changes} - kept - redone})
+        files[MOST_NAMED:] = ["and more"] * (len(files) > MOST_NAMED)
         raise InputError(
-            f"Plug-in code has changed since {undecided} finished run(s) were made"
+            f"Plug-in code, or what it uses, has changed since {undecided} finished run(s) were made"
             f"{' (' + ', '.join(files) + ')' if files else ''}. Add one of:\n"
             "  --changed-plugins keep   if the change alters no result\n"
             "  --changed-plugins redo   to run them again, paying only for prompts that changed"

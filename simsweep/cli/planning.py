@@ -10,6 +10,7 @@ from sim_core.errors import InputError
 from sim_core.experiment.design import show
 from sim_core.publishing.forecast import LATENCY_S, Forecast, Need, forecast
 from sim_core.publishing.pilot import choose
+from sim_core.publishing.trial import resolve_and_try
 from sim_core.publishing.workload import Range
 from sim_core.store.layout import open_folder
 from sim_core.sweep.owner import default_workers
@@ -35,7 +36,9 @@ def plan_sweep(request: Request, pilot: int | None) -> Result:
             ran.exit_code if ran.error else int(ran.data()["runs"]["failed"] > 0),
             ran.error,
         )
-    plan, notices = resolve(request.file, request.sets, request.sweeps)
+    plan, notices = (resolve if pilot else resolve_and_try)(
+        request.file, request.sets, request.sweeps
+    )
     for notice in () if pilot else notices:
         say(notice)
     folder = open_folder(default_out(request.file) if request.out is None else request.out)

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sim_core import lean, offline
 from sim_core.analysis.status import summarise
-from sim_core.engine.resolve import resolve
 from sim_core.errors import InputError, ServiceError, StoreUnwritable
 from sim_core.experiment.spec import Plan
+from sim_core.publishing.trial import resolve_and_try
 from sim_core.store.layout import open_folder
 from sim_core.store.opening import last_given, same_runs
 from sim_core.sweep.grants import AGAIN, Halt
@@ -62,7 +62,7 @@ def run_sweep(request: Request) -> Result:
     offline.apply()
     if request.for_python:
         threading.Thread(target=_interrupt_when_input_ends, daemon=True).start()
-    plan, notices = resolve(request.file, request.sets, request.sweeps)
+    plan, notices = resolve_and_try(request.file, request.sets, request.sweeps)
     for notice in notices:
         say(notice)
     lean.spare_pandas()
