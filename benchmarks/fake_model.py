@@ -1,4 +1,4 @@
-"""A fake model server on loopback, for injecting faults, with OpenAI's and Anthropic's APIs."""
+"""A fake model server on loopback, for injecting faults, with three providers' APIs."""
 
 import asyncio
 import json
@@ -16,6 +16,7 @@ from typing import Any
 from aiohttp import web
 
 INPUT_TOKENS, OUTPUT_TOKENS = 100, 10
+_KEY_HEADERS = ("x-api-key", "x-goog-api-key", "authorization")
 
 
 @dataclass
@@ -26,11 +27,18 @@ class Seen:
     at: float
     body: dict[str, Any]
     key: str | None
+    headers: dict[str, str] = field(default_factory=dict)
 
     @property
     def prompt(self) -> str:
         """All the text that was sent."""
-        return json.dumps([self.body.get("system"), self.body["messages"]], ensure_ascii=False)
+        system = self.body.get("system") or self.body.get("system_instruction")
+        return json.dumps([system, self.messages], ensure_ascii=False)
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        """The conversation, in its API's form."""
+        return list(self.body.get("messages") or self.body["contents"])
 
     @property
     def agent(self) -> int:
@@ -40,7 +48,7 @@ class Seen:
     @property
     def turn(self) -> int:
         """How many replies came before this request in its conversation."""
-        return sum(message["role"] == "assistant" for message in self.body["messages"])
+        return sum(message["role"] in ("assistant", "model") for message in self.messages)
 
     @property
     def step(self) -> int:
@@ -110,7 +118,8 @@ class FakeModel:
         self.seen: list[Seen] = []
         self.in_flight = self.peak_in_flight = 0
         listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
-        self.root = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        self.port: int = listener.getsockname()[1]
+        self.root = f"http://127.0.0.1:{self.port}"
         self.url = f"{self.root}/v1"
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -123,16 +132,18 @@ class FakeModel:
 
     async def _start(self, listener: socket.socket) -> None:
         app = web.Application()
-        app.router.add_post("/v1/chat/completions", self._handle)
+        app.router.add_post("/{start:.*}v1/chat/completions", self._handle)
         app.router.add_post("/v1/messages", self._handle)
+        app.router.add_post("/v1/models/{model}:generateContent", self._handle)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.SockSite(self._runner, listener, backlog=2048).start()
 
     async def _handle(self, request: web.Request) -> web.Response:
         body = await request.json()
-        key = request.headers.get("x-api-key") or request.headers.get("Authorization")
-        self.seen.append(seen := Seen(len(self.seen), time.monotonic(), body, key))
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        key = next(filter(None, map(headers.get, _KEY_HEADERS)), None)
+        self.seen.append(seen := Seen(len(self.seen), time.monotonic(), body, key, headers))
         answer = self.behaviour(seen)
         if isinstance(answer, Reset):
             assert request.transport
@@ -149,7 +160,8 @@ class FakeModel:
         finally:
             self.in_flight -= 1
         shape = _anthropic if request.path.endswith("messages") else _openai
-        reply = shape(answer, body["model"]) | answer.changes
+        shape = _gemini if "contents" in body else shape
+        reply = shape(answer, body.get("model") or request.match_info["model"]) | answer.changes
         return web.json_response({key: value for key, value in reply.items() if value is not None})
 
 
@@ -186,4 +198,20 @@ def _anthropic(say: Say, model: str) -> dict[str, Any]:
         "content": text + uses,
         "stop_reason": say.finish or "end_turn",
         "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS},
+    }
+
+
+def _gemini(say: Say, model: str) -> dict[str, Any]:
+    parts: list[dict[str, Any]] = [] if say.text is None else [{"text": say.text}]
+    parts += [{"functionCall": {"name": name, "args": args}} for name, args in say.tools]
+    return {
+        "modelVersion": model,
+        "candidates": [
+            {"content": {"role": "model", "parts": parts}, "finishReason": say.finish or "STOP"}
+        ],
+        "usageMetadata": {
+            "promptTokenCount": INPUT_TOKENS,
+            "candidatesTokenCount": OUTPUT_TOKENS,
+            "totalTokenCount": INPUT_TOKENS + OUTPUT_TOKENS,
+        },
     }

@@ -28,6 +28,8 @@ def run(
     runs_per_job: int | None = None,
     ray_address: str | None = None,
     changed_plugins: Literal["keep", "redo"] | None = None,
+    changed_models: Literal["keep", "redo"] | None = None,
+    redo_older: bool = False,
 ) -> Results:
     """Run or resume an experiment, as `simsweep run` does. `set` and `sweep` are by dotted path.
 
@@ -40,6 +42,8 @@ def run(
         "runs-per-job": runs_per_job,
         "ray-address": ray_address,
         "changed-plugins": changed_plugins,
+        "changed-models": changed_models,
+        "redo-older": redo_older,
     }
     code, printed = _on_experiment("run", file, options, set, sweep)
     return Results(printed["out"], code)
@@ -79,7 +83,11 @@ def _on_experiment(
     """Return the exit code and JSON of `run` or `plan`, or raise what kept it from starting."""
     if not isinstance(file, str | os.PathLike):
         raise InputError("`file` is the path of an experiment file.")
-    flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
+    flags = [
+        f"--{name}" if value is True else f"--{name}={value}"
+        for name, value in options.items()
+        if value is not None and value is not False
+    ]
     fixed, varied = _assignments(sets, sweeps)
     flags += [f"--set={text}" for text in fixed] + [f"--sweep={text}" for text in varied]
     code, printed = _call([command, "--json", "--for-python", *flags, "--", os.fspath(file)])

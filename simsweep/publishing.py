@@ -21,6 +21,7 @@ def plan(
     workers: int | None = None,
     ray_address: str | None = None,
     changed_plugins: Literal["keep", "redo"] | None = None,
+    changed_models: Literal["keep", "redo"] | None = None,
 ) -> dict[str, Any]:
     """Return what `simsweep plan --json` prints. Only a `pilot` calls models.
 
@@ -33,6 +34,7 @@ def plan(
         "workers": workers,
         "ray-address": ray_address,
         "changed-plugins": changed_plugins,
+        "changed-models": changed_models,
     }
     return _on_experiment("plan", file, options, set, sweep)[1]
 

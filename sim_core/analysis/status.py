@@ -37,6 +37,7 @@ class Summary:
     stopped_because: str | None
     damaged: list[str]
     losses: Losses
+    reported: dict[str, list[str]]
 
     @property
     def model_calls(self) -> int:
@@ -61,7 +62,9 @@ class Summary:
             "running": self.running,
             "stopped_because": self.stopped_because,
             "models": {
-                name: msgspec.structs.asdict(usage) | ({"cost_usd": None} if usage.unpriced else {})
+                name: msgspec.structs.asdict(usage)
+                | ({"cost_usd": None} if usage.unpriced else {})
+                | {"reported_as": self.reported.get(name, [])}
                 for name, usage in self.models.items()
             },
             "spent": self.spent and msgspec.structs.asdict(self.spent),
@@ -104,6 +107,7 @@ def summarise(folder: Folder, view: View) -> Summary:
         stopped_because=view.given.pause,
         damaged=sorted(view.catalog.damaged - {*view.given.reported_damage}),
         losses=losses_of(folder, view),
+        reported=view.given.reported,
     )
 
 

@@ -21,6 +21,7 @@ from sim_core.cluster.release import EXPECTED, mismatch, release
 from sim_core.engine.plugin_files import unlisted_files
 from sim_core.engine.registry import registry_with
 from sim_core.errors import InputError, SimsweepError, StoreUnwritable
+from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Plugins
 from sim_core.llm import keys
 from sim_core.store.disk import SCRATCH, Folder
@@ -117,7 +118,7 @@ def examine_all(folder: Folder, name: str) -> str | None:
 
 def _needs(sweep: Sweep) -> _Needs:
     models = (model for c in sweep.plan.conditions for model in c.spec.models.values())
-    named = {variable for model in models if (variable := model.get("api_key_env"))}
+    named = {variable for model in models for variable in Model(**model).variables}
     host, plugins = sweep.options.host, sweep.plan.plugins
     variables = [] if sweep.options.lends_secrets else sorted(named)
     unlisted = unlisted_files(plugins)

@@ -16,8 +16,8 @@ def origin_of(
     plan: Plan, content: bytes, values: Any, sets: Sequence[str], sweeps: Sequence[str]
 ) -> Origin:
     """Return the origin of a plan, whose file's `content` was read as `values`."""
-    variables = {m.get("api_key_env") for c in plan.conditions for m in c.spec.models.values()}
-    keys.protect(Model.model_construct(model="", api_key_env=name) for name in variables)
+    distinct = {repr(m): m for c in plan.conditions for m in c.spec.models.values()}
+    keys.protect(Model(**settings) for settings in distinct.values())
     asked = _QUESTION.match(content[:1000].decode(errors="replace"))
     return Origin(
         keys.redact_written(json.dumps(values, ensure_ascii=False)),

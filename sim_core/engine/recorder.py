@@ -150,6 +150,7 @@ class Recorder:
             usage.calls += 1
             usage.cost_usd += entry.cost_usd or 0.0
             usage.unpriced += entry.cost_usd is None
+            usage.cut_off += entry.reply.finish_reason == "length"
         entries.clear()
 
     def usage_of(self, model: str) -> Usage:

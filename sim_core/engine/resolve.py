@@ -22,12 +22,13 @@ from sim_core.engine.specs import spec_of
 from sim_core.env.component import is_repeatable
 from sim_core.env.rows import columns_of
 from sim_core.errors import InputError, suggest
+from sim_core.experiment import secrets
 from sim_core.experiment.design import Design, Variant, column_names, show
 from sim_core.experiment.document import MAX_BYTES, read_document
 from sim_core.experiment.events import Personas
 from sim_core.experiment.forks import CONTROL, arms_of
 from sim_core.experiment.mistakes import Mistake, dotted, validate
-from sim_core.experiment.schema import MAX_AGENTS, MAX_RUNS, Experiment
+from sim_core.experiment.schema import MAX_AGENTS, MAX_RUNS, Experiment, reserved_in_extra_body
 from sim_core.experiment.spec import (
     Column,
     Condition,
@@ -100,6 +101,7 @@ class Planner:
         self._personas: dict[str, Personas] = {}
         self._notices: dict[str, None] = {}
         self._allowed_sets: set[object] = set()
+        self._variables: set[str] = set()
 
     def plan(self, default_name: str, plugins: Plugins) -> Resolved:
         """Return the plan. Raises `InputError`."""
@@ -125,6 +127,7 @@ class Planner:
                 "traces.otlp needs a package: pip install opentelemetry-exporter-otlp-proto-http"
             )
             raise design.locate(Mistake(("traces", "otlp"), message))
+        self._refuse_keys()
         data = self._files.tables
         plan = Plan(
             name=operation.name or default_name,
@@ -144,9 +147,22 @@ class Planner:
         )
         return Resolved(plan, [*design.notices, *self._files.notices, *self._notices, *repeats])
 
+    def _refuse_keys(self) -> None:
+        known = secrets.known_keys(self._variables)
+        self._design.refuse_keys(known)
+        for name, key in self._files.keys.items():
+            for number, row in enumerate(self._files.tables[key].rows, 1):
+                if secrets.holds_key(" ".join(filter(None, row)), known):
+                    raise InputError(
+                        f"{name}: row {number:,} holds what looks like a key, which would be "
+                        "stored, and perhaps sent to a model. Take it out."
+                    )
+
     def _arms(self, variant: Variant) -> list[Condition]:
         """Return the variant's condition, or with a fork its control and then its other arms."""
         experiment = validate(Experiment, variant.data, ())
+        _check_models(experiment)
+        self._variables.update(v for model in experiment.models.values() for v in model.variables)
         control = self._condition(experiment, variant)
         if experiment.fork is None:
             return [control]
@@ -215,7 +231,8 @@ class Planner:
         for (name, one), (other_name, other) in itertools.combinations(
             experiment.models.items(), 2
         ):
-            if one.api_base != other.api_base and model_identity(one) == model_identity(other):
+            is_apart = (one.api_base, one.api_base_env) != (other.api_base, other.api_base_env)
+            if is_apart and model_identity(one) == model_identity(other):
                 self._notices[
                     f"models.{name} and models.{other_name} count as one model in run ids and "
                     "tables, as only their addresses differ. If they are two, give each its "
@@ -238,6 +255,15 @@ def _can_export_traces() -> bool:
         return importlib.util.find_spec("opentelemetry.exporter.otlp.proto.http") is not None
     except ImportError:
         return False
+
+
+def _check_models(experiment: Experiment) -> None:
+    """Refuse what stores of earlier releases may hold, and `Model` must therefore take."""
+    for name, model in experiment.models.items():
+        secrets.refuse_secret_settings(name, model)
+        for key in reserved_in_extra_body(model.options):
+            at = ("models", name, "options", "extra_body", key)
+            raise Mistake(at, f"{dotted(at)} is set by simsweep, and cannot be an option.")
 
 
 def _check_budget(experiment: Experiment, spec: Spec) -> None:

@@ -28,6 +28,7 @@ from sim_core.env.world import Metrics
 from sim_core.errors import RunFailed
 from sim_core.experiment.spec import Run
 from sim_core.llm.calls import Calls
+from sim_core.policies.llm import CUT_OFF_ADVICE
 from sim_core.policies.policy import Decisions, Deliberation, Policy, Status
 from sim_core.store.records import FIRST_RELEASE, RELEASE, Counts
 from sim_core.store.state import NotData, decode_state, encode_state
@@ -214,7 +215,8 @@ class Simulation:
             if waits or sink.recorded or sink.logged:
                 self.gather()
             if excess:
-                raise RunFailed(excess)
+                was_cut = any(usage.cut_off for usage in recorder.usage.values())
+                raise RunFailed(f"{excess} {CUT_OFF_ADVICE}" if was_cut else excess)
             if last or step == until:
                 recorder.catch_up()
                 self.final_metrics, self.rewards = metrics, (roster.agents, rewards)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sim_core.errors import InputError, suggest
-from sim_core.experiment import exclusions
+from sim_core.experiment import exclusions, secrets
 from sim_core.experiment.axes import LABEL, Axis, AxisReader, Swept, always, refuse_excess
 from sim_core.experiment.document import KeyPath, Node
 from sim_core.experiment.mistakes import Mistake, dotted, validate
@@ -148,6 +148,18 @@ class Design:
             value_at(variant.data, c.path) if c.values[row] is ABSENT else c.values[row]
             for c, row in self._picked(variant)
         ]
+
+    def refuse_keys(self, known: list[str]) -> None:
+        """Raise `InputError` if the file or a flag holds one of the `known` keys, or another."""
+        try:
+            secrets.refuse_keys(self._data, known)
+        except Mistake as mistake:
+            raise self.locate(mistake) from None
+        for column in (column for axis in self._flags.values() for column in axis.columns):
+            try:
+                secrets.refuse_keys({dotted(column.path): list(column.values)}, known)
+            except Mistake as mistake:
+                raise InputError(f"{column.place}: {mistake.message}") from None
 
     def locate(self, mistake: Mistake, variant: Variant | None = None) -> InputError:
         """Return `mistake` as an error that starts with where its value was written."""

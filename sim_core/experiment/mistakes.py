@@ -86,7 +86,7 @@ def _explain(
         return Mistake(path, f"{dotted(path)} must not be empty.")
     if not message.startswith("must be"):
         return Mistake(path, f"{dotted(path)}: {message}.")
-    if "api_key_env" in path:
+    if {"api_key_env", "api_base_env", "headers_env"} & {*path}:
         return Mistake(path, f"{dotted(path)} {message}.")
     if isinstance(given, str) and _DECIMAL_COMMA.fullmatch(given):
         fixed = given.replace(",", ".")

@@ -25,7 +25,9 @@ MAX_STEPS = 1_000_000_000
 OPERATIONAL = ("name", "replicates", "budget", "run_timeout", "traces", "plugins", "sweep")
 OPERATIONAL_OF_MODEL = (
     "api_base",
+    "api_base_env",
     "api_key_env",
+    "headers_env",
     "price",
     "limits",
     "timeout",
@@ -39,7 +41,7 @@ _RESERVED_OPTION = re.compile(
     r"model|messages|stream|n|tools|tool_choice|logger_fn|response_format|temperature|max_(completion_)?tokens|timeout"
     r"|api_base|base_url|(max|num)_retries|.*fallback.*|mock_.*|drop_params"
 )
-_SECRET_OPTION = re.compile(r"(^|[-_])(api-?key|key|token|secret|password|authorization)$", re.I)
+_HEADER = re.compile(r"[A-Za-z0-9_-]{1,100}")
 
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
@@ -56,7 +58,17 @@ def _plain_address(address: str) -> str:
     return address
 
 
+def _names_a_variable(name: str) -> str:
+    if not _VARIABLE.fullmatch(name) or _KEY_LIKE.search(name):
+        raise ValueError(
+            "this looks like a key. Give the name of the environment variable that holds "
+            "the key, such as MY_KEY."
+        )
+    return name
+
+
 Address = Annotated[str, AfterValidator(_plain_address)]
+Variable = Annotated[str, AfterValidator(_names_a_variable)]
 
 
 class Price(Section):
@@ -65,6 +77,7 @@ class Price(Section):
     input: NonNegative
     output: NonNegative
     cached_input: NonNegative | None = None
+    cache_write: NonNegative | None = None
 
 
 class Limits(Section):
@@ -75,19 +88,26 @@ class Limits(Section):
     tpm: Positive | None = None
 
 
+def reserved_in_extra_body(options: dict[str, Any]) -> list[str]:
+    """Return the keys of `extra_body` that would override what simsweep sets and relies on."""
+    return list(filter(_RESERVED_OPTION.fullmatch, options.get("extra_body") or ()))
+
+
 class Model(Section):
     """Everything needed to call a model but its key, so it can be stored and sent to jobs."""
 
     model: Annotated[str, Field(min_length=1)]
     api_base: Address | None = None
-    api_key_env: str | None = None
+    api_base_env: Variable | None = None
+    api_key_env: Variable | None = None
+    headers_env: dict[str, Variable] = {}
     temperature: NonNegative | None = None
     max_tokens: Count | None = None
     response_schema: bool = True
     options: dict[str, Any] = {}
     price: Price | None = None
     limits: Limits = Limits()
-    timeout: Seconds = 60
+    timeout: Seconds = 600
     patience: NonNegative = 300
     transport: Literal["litellm", "direct"] = "litellm"
 
@@ -101,29 +121,33 @@ class Model(Section):
             )
         return given
 
-    @field_validator("api_key_env")
+    @property
+    def variables(self) -> list[str]:
+        """The environment variables that it names."""
+        return list(filter(None, [self.api_key_env, self.api_base_env, *self.headers_env.values()]))
+
+    @field_validator("headers_env")
     @classmethod
-    def _names_a_variable(cls, name: str | None) -> str | None:
-        if name is not None and (not _VARIABLE.fullmatch(name) or _KEY_LIKE.search(name)):
-            raise ValueError(
-                "this looks like a key. Give the name of the environment variable that holds "
-                "the key, such as MY_KEY."
-            )
-        return name
+    def _names_headers(cls, headers: dict[str, str]) -> dict[str, str]:
+        if not all(map(_HEADER.fullmatch, headers)):
+            raise ValueError("give each header's name with a variable's, as {X-Token: MY_TOKEN}.")
+        return headers
 
     @field_validator("options")
     @classmethod
     def _leaves_our_settings_alone(cls, options: dict[str, Any]) -> dict[str, Any]:
-        for name, value in options.items():
-            if _RESERVED_OPTION.fullmatch(name):
-                raise ValueError(f"{name!r} is set by simsweep, and cannot be an option.")
-            if any(map(_SECRET_OPTION.search, [name, *(value if type(value) is dict else ())])):
-                raise ValueError(f"{name!r} would put a secret in the store. Use api_key_env.")
+        for name in filter(_RESERVED_OPTION.fullmatch, options):
+            raise ValueError(f"{name!r} is set by simsweep, and cannot be an option.")
+        for name in ("extra_body", "extra_headers", "headers"):
+            if not isinstance(options.get(name) or {}, dict):
+                raise ValueError(f"{name} must be a mapping of keys to values.")
         return options
 
     @model_validator(mode="after")
     def _can_be_reached(self) -> "Model":
-        if self.transport == "direct" and self.api_base is None:
+        if self.api_base and self.api_base_env:
+            raise ValueError("give api_base or api_base_env, and not both.")
+        if self.transport == "direct" and not (self.api_base or self.api_base_env):
             raise ValueError("transport: direct needs api_base.")
         return self
 

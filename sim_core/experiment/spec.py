@@ -213,12 +213,7 @@ def canonical(value: Any) -> Any:
 
 def fingerprint(value: Any) -> str:
     """Return a hash of JSON data in canonical form."""
-    return hash_of_canonical(canonical(value))
-
-
-def hash_of_canonical(value: Any) -> str:
-    """Return the `fingerprint` of JSON data that has no whole number as a float."""
-    return _hash(_COMPACT.encode(value))[:32]
+    return _hash(_COMPACT.encode(canonical(value)))[:32]
 
 
 def _id(kind: str, of: str, replicate: int) -> str:

@@ -1,15 +1,23 @@
 """One run's model calls: from the journal where it has the reply, and otherwise into it."""
 
 import json
+import re
 import time
 from collections import Counter
+from typing import Any
 
-from sim_core.errors import RunFailed
-from sim_core.experiment.spec import Run
-from sim_core.llm.endpoint import Endpoint
-from sim_core.llm.transport import Messages, Prompt
-from sim_core.store.journal import History
-from sim_core.store.records import RELEASE, Entry
+from msgspec.structs import replace
+
+from sim_core.errors import Paused, RunFailed
+from sim_core.experiment.schema import OPERATIONAL_OF_MODEL, Model
+from sim_core.experiment.secrets import without_secrets
+from sim_core.experiment.spec import Run, fingerprint
+from sim_core.llm.completions import is_blank
+from sim_core.llm.endpoint import Caller, Endpoint
+from sim_core.llm.faults import from_response
+from sim_core.llm.transport import SEED_OPTIONS, Messages, Prompt, body_options
+from sim_core.store.journal import History, Key
+from sim_core.store.records import FIRST_RELEASE, RELEASE, Entry
 
 _REWORDED = (
     "A changed plug-in has changed prompts that were already paid for. Undo the change, or add "
@@ -34,6 +42,7 @@ class Calls:
         self._endpoints = endpoints
         self._step = self._round = 0
         self._made: Counter[tuple[int | None, str]] = Counter()
+        self._settings: dict[str, str] = {}
         self.used: list[Entry] = []
 
     def next_round(self, step: int) -> None:
@@ -49,7 +58,10 @@ class Calls:
         attempt = self._made[agent, purpose]
         self._made[agent, purpose] += 1
         prompt_hash = prompt.fingerprint()
-        entry = self._history.find((step, agent, purpose, attempt), prompt_hash)
+        if model not in self._settings:
+            self._settings[model] = settings_hash(spec.models[model])
+        key = Key(step, agent, purpose, attempt, self._settings[model])
+        entry = self._history.find(key, prompt_hash)
         if entry and entry.prompt_hash != prompt_hash:
             if entry.code != run.condition.code:
                 if not self._code_accepted:
@@ -57,29 +69,58 @@ class Calls:
             elif entry.release == RELEASE:  # Otherwise a corrected fault has changed the prompt.
                 raise RunFailed(_divergence(entry, prompt.messages))
             entry = None
-        if entry is None:
+        if entry and (endpoint := self._endpoints.get(model)):
+            if entry.reply.served_by in endpoint.not_admitted:  # Got by a run that shares it.
+                raise Paused
+            if entry.release == FIRST_RELEASE and _is_spoilt(entry, endpoint.model, run):
+                entry = None
+        own: dict[str, Any] = {
+            "history": run.history,
+            "round": round_,
+            "code": run.condition.code,
+            "release": RELEASE,
+            "settings": key.settings,
+        }
+        if entry and entry.history not in (run.history, run.trunk):
+            # A copy, so that this history is whole when it is bundled or lends in its turn.
+            entry = replace(entry, **own, borrowed=True)
+            await self._history.add(entry)
+        elif entry is None:
             endpoint = self._endpoints[model]
             calls_left = (spec.steps - step + 1) * spec.model_agents
-            midway = step > 1 or attempt > 0
-            async with endpoint.answer(prompt, run.run_id, calls_left, midway=midway) as answer:
+            place = spec.seed, run.replicate, *key[:4]
+            caller = Caller(run.run_id, calls_left, step > 1 or attempt > 0, place)
+            async with endpoint.answer(prompt, caller) as answer:
                 entry = Entry(
-                    history=run.history,
+                    **own,
                     step=step,
-                    round=round_,
                     agent=agent,
                     purpose=purpose,
                     attempt=attempt,
                     prompt_hash=prompt_hash,
-                    code=run.condition.code,
                     model=endpoint.model.model,
                     messages=prompt.messages,
                     received_at=round(time.time(), 6),
-                    release=RELEASE,
                     **answer._asdict(),
                 )
                 await self._history.add(entry)
         self.used.append(entry)
         return entry
+
+
+def settings_hash(settings: dict[str, Any]) -> str:
+    """Return a hash of those of a model's settings that can change its replies."""
+    model = Model(**settings)
+    sent = model.model_dump(exclude={*OPERATIONAL_OF_MODEL, "options"}, exclude_defaults=True)
+    return fingerprint([sent, without_secrets(model.options)])[:16]
+
+
+def _is_spoilt(entry: Entry, model: Model, run: Run) -> bool:
+    """Return whether the first release journaled a fault, or another replicate's draw, here."""
+    reply = entry.reply
+    if reply.served_by is None and (error := re.match(r"HTTP (\d+): (.*)", reply.text or "")):
+        return from_response(int(error[1]), error[2], {}, with_schema=False).kind != "refusal"
+    return is_blank(reply) or bool(run.replicate and body_options(model).keys() & SEED_OPTIONS)
 
 
 def as_text(messages: Messages) -> str:
@@ -90,7 +131,9 @@ def as_text(messages: Messages) -> str:
             json.dumps(call["function"], ensure_ascii=False)
             for call in message.get("tool_calls", ())
         ]
-        parts.append("\n".join(filter(None, [f"[{message['role']}]", message["content"], *made])))
+        content = message["content"]
+        said = json.dumps(content, ensure_ascii=False) if isinstance(content, list) else content
+        parts.append("\n".join(filter(None, [f"[{message['role']}]", said, *made])))
     return "\n\n".join(parts)
 
 

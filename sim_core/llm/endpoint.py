@@ -8,12 +8,17 @@ import time
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
+import msgspec
+
 from sim_core.errors import Paused, RunFailed, StoreUnwritable
 from sim_core.experiment.schema import Model
+from sim_core.experiment.secrets import known_keys
 from sim_core.llm.faults import Fault
 from sim_core.llm.permits import Outcome, Permits, Request, gate_of
 from sim_core.llm.prices import Tariff
-from sim_core.llm.transport import Prompt, Transport, as_json
+from sim_core.llm.transport import Prompt, RequestFormat, Transport, as_json, open_transport
+from sim_core.llm.truncation import TruncationCheck, padded
+from sim_core.store.journal import reported_name
 from sim_core.store.records import Reply
 
 TICK_S = 0.05
@@ -33,6 +38,18 @@ class Answer(NamedTuple):
     latency_s: float
 
 
+class Caller(NamedTuple):
+    """Who wants a reply. `place` is the request's in the sweep, the same in every condition.
+
+    `calls_left` is what the run expects to need, and `midway` says that it has had replies before.
+    """
+
+    run_id: str
+    calls_left: int
+    midway: bool
+    place: object = None
+
+
 class Endpoint:
     """One model of the experiment, for all runs of a job. Make it inside the event loop."""
 
@@ -42,8 +59,13 @@ class Endpoint:
         self._permits = permits
         self._tariff = Tariff(model)
         self._transport: Transport | None = None
+        self._format = RequestFormat(model)
+        self._truncation = TruncationCheck(model)
+        self._keys = [key.encode() for key in known_keys(model.variables)]
         self._takes_schema = model.response_schema
         self.replies = 0
+        self._admitted: set[str | None] = set()
+        self.not_admitted: set[str | None] = set()
         self._hidden_tokens = 0
         self._jitter = random.Random()
         self._timeouts: set[asyncio.Timeout] = set()
@@ -51,38 +73,62 @@ class Endpoint:
         self._ticking = False
 
     @contextlib.asynccontextmanager
-    async def answer(
-        self, prompt: Prompt, run_id: str, calls_left: int, *, midway: bool
-    ) -> AsyncIterator[Answer]:
-        """Give a reply, and hold its permit until the block has ended.
+    async def answer(self, prompt: Prompt, caller: Caller) -> AsyncIterator[Answer]:
+        """Give a reply, and hold a permit until the block has ended.
 
-        `midway` says that the run has had replies before. Raises `Paused` or `RunFailed`.
+        Raises `Paused` or `RunFailed`.
         """
-        transport = self._transport = self._transport or _open(self.model)
+        async with self._request(prompt, caller) as answer:
+            if not self._truncation.suspects(prompt, tokens := answer.reply.input_tokens):
+                yield answer
+                return
+        async with self._request(padded(prompt), caller) as check:
+            if not self._truncation.confirms(prompt, tokens or 0, check.reply.input_tokens):
+                yield answer
+                return
+        raise RunFailed(
+            f"The prompt is too long for {self.model.model}: its server cut it to {tokens:,} "
+            "tokens, without an error. Raise the server's context length (for Ollama, "
+            "OLLAMA_CONTEXT_LENGTH), or lower the policy's `history` or `memory_tokens`."
+        )
+
+    @contextlib.asynccontextmanager
+    async def _request(self, prompt: Prompt, caller: Caller) -> AsyncIterator[Answer]:
+        """Send a prompt until it brings a reply, each time with a permit."""
+        run_id, calls_left, midway, place = caller
+        written = as_json(prompt)
+        if any(key in written for key in self._keys):
+            raise RunFailed("A prompt holds a key from the environment, and was not sent.")
         # No tokenizer makes more than one token of a byte.
-        visible = len(as_json(prompt))
-        visible += TOKENS_PER_MESSAGE * len(prompt.messages) + TOKENS_PER_REQUEST
+        visible = len(written) + TOKENS_PER_MESSAGE * len(prompt.messages) + TOKENS_PER_REQUEST
+        transport = self._transport = self._transport or open_transport(self.model)
         failures, with_schema = 0, prompt.schema is not None
         while True:
             bounds = (visible + self._hidden_tokens, self.model.max_tokens or 0)
             usd, delay = self._tariff.ceiling(*bounds), self._backoff(failures)
-            permit = await self._permits.acquire(
-                Request(self._gate, self.model.model, run_id, calls_left, sum(bounds), usd, delay)
+            request = Request(
+                self._gate, self.model.model, run_id, calls_left, sum(bounds), usd, delay, failures
             )
+            permit = await self._permits.acquire(request)
             with_schema &= self._takes_schema
+            token_limit = self._format.token_limit
             outcome: Outcome | None = None
             try:
                 answer = await self._send(
-                    transport, prompt if with_schema else prompt._replace(schema=None)
+                    transport, prompt if with_schema else prompt._replace(schema=None), place
                 )
             except Fault as fault:
                 kind, used = fault.kind, None if fault.billed else 0
+                if kind == "no_max_tokens" and token_limit != "max_tokens":
+                    kind = "rejected"
                 if kind == "rejected" and not (midway or self.replies):
                     kind = "settings"
                 outcome = Outcome(used, used, fault.sent, kind, fault.message, fault.retry_after)
                 if kind == "no_schema":
                     with_schema = False
-                elif kind in ("busy", "outage"):
+                elif kind == "no_max_tokens":
+                    self._format.token_limit = "max_completion_tokens"
+                elif kind in ("busy", "timeout", "outage"):
                     failures += 1
                 elif kind in ("too_long", "rejected"):
                     raise RunFailed(_why_refused(self.model, fault)) from None
@@ -90,7 +136,7 @@ class Endpoint:
                     raise Paused from None
             else:
                 reply = answer.reply
-                self.replies += 1
+                self.replies += reply.provider_error is None
                 self._takes_schema &= with_schema or prompt.schema is None
                 self._hidden_tokens = max(self._hidden_tokens, (reply.input_tokens or 0) - visible)
                 tokens = reply.input_tokens and reply.input_tokens + (reply.output_tokens or 0)
@@ -100,6 +146,8 @@ class Endpoint:
                 except StoreUnwritable as error:
                     outcome = Outcome(tokens, answer.cost_usd, fault="unsaved", message=str(error))
                     raise
+                if reply.served_by not in self._admitted:
+                    await self._have_admitted(request, reply.served_by)
                 return
             finally:
                 self._permits.release(permit, outcome)
@@ -114,7 +162,18 @@ class Endpoint:
         if self._transport:
             await self._transport.close()
 
-    async def _send(self, transport: Transport, prompt: Prompt) -> Answer:
+    async def _have_admitted(self, request: Request, served_by: str | None) -> None:
+        """Raise `Paused` unless the sweep takes replies that are reported under this name."""
+        if name := reported_name(self.model.model, served_by):
+            question = msgspec.structs.replace(request, reported=name)
+            try:
+                self._permits.release(await self._permits.acquire(question), None)
+            except Paused:
+                self.not_admitted.add(served_by)
+                raise
+        self._admitted.add(served_by)
+
+    async def _send(self, transport: Transport, prompt: Prompt, place: object) -> Answer:
         start, sent_at = asyncio.get_running_loop().time(), time.perf_counter()
         timeout = asyncio.timeout_at(min(start + self.model.timeout, self._deadline))
         try:
@@ -122,15 +181,18 @@ class Endpoint:
                 self._timeouts.add(timeout)
                 if not self._ticking:
                     self._tick(start)
-                reply = await transport.send(prompt)
+                reply = await transport.send(self._format.body(prompt, place))
+            reply = self._format.unwrapped(prompt, reply)
         except TimeoutError:
-            raise Fault(
-                "busy", f"no reply within the timeout of {self.model.timeout:g} s"
-            ) from None
+            if asyncio.get_running_loop().time() >= self._deadline:
+                raise Fault("busy", "the sweep was stopped") from None
+            said = f"no reply within the timeout of {self.model.timeout:g} s"
+            raise Fault("timeout", said) from None
         except Fault as fault:
-            if fault.kind != "refusal":
+            if fault.kind not in ("refusal", "malformed"):
                 raise
-            reply = Reply(fault.message, finish_reason="content_filter")
+            finish = "content_filter" if fault.kind == "refusal" else "malformed"
+            reply = Reply(fault.written or None, finish, provider_error=fault.message)
         finally:
             self._timeouts.discard(timeout)
         latency = time.perf_counter() - sent_at
@@ -164,13 +226,3 @@ def _why_refused(model: Model, fault: Fault) -> str:
             f"model's `max_tokens`. {fault.message}"
         )
     return f"{model.model} rejected a request of this run. {fault.message}"
-
-
-def _open(model: Model) -> Transport:
-    if model.transport == "direct":
-        from sim_core.llm.direct import DirectTransport
-
-        return DirectTransport(model)
-    from sim_core.llm.via_litellm import LitellmTransport
-
-    return LitellmTransport(model)

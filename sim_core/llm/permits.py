@@ -12,7 +12,9 @@ from sim_core.llm.faults import Kind
 class Request(Struct, frozen=True, array_like=True):
     """One request, at its worst: `tokens` and `usd` are the most it can take.
 
-    `calls_left` is what its run expects to need from this step on, and `delay` is its backoff.
+    `calls_left` is what its run expects to need from this step on, and `delay` is its backoff
+    after so many `failures`. With `reported`, nothing is to be sent: the question is whether
+    replies that the server reports under that name may be used.
     """
 
     gate: str
@@ -22,6 +24,8 @@ class Request(Struct, frozen=True, array_like=True):
     tokens: int
     usd: float
     delay: float = 0.0
+    failures: int = 0
+    reported: str | None = None
 
 
 class Outcome(Struct, frozen=True, array_like=True):
@@ -47,4 +51,5 @@ class Permits(Protocol):
 
 def gate_of(name: str, model: Model) -> str:
     """Return a key that is the same for all conditions that share a model's limits."""
-    return fingerprint([name, model.api_base, model.limits.model_dump(), model.patience])[:8]
+    address = model.api_base or model.api_base_env
+    return fingerprint([name, address, model.limits.model_dump(), model.patience])[:8]

@@ -48,7 +48,8 @@ _COURTESY = re.compile(
     r"(good luck|thanks|thank you|cheers|(I )?hope (this|that) helps|let me know)\b[\w ']*", re.I
 )
 _RESTATES = re.compile(
-    rf"({_OWN_ANSWER}[*:= ]*|I( will|'ll)? ((choose|pick|go with|give|contribute|offer|bid|play) )?)"
+    rf"({_OWN_ANSWER}[*:= ]*"
+    r"|I( will|'ll)? ((choose|pick|go with|give|contribute|offer|bid|play) )?)"
     r"(?P<action>.+?)(( out)? of (my|the|our) \d+)?( (tokens?|coins?|points?|units?))?"
     r"(,? (because|since)\b(?!.*\b(but|actually|wait|instead|no)\b).*)?",
     re.I,

@@ -68,12 +68,20 @@ class Refused(Unusable):
     """The model, or its provider's filter, declined to answer."""
 
 
+def own_words(reply: Reply) -> str | None:
+    """Return what the model wrote. The first release kept a filter's error in its place."""
+    is_error = reply.finish_reason == "content_filter" and (reply.text or "").startswith("HTTP 4")
+    return None if is_error else reply.text
+
+
 def require_whole(reply: Reply) -> None:
-    """Raise `Unusable` if the reply was cut off or refused."""
+    """Raise `Unusable` if the reply was cut off, refused or malformed."""
     if reply.finish_reason == "length":
         raise Unusable("it was cut off by the token limit")
     if reply.finish_reason in ("content_filter", "refusal"):
         raise Refused("it was a refusal")
+    if reply.finish_reason == "malformed":
+        raise Unusable("its JSON or its tool call was malformed")
 
 
 def usable_text(reply: Reply) -> str:

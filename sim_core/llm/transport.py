@@ -1,23 +1,26 @@
-"""What a transport is, and the chat-completion shape that every transport speaks."""
+"""What a transport is, and the chat-completion request that every transport takes."""
 
 import json
-import operator
+import re
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
 from sim_core.experiment.schema import Model
-from sim_core.experiment.spec import canonical, hash_of_canonical
-from sim_core.llm.faults import Fault
-from sim_core.llm.keys import redact
-from sim_core.store.records import Reply, ToolCall
+from sim_core.experiment.spec import fingerprint
+from sim_core.store.records import Reply
 
 Messages = list[dict[str, Any]]
 Schema = dict[str, Any]
+Body = dict[str, Any]
 
-# The provider broke off. What it had written by then is no answer of the model's.
-_BROKEN_OFF = ("error", "network_error", "abort", "insufficient_system_resource")
-_CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_length", "context_length")
+SEED_OPTIONS = ("seed", "random_seed")
+# The prefixes of a model's name that say no more than "it speaks OpenAI's API".
+OPENAI_COMPATIBLE = ("openai", "hosted_vllm")
+# The options that go into headers or the connection, and not into the body.
+_OF_THE_CONNECTION = ("extra_headers", "headers", "organization", "ssl_verify")
+_OPENAI_REASONER = re.compile(r"(openai/)?(o\d|gpt-[5-9])")
+_WRAPPER = "reply"
 
 
 class Prompt(NamedTuple):
@@ -30,42 +33,91 @@ class Prompt(NamedTuple):
 
     def fingerprint(self) -> str:
         """Return the hash under which the journal keeps its reply."""
-        global _last_form
-        form, spelled = _last_form
-        if any(map(operator.is_not, form, self[1:])):
-            form, spelled = _last_form = self[1:], canonical(self[1:])
-        return hash_of_canonical([self.messages, *spelled])
-
-
-# A step's prompts share their schema and tools, which nobody changes.
-_last_form: tuple[tuple[Any, ...], list[Any]] = ((None, None, True), [None, None, True])
+        return fingerprint(list(self))
 
 
 class Transport(Protocol):
     """Sends exactly one request per `send`. Retries, limits and the journal are not its job."""
 
-    async def send(self, prompt: Prompt) -> Reply:
-        """Return the model's reply, or raise `Fault`."""
+    async def send(self, body: Body) -> Reply:
+        """Return the reply to a chat completion's parameters, or raise `Fault`."""
 
     async def close(self) -> None:
         """Release connections."""
 
 
-def request_body(model: Model, prompt: Prompt) -> dict[str, Any]:
-    """Return the parameters of a chat completion, but for the model's name."""
-    messages, schema, tools, may_call = prompt
-    body: dict[str, Any] = {**model.options, "messages": messages}
-    if tools:
-        body["tools"] = [{"type": "function", "function": tool} for tool in tools]
-        body |= {} if may_call else {"tool_choice": "none"}
-    if model.temperature is not None:
-        body["temperature"] = model.temperature
-    if model.max_tokens is not None:
-        body["max_tokens"] = model.max_tokens
-    if schema is not None:
-        named = {"name": "decision", "strict": "anyOf" not in schema, "schema": schema}
-        body["response_format"] = {"type": "json_schema", "json_schema": named}
-    return body
+def open_transport(model: Model) -> Transport:
+    """Return the model's transport, which the caller closes."""
+    if model.transport == "direct":
+        from sim_core.llm.direct import DirectTransport
+
+        return DirectTransport(model)
+    from sim_core.llm.via_litellm import LitellmTransport
+
+    return LitellmTransport(model)
+
+
+class RequestFormat:
+    """How prompts are put to one model. `token_limit` is the name under which it takes that."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._options = body_options(model)
+        is_reasoner = _OPENAI_REASONER.match(model.model)
+        self.token_limit = "max_completion_tokens" if is_reasoner else "max_tokens"
+        self._is_claude = model.model.startswith("anthropic/") or "claude" in model.model.lower()
+
+    def body(self, prompt: Prompt, place: object = None) -> Body:
+        """Return the parameters of a chat completion, but for the model's name.
+
+        A seed among the options is mixed with the request's `place` in the sweep, since it would
+        otherwise make all replicates draw alike.
+        """
+        model, (messages, schema, tools, may_call) = self._model, prompt
+        body: Body = {**self._options, "messages": messages}
+        for name in self._options.keys() & SEED_OPTIONS:
+            body[name] = int(fingerprint([body[name], place])[:8], 16) >> 1
+        if tools:
+            body["tools"] = [{"type": "function", "function": tool} for tool in tools]
+            body |= {} if may_call else {"tool_choice": "none"}
+        if model.temperature is not None:
+            body["temperature"] = model.temperature
+        if model.max_tokens is not None:
+            body[self.token_limit] = model.max_tokens
+        if schema is not None:
+            named = {"name": "decision", "strict": "anyOf" not in schema, "schema": schema}
+            if self._wraps(prompt):
+                named["schema"] = {
+                    "type": "object",
+                    "properties": {_WRAPPER: {"anyOf": schema["anyOf"]}},
+                    "required": [_WRAPPER],
+                    "additionalProperties": False,
+                }
+            body["response_format"] = {"type": "json_schema", "json_schema": named}
+        return body
+
+    def unwrapped(self, prompt: Prompt, reply: Reply) -> Reply:
+        """Return the reply in the form that `prompt` asked for."""
+        if self._wraps(prompt):
+            try:
+                ((key, inner),) = json.loads(reply.text or "").items()
+            except (ValueError, RecursionError, AttributeError):
+                return reply
+            if key == _WRAPPER:
+                text = inner if isinstance(inner, str) else json.dumps(inner)
+                return msgspec.structs.replace(reply, text=text)
+        return reply
+
+    def _wraps(self, prompt: Prompt) -> bool:
+        """Anthropic refuses a schema with `anyOf` at its root."""
+        return self._is_claude and "anyOf" in (prompt.schema or ())
+
+
+def body_options(model: Model) -> Body:
+    """Return the options that are parameters of the request, with `extra_body` taken apart."""
+    options = {key: value for key, value in model.options.items() if key not in _OF_THE_CONNECTION}
+    extra = options.pop("extra_body", None)
+    return options | (extra if isinstance(extra, dict) else {})
 
 
 def _built_in(value: object) -> object:
@@ -74,49 +126,3 @@ def _built_in(value: object) -> object:
 
 
 as_json = msgspec.json.Encoder(enc_hook=_built_in).encode
-
-
-def read_completion(body: Any) -> Reply:
-    """Return the reply in a chat completion. Raises `Fault` if it holds none."""
-    try:
-        choice = body["choices"][0]
-        message, finish = choice["message"], choice.get("finish_reason")
-        native = (choice.get("provider_specific_fields") or {}).get("native_finish_reason")
-        text = message.get("content")
-        if isinstance(text, list):
-            text = "".join(part["text"] for part in text if part["type"] == "text")
-        refusal = message.get("refusal") or (message.get("provider_specific_fields") or {}).get(
-            "refusal"
-        )
-        if str(finish).lower() in _CUT_OFF:
-            finish = "length"
-        if refusal:
-            text, finish = refusal, "content_filter"
-        if str(native or finish).lower() in _BROKEN_OFF or choice.get("error"):
-            raise Fault("outage", "the provider broke off its reply")
-        usage = body.get("usage") or {}
-        # litellm fills in zeros where the server reported nothing, and no prompt is that short.
-        counted = _count(usage.get("prompt_tokens"))
-        written = _count(usage.get("completion_tokens"))
-        calls = [_tool_call(call["function"]) for call in message.get("tool_calls") or ()]
-        return Reply(
-            tool_calls=calls,
-            text=None if text is None else redact(text),
-            finish_reason=None if finish is None else redact(str(finish)),
-            served_by=redact(str(body["model"])) if body.get("model") else None,
-            input_tokens=counted or None,
-            output_tokens=written if counted and (written or not (text or calls)) else None,
-            cached_tokens=_count((usage.get("prompt_tokens_details") or {}).get("cached_tokens")),
-        )
-    except (LookupError, TypeError, AttributeError):
-        raise Fault("outage", f"the response holds no reply: {body}") from None
-
-
-def _tool_call(function: dict[str, Any]) -> ToolCall:
-    arguments = function.get("arguments") or ""
-    written = arguments if isinstance(arguments, str) else json.dumps(arguments)
-    return ToolCall(redact(str(function["name"])), redact(written))
-
-
-def _count(value: object) -> int | None:
-    return value if type(value) is int and 0 <= value < 2**40 else None

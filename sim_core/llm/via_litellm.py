@@ -1,26 +1,34 @@
-"""The default transport: any provider that litellm knows. Importing this takes seconds."""
+"""`transport: litellm`: any provider that litellm knows. Importing this takes seconds.
 
+litellm translates the request and the reply. Where it lets us, our own client carries them, so
+that proxies, faults and OpenAI-compatible replies are dealt with as on `direct`.
+"""
+
+import contextlib
 import copy
 import json
 import logging
 import re
 import warnings
-from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
+
+import httpx
 
 from sim_core import offline
 from sim_core.experiment.schema import Model
+from sim_core.llm import keys
+from sim_core.llm.completions import read_completion, read_response
 from sim_core.llm.faults import Fault, from_response
-from sim_core.llm.keys import key_of
-from sim_core.llm.transport import Prompt, read_completion, request_body
+from sim_core.llm.http import HttpClient, Response
+from sim_core.llm.prices import provider_of
+from sim_core.llm.transport import OPENAI_COMPATIBLE, Body, body_options
 from sim_core.store.records import Reply
 
 offline.apply()
 
-import aiohttp  # noqa: E402
-import httpx  # noqa: E402
 import litellm  # noqa: E402
-from litellm.litellm_core_utils.core_helpers import map_finish_reason  # noqa: E402
+from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler  # noqa: E402
 
 litellm.suppress_debug_info = True
 litellm.disable_hf_tokenizer_download = True
@@ -28,104 +36,193 @@ litellm.disable_hf_tokenizer_download = True
 for _name in ("LiteLLM", "LiteLLM Router", "LiteLLM Proxy"):
     logging.getLogger(_name).disabled = True
 warnings.filterwarnings("ignore", message="Pydantic serializer warnings")
+warnings.filterwarnings("ignore", message="Items? .* on TypedDict class")
 warnings.filterwarnings("ignore", message="coroutine 'Logging.* was never awaited")
 
+# These take our client as an argument. Those that go through OpenAI's library share one.
+TAKE_A_CLIENT = (
+    *("anthropic", "azure_ai", "bedrock", "deepseek", "fireworks_ai", "gemini"),
+    *("groq", "hosted_vllm", "mistral", "ollama", "ollama_chat", "openrouter", "together_ai"),
+    *("vertex_ai", "xai"),
+)
+# Options that are for litellm itself, and so do not show in the request.
+_FOR_LITELLM = re.compile(
+    r"(aws|azure|vertex|watsonx)_.*|api_version|base_model|custom_llm_provider|deployment_id"
+    r"|model_id|region_name|allowed_openai_params|cache_control_injection_points"
+)
 _PREFIXES = re.compile(r"^((litellm\.)?\w+(Error|Exception|Timeout)(:| -) *)+")
-_NEVER_SENT = (aiohttp.ClientConnectorError, ConnectionRefusedError)
-_CUT_OFF = (aiohttp.ClientError, httpx.TransportError, OSError)
+_OF_THE_WIRE = ("host", "content-length", "content-encoding", "accept-encoding", "connection")
+
+
+class _Exchange:
+    """One request's way over the wire. `expected` has options that must be in its body."""
+
+    def __init__(self, client: HttpClient, expected: list[str]) -> None:
+        self._client, self._expected = client, expected
+        self.result: Response | Fault | None = None
+
+    async def carry(self, request: httpx.Request) -> httpx.Response:
+        if self.result is None:  # Whatever makes litellm try again, nothing is sent twice.
+            try:
+                self._refuse_dropped(content := await request.aread())
+                headers = {k: v for k, v in request.headers.items() if k not in _OF_THE_WIRE}
+                self.result = await self._client.post(str(request.url), headers, content)
+            except Fault as fault:
+                self.result = fault
+        if isinstance(self.result, Fault):
+            return httpx.Response(400)
+        headers = {"content-type": self.result.headers.get("content-type", "application/json")}
+        return httpx.Response(self.result.status, headers=headers, content=self.result.body)
+
+    def _refuse_dropped(self, content: bytes) -> None:
+        for name in self._expected:
+            if f'"{name.replace("_", "").lower()}"'.encode() not in content.lower().replace(
+                b"_", b""
+            ):
+                said = f"litellm would leave the option {name} out of the request. Remove it."
+                raise Fault("settings", said, sent=False)
+
+
+_exchange: ContextVar[_Exchange] = ContextVar("exchange")
+
+
+class _Relay(httpx.AsyncBaseTransport):
+    """Hands litellm's request to the exchange of the call that makes it."""
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        return await _exchange.get().carry(request)
+
+
+class _SharedClient(httpx.AsyncClient):
+    """The client of OpenAI's library. It holds no connection, and serves the process's next job."""
+
+    async def aclose(self) -> None:
+        pass
+
+
+litellm.aclient_session = _SharedClient(transport=_Relay())
 
 
 class LitellmTransport:
     """Calls `litellm.acompletion` with its own retries off, since hidden ones defeat a budget."""
 
     def __init__(self, model: Model) -> None:
-        self._model = model
+        self._client = HttpClient(model.options.get("ssl_verify", True))
+        provider, address = provider_of(model.model), keys.address_of(model)
+        self._settings: dict[str, Any] = {
+            "model": model.model,
+            "api_base": address,
+            "api_key": keys.key_of(model),
+            "timeout": model.timeout + 3600,  # The caller has its own, which comes first.
+            "max_retries": 0,
+            "num_retries": 0,
+        }
+        if provider in TAKE_A_CLIENT:
+            self._settings["client"] = AsyncHTTPHandler(transport=_Relay(), follow_redirects=False)
+        self._headers = keys.headers_of(model)
+        options = [name for name in body_options(model) if not _FOR_LITELLM.fullmatch(name)]
+        # What litellm is to pass on untouched, and what it translates or refuses.
+        self._verbatim = [name for name in options if name not in model.options]
+        translated: list[str] = []
+        if address and provider in OPENAI_COMPATIBLE:
+            self._verbatim = [*options, "max_tokens", "max_completion_tokens", "temperature"]
+        elif provider == "anthropic":  # It would be sent a key named extra_body.
+            self._verbatim = []
+        with contextlib.suppress(Exception):
+            translated = litellm.get_supported_openai_params(model.model) or []
+        self._expected = [name for name in options if name not in translated]
 
-    async def send(self, prompt: Prompt) -> Reply:
+    async def send(self, body: Body) -> Reply:
         """Return the model's reply, or raise `Fault`."""
-        raw: dict[str, Any] = {}
+        arguments = copy.deepcopy(body)  # It rewrites what it is given.
+        if verbatim := {name: arguments.pop(name) for name in self._verbatim if name in body}:
+            arguments["extra_body"] = verbatim
+        if self._headers:
+            arguments["extra_headers"] = {**self._headers}
+        with_schema, translated = "response_format" in body, None
+        _exchange.set(exchange := _Exchange(self._client, self._expected))
         try:
-            response = await litellm.acompletion(
-                model=self._model.model,
-                api_base=self._model.api_base,
-                api_key=key_of(self._model),
-                timeout=self._model.timeout + 3600,  # The caller has its own, which comes first.
-                max_retries=0,
-                num_retries=0,
-                logger_fn=lambda details: raw.update(response=details.get("original_response")),
-                **copy.deepcopy(request_body(self._model, prompt)),  # It rewrites what it is given.
-            )
+            response = await litellm.acompletion(**self._settings, **arguments)
+            translated = response.model_dump(warnings=False)
         except Exception as error:
-            if completion := _message_without_usage(raw.get("response"), prompt):
-                return read_completion(completion)
-            raise _fault(error, with_schema=prompt.schema is not None) from None
-        return read_completion(response.model_dump(warnings=False))
+            if exchange.result is None:
+                raise _fault(error, with_schema=with_schema) from None
+        if exchange.result is None:
+            return read_completion(translated)
+        if isinstance(exchange.result, Fault):
+            raise exchange.result
+        return _read(exchange.result, translated, body)
 
     async def close(self) -> None:
         """Release connections."""
+        await self._client.close()
         await litellm.close_litellm_async_clients()  # type: ignore[attr-defined,no-untyped-call,unused-ignore]
 
 
-def _message_without_usage(raw: Any, prompt: Prompt) -> dict[str, Any] | None:
-    """Return an Anthropic-style message as a completion, if it lacks the usage litellm demands."""
-    try:
-        message = json.loads(raw)
-        if message["type"] != "message" or message.get("usage"):
-            return None
-        uses = [block for block in message["content"] if block["type"] == "tool_use"]
-        said = {
-            "content": message["content"],
-            "tool_calls": [
-                {"function": {"name": use["name"], "arguments": use["input"]}} for use in uses
-            ],
-        }
-        if (
-            uses and not prompt.tools
-        ):  # litellm asks some models for JSON by making them call a tool.
-            said = {"content": json.dumps(uses[0]["input"])}
-        choice = {"message": said, "finish_reason": map_finish_reason(message["stop_reason"])}
-        return {"model": message.get("model"), "choices": [choice]}
-    except (TypeError, ValueError, LookupError):
-        return None
+def _read(response: Response, translated: dict[str, Any] | None, body: Body) -> Reply:
+    """Return the reply from the provider's own response where we can read that."""
+    raw: Any = None
+    with contextlib.suppress(ValueError, RecursionError):
+        raw = json.loads(response.body) if response.status == 200 else None
+    is_foreign = isinstance(raw, dict) and "choices" not in raw and not raw.get("error")
+    if is_foreign and (completion := translated or _untranslated(raw, body)):
+        return read_completion(_completed(completion, raw))
+    reply = read_response(*response, with_schema="response_format" in body)
+    # litellm asks some models for JSON by making them call a tool.
+    if reply.tool_calls and "tools" not in body and translated:
+        return read_completion(translated)
+    return reply
+
+
+def _completed(completion: dict[str, Any], raw: dict[str, Any]) -> dict[str, Any]:
+    """Add what litellm leaves out of Gemini's and Bedrock's responses."""
+    with contextlib.suppress(LookupError, TypeError):
+        native = raw.get("stopReason") or raw["candidates"][0]["finishReason"]
+        completion["choices"][0]["provider_specific_fields"] = {"native_finish_reason": native}
+    return completion | {"model": raw.get("modelVersion") or completion.get("model")}
+
+
+def _untranslated(raw: dict[str, Any], body: Body) -> dict[str, Any] | None:
+    """Return as a completion what litellm rejects: a reply without usage, or a malformed call."""
+    with contextlib.suppress(TypeError, LookupError, AttributeError):
+        return _of_gemini(raw) if "candidates" in raw else _of_anthropic(raw, body)
+    return None
+
+
+def _of_gemini(raw: dict[str, Any]) -> dict[str, Any]:
+    candidate, counts = raw["candidates"][0], raw.get("usageMetadata", {})
+    parts = candidate.get("content", {}).get("parts", ())
+    text = "".join(part.get("text", "") for part in parts if not part.get("thought"))
+    uses = (part["functionCall"] for part in parts if "functionCall" in part)
+    calls = [{"function": {"name": use["name"], "arguments": use["args"]}} for use in uses]
+    message = {"content": text or None, "tool_calls": calls}
+    finish = "stop" if candidate["finishReason"] == "STOP" else "content_filter"
+    read, total = counts.get("promptTokenCount"), counts.get("totalTokenCount")
+    usage = {"prompt_tokens": read, "total_tokens": total}
+    return {"choices": [{"message": message, "finish_reason": finish}], "usage": usage}
+
+
+def _of_anthropic(raw: dict[str, Any], body: Body) -> dict[str, Any]:
+    uses = [block for block in raw["content"] if block["type"] == "tool_use"]
+    calls = [{"function": {"name": use["name"], "arguments": use["input"]}} for use in uses]
+    message = {"content": None if uses else raw["content"], "tool_calls": calls}
+    if uses and "tools" not in body:
+        message = {"content": json.dumps(uses[0]["input"])}
+    choice = {"message": message, "finish_reason": raw["stop_reason"]}
+    return {"model": raw.get("model"), "choices": [choice]}
 
 
 def _fault(error: Exception, *, with_schema: bool) -> Fault:
-    """Judge by the provider's own response, since litellm's classes and statuses reword it."""
-    causes = list(_causes(error))
+    """Return the fault of a request that litellm refused, or sent with a client of its own."""
     text = _PREFIXES.sub("", str(error)).partition("Traceback (most recent")[0]
-    for cause in reversed(causes):
-        response = getattr(cause, "response", None)
-        from_wire = not type(cause).__module__.startswith("litellm")
-        if from_wire and response is not None and getattr(response, "status_code", 0) >= 300:
-            details = f"{getattr(cause, 'body', '')} {getattr(error, 'body', '')}"
-            return from_response(
-                response.status_code,
-                text,
-                response.headers,
-                with_schema=with_schema,
-                details=details,
-            )
-    # litellm tries a refused connection once more, so only the latest cause tells what was sent.
-    latest = next((c for c in causes if isinstance(c, aiohttp.ClientError | OSError)), None)
-    if isinstance(latest, _NEVER_SENT):
-        return Fault("outage", f"cannot connect: {causes[-1]}", sent=False)
-    if any(isinstance(cause, TimeoutError | litellm.exceptions.Timeout) for cause in causes):
-        return Fault("busy", "the request timed out")
-    if any(isinstance(cause, _CUT_OFF) for cause in causes):
-        return Fault("outage", f"the connection broke: {causes[-1]}")
-    # What is left was either refused by litellm before sending, or answered with nonsense.
-    guess = from_response(400, text, {}, with_schema=with_schema, details=type(error).__name__)
-    unsent = isinstance(error, litellm.exceptions.UnsupportedParamsError | ImportError)
-    if unsent or guess.kind in ("key", "unknown_model"):
+    if isinstance(error, litellm.exceptions.UnsupportedParamsError):
+        text = re.split(r"To drop|\n\n", text)[0]  # The rest advises dropping them in silence.
+    status = getattr(error, "status_code", None)
+    headers = getattr(error, "litellm_response_headers", None) or {}
+    guess = from_response(400, f"{text} {type(error).__name__}", {}, with_schema=with_schema)
+    is_unsent = isinstance(error, litellm.exceptions.UnsupportedParamsError | ImportError)
+    if is_unsent or (not headers and guess.kind in ("key", "unknown_model")):
         return Fault(guess.kind, text, sent=False)
-    return Fault(
-        "rejected" if isinstance(error, litellm.exceptions.BadRequestError) else "outage", text
-    )
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or error.__context__
+    if not isinstance(status, int) or isinstance(error, litellm.exceptions.APIConnectionError):
+        return Fault("outage", text)
+    return from_response(status, text, headers, with_schema=with_schema)

@@ -22,6 +22,11 @@ from sim_core.policies.policy import Deliberation, Observations, Outcomes, Polic
 from sim_core.policies.tool_use import Kit, Mode
 from sim_core.store.records import Counts, Reply
 
+CUT_OFF_ADVICE = (
+    "Replies were cut off. Raise the model's max_tokens, which must also cover a thinking model's "
+    "reasoning."
+)
+
 
 def _valid_template(template: str) -> str:
     templates.check(template, templates.PROMPT_VARIABLES)
@@ -276,8 +281,9 @@ class LLM(Policy):
                     retries = self.retries + 1
                 if (failures := failures + 1) > retries:
                     why = f"{unusable}. The reply: {brief(reply.text, 200)}"
+                    why += f" {CUT_OFF_ADVICE}" * (reply.finish_reason == "length")
                     return None, Status.INVALID, type(unusable)(why)
-                said = replies.usable_text(reply) if in_doubt else reply.text
+                said = replies.usable_text(reply) if in_doubt else replies.own_words(reply)
                 messages = [*messages, *prompts.correction(said, str(unusable), how, in_doubt)]
                 continue
             assert kit

@@ -132,17 +132,19 @@ class Kit:
             ]
         # Our own ids, since a provider's are random. Some insist on nine letters or digits.
         ids = [f"call{turn:03}{position:02}" for position in range(len(results))]
+        signatures = reply.to_send_back.get("tool_calls") or [{}] * len(ids)
         made = [
             {
                 "id": id_,
                 "type": "function",
                 "function": {"name": c.name, "arguments": _valid(c.arguments)},
+                **signed,
             }
-            for id_, c in zip(ids, reply.tool_calls, strict=True)
+            for id_, c, signed in zip(ids, reply.tool_calls, signatures, strict=True)
         ]
         told = [*results[:-1], f"{results[-1]}\n{closing}".rstrip()]
         return [
-            {"role": "assistant", "content": reply.text, "tool_calls": made},
+            {"role": "assistant", "content": reply.text, **reply.to_send_back, "tool_calls": made},
             *(
                 {"role": "tool", "tool_call_id": i, "content": t}
                 for i, t in zip(ids, told, strict=True)

@@ -61,7 +61,7 @@ class Twins:
 
     async def confirm(self, steps: int) -> None:
         """Part the groups that were played with fewer agents, by a few steps with all."""
-        groups = []
+        groups: list[list[Condition]] = []
         for group in self.groups:
             if self._runs.blueprint(group[0]).n_agents < sum(g.count for g in group[0].spec.groups):
                 played = {

@@ -17,6 +17,7 @@ from sim_core.publishing.rehearsal import Rehearsal, Size, follow, rehearse
 from sim_core.publishing.workload import Range, calls_in, is_regular
 from sim_core.store.disk import Folder
 from sim_core.store.journal import JournalIndex
+from sim_core.sweep.reuse import journal_for
 
 # What all dry runs together may take. Other conditions are judged by the nearest that had one.
 MOST_REHEARSALS = 200
@@ -70,7 +71,7 @@ class Estimator:
 
     def demands(self, left: Sequence[Run]) -> list[Demand]:
         """Return what these runs will ask, with shared and journaled replies left out."""
-        index, began = JournalIndex(self._folder), process_time()
+        index, began = journal_for(self._folder, self._plan), process_time()
         alike: Counter[tuple[str, int, int, int]] = Counter()
         examples = {}
         for history, whole in _spans(left).items():

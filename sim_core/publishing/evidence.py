@@ -21,6 +21,7 @@ from sim_core.store.compaction import read_index
 from sim_core.store.datasets import dataset
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged, read_checked
+from sim_core.store.journal import is_accepted
 from sim_core.store.opening import open_view
 from sim_core.store.records import FIRST_RELEASE, Entry
 from sim_core.store.schemas import RUNS, sharded_with
@@ -69,8 +70,12 @@ def from_folder(folder: Folder, view: View, scratch: Path) -> Evidence:
     def replies() -> Iterator[Entry]:
         for attempt in layout.attempts(folder, layout.JOURNAL):
             log = layout.journal_log(folder, attempt)
-            entries = map(_ENTRY.decode, log.read_new())
-            yield from (entry for entry in entries if entry.step <= reach.get(entry.history, 0))
+            yield from (
+                entry
+                for entry in map(_ENTRY.decode, log.read_new())
+                if entry.step <= reach.get(entry.history, 0)
+                and is_accepted(entry.model, entry.reply.served_by, view.given.reported)
+            )
             damaged.update(log.damaged - {*view.given.reported_damage})
 
     # `dataset` would quietly do without a damaged file, which other readers of `tables/` get.

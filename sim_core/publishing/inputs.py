@@ -12,7 +12,9 @@ from msgspec.structs import replace
 from ruamel.yaml import YAML
 
 from sim_core.errors import InputError, brief
-from sim_core.experiment.schema import MAX_RUNS
+from sim_core.experiment.mistakes import Mistake
+from sim_core.experiment.schema import MAX_RUNS, Model
+from sim_core.experiment.secrets import refuse_secret_settings
 from sim_core.experiment.spec import Origin, Plan, Plugins, Source, Table
 from sim_core.publishing.archive import Archive, is_inside
 from sim_core.publishing.privacy import Privacy, with_texts
@@ -37,6 +39,12 @@ class Inputs:
         self.notices: list[str] = []
         specs = [msgspec.to_builtins(condition.spec) for condition in plan.conditions]
         privacy.require_clean(specs, "a parameter of the experiment", written=True)
+        for name, settings in (pair for spec in specs for pair in spec["models"].items()):
+            try:  # A store of the first release may hold such secrets.
+                refuse_secret_settings(name, Model(**settings))
+            except Mistake as mistake:
+                again = "Then run the experiment again, which pays for no reply twice."
+                raise InputError(f"No bundle was written: {mistake.message} {again}") from None
         data = {key: self._table(table) for key, table in plan.data.items()}
         for name, key in plan.files.items():
             privacy.require_clean([data[key].columns, data[key].rows], name, written=True)

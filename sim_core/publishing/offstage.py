@@ -58,6 +58,9 @@ class Recorded(History):
         problem = "is not the one that was recorded" if entry else "has no reply in the journal"
         raise RunFailed(f"In step {step}, {whose} prompt {problem}.")
 
+    async def add(self, entry: Entry) -> None:
+        """Keep no copy of a reply that is borrowed, as nothing is written here."""
+
 
 def history_at(run: Run, step: int) -> str:
     """Return the history that holds a run's replies of `step`."""

@@ -7,7 +7,7 @@ import re
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from sim_core.llm.endpoint import Answer, Endpoint
+from sim_core.llm.endpoint import Answer, Caller, Endpoint
 from sim_core.llm.transport import Prompt, Schema
 from sim_core.store.records import Reply
 
@@ -29,6 +29,7 @@ class StandIn(Endpoint):
         self, name: str, model: Any, action_schema: Callable[[], Schema], *, cautious: bool
     ) -> None:
         self.model = model
+        self.not_admitted = set()
         self._name = name
         self._action_schema = action_schema
         self._rng = None if cautious else random.Random(0)
@@ -38,9 +39,7 @@ class StandIn(Endpoint):
         self._rng = self._rng and random.Random(number)
 
     @contextlib.asynccontextmanager
-    async def answer(
-        self, prompt: Prompt, run_id: str, calls_left: int, *, midway: bool
-    ) -> AsyncIterator[Answer]:
+    async def answer(self, prompt: Prompt, caller: Caller) -> AsyncIterator[Answer]:
         """Give a reply that uses no tool."""
         if prompt.schema or prompt.tools:
             schema = prompt.schema or {

@@ -84,7 +84,8 @@ class Hosted:
             folder = layout.open_folder(store or stack.enter_context(tempfile.TemporaryDirectory()))
             if layout.holds_store(folder):
                 raise InputError(f"{folder.root} holds results already. Choose a new folder.")
-            self.sweep = stack.enter_context(own(folder, plan, Options(), self.notice))
+            options = Options(changed_models="keep")  # A run that is held open cannot be redone.
+            self.sweep = stack.enter_context(own(folder, plan, options, self.notice))
             (run,) = self.sweep.view.runs
             self._attempt = self.sweep.begin([run], watched=False)
             ticket = load(folder, messages.ticket_name(self._attempt.name), messages.Ticket)

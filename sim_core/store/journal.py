@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -17,10 +17,40 @@ from sim_core.store.records import Entry, Spend
 WAKE_AT_ONCE = 8
 
 _ENTRY = msgspec.json.Decoder(Entry)
-_HEAD = re.compile(rb'{"history":"(\w+)","step":(\d+),"round":(\d+),')
 
-# A reply's step, agent, purpose and attempt.
-Key = tuple[int, int | None, str, int]
+
+class Key(NamedTuple):
+    """A request's place in its run. `settings` is the hash of its model's."""
+
+    step: int
+    agent: int | None
+    purpose: str
+    attempt: int
+    settings: str
+
+
+class _Source(Struct, gc=False):
+    served_by: str | None = None
+
+
+class _Head(Struct, gc=False):
+    """What the index reads of an entry."""
+
+    history: str
+    step: int
+    round: int
+    model: str
+    reply: _Source
+    cost_usd: float | None
+    borrowed: bool = False
+
+
+_HEAD = msgspec.json.Decoder(_Head)
+
+
+def reported_name(model: str, served_by: str | None) -> str | None:
+    """Return the name that a server reported, without the provider that litellm may put first."""
+    return served_by and served_by.removeprefix(f"{model.partition('/')[0]}/")
 
 
 class Place(Struct, array_like=True, gc=False):
@@ -28,6 +58,8 @@ class Place(Struct, array_like=True, gc=False):
 
     It is `stale` if an earlier question of its history was asked after it, which happens when a
     reply is damaged or a plug-in changes a prompt. Its own prompt may then never be sent again.
+
+    A reply of another history is `lent`. If it names no `settings`, these are taken for its own.
     """
 
     step: int
@@ -36,6 +68,8 @@ class Place(Struct, array_like=True, gc=False):
     offset: int
     size: int
     stale: bool = False
+    lent: bool = False
+    settings: str = ""
 
 
 class Journal:
@@ -92,45 +126,67 @@ class History:
 
     def __init__(self, journal: Journal, places: Iterable[Place], *, shared: bool = False) -> None:
         self._journal = journal
-        self._places: dict[int, list[Place]] = defaultdict(list)
+        self._places: dict[tuple[int, bool], list[Place]] = defaultdict(list)
         for place in places:
-            self._places[place.step].append(place)
+            self._places[place.step, place.lent].append(place)
         self._step: int | None = None
-        self._of_step: dict[Key, list[tuple[Entry, bool]]] = {}
-        self._added: dict[Key, Entry] | None = {} if shared else None
+        self._of_step: dict[bool, dict[object, list[tuple[Entry, Place]]]] = {}
+        self._added: dict[object, Entry] | None = {} if shared else None
         self.first_asked: tuple[int, int] | None = None
 
     def find(self, key: Key, prompt_hash: str) -> Entry | None:
-        """Return the reply to this very prompt, or else any reply that contradicts it."""
-        if self._added and key in self._added:
-            return self._added[key]
-        if self._step != key[0]:
-            self._step, self._of_step = key[0], defaultdict(list)
-            for entry, place in _read(self._journal.folder, self._places.get(key[0], ())):
-                self._of_step[_key(entry)].append((entry, place.stale))
+        """Return the reply to this very prompt, or any that contradicts it, or one that is lent."""
+        if self._added and key[:4] in self._added:
+            return self._added[key[:4]]
         contradiction = None
-        for entry, stale in reversed(self._of_step.get(key, ())):
+        for entry, place in self._newest_first(key, lent=False):
             if entry.prompt_hash == prompt_hash:
                 return entry
             outdated = self.first_asked and self.first_asked < (entry.step, entry.round)
-            contradiction = contradiction or (None if stale or outdated else entry)
-        return contradiction
+            contradiction = contradiction or (None if place.stale or outdated else entry)
+        return contradiction or self._lent(key, prompt_hash)
+
+    def _lent(self, key: Key, prompt_hash: str) -> Entry | None:
+        """Return the reply that a related history got to this very request."""
+        for entry, place in self._newest_first(key, lent=True):
+            if (entry.prompt_hash, entry.settings or place.settings) == (prompt_hash, key.settings):
+                return entry
+        return None
 
     async def add(self, entry: Entry) -> None:
         """Return once `entry` is durable."""
         self.first_asked = self.first_asked or (entry.step, entry.round)
         await self._journal.write(entry)
         if self._added is not None:
-            self._added[_key(entry)] = entry
+            self._added[_position(entry)] = entry
+
+    def _newest_first(self, key: Key, *, lent: bool) -> Iterable[tuple[Entry, Place]]:
+        if (places := self._places.get((key.step, lent))) is None:
+            return ()
+        if self._step != key.step:
+            self._step, self._of_step = key.step, {}
+        if lent not in self._of_step:
+            self._of_step[lent] = defaultdict(list)
+            for entry, place in _read(self._journal.folder, places):
+                self._of_step[lent][_position(entry)].append((entry, place))
+        return reversed(self._of_step[lent].get(key[:4], ()))
 
 
 class JournalIndex:
-    """Where every history's replies are, from one pass over each sealed log."""
+    """Where every history's replies are, from one pass over each sealed log.
+
+    `lenders` has, by history, those whose replies it may use, each with its `Place.settings`.
+    A reply counts only if its reported name is among those `accepted` for its model, if any are.
+    `total` is what the replies cost, which is the least that was spent.
+    """
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._places: dict[str, list[Place]] = defaultdict(list)
+        self._places: dict[str, dict[tuple[str, str | None], list[Place]]] = defaultdict(dict)
         self._fresh: dict[str, list[Place]] = defaultdict(list)
+        self.lenders: dict[str, dict[str, str]] = defaultdict(dict)
+        self.accepted: Mapping[str, list[str]] = {}
+        self.total = Spend()
         # A folder can outlast its files, also on some S3 servers.
         listed = layout.attempts(folder, layout.JOURNAL)
         attempts = [name for name in listed if folder.names(f"{layout.JOURNAL}/{name}")]
@@ -143,35 +199,58 @@ class JournalIndex:
 
     def add(self, attempt: str) -> None:
         """Take in a sealed attempt's log. A history's attempts must come in order."""
-        log = layout.journal_log(self._folder, attempt)
+        log, calls, usd = layout.journal_log(self._folder, attempt), 0, 0.0
         for file, line in log.read_lines():
-            head = _HEAD.match(line.body)
-            assert head
-            history, moment = head[1].decode(), (int(head[2]), int(head[3]))
-            fresh = self._fresh[history]
+            head = _HEAD.decode(line.body)
+            fresh, moment = self._fresh[head.history], (head.step, head.round)
             while fresh and (fresh[-1].step, fresh[-1].round) > moment:
                 fresh.pop().stale = True
             fresh.append(Place(*moment, file, line.offset, line.size))
-            self._places[history].append(fresh[-1])
+            source = head.model, head.reply.served_by
+            self._places[head.history].setdefault(source, []).append(fresh[-1])
+            if not head.borrowed:
+                calls, usd = calls + 1, usd + (head.cost_usd or 0)
+        self.total = Spend(self.total.calls + calls, self.total.usd + usd)
         self.damaged |= log.damaged
 
+    def reported(self) -> dict[str, list[str]]:
+        """Return, by model, the names that were reported with its replies."""
+        found: dict[str, list[str]] = defaultdict(list)
+        for model, served_by in dict.fromkeys(key for of in self._places.values() for key in of):
+            if (name := reported_name(model, served_by)) and name not in found[model]:
+                found[model].append(name)
+        return dict(found)
+
     def places(self, history: str) -> list[Place]:
-        """Return where a history's replies are, oldest first."""
-        return self._places.get(history, [])
+        """Return where a history's replies are, oldest first, and those that are lent to it."""
+        return self._own(history) + [
+            msgspec.structs.replace(place, lent=True, settings=settings)
+            for lender, settings in self.lenders.get(history, {}).items()
+            for place in self._own(lender)
+        ]
 
     def entries(self, history: str, after: int, code: str) -> list[Entry]:
         """Return the replies that a run with this plug-in `code` got after step `after`."""
-        places = [place for place in self._fresh.get(history, ()) if place.step > after]
+        places = [place for place in self._own(history) if place.step > after and not place.stale]
         return [entry for entry, _ in _read(self._folder, places) if entry.code == code]
 
-    def total(self) -> Spend:
-        """Return what the journaled replies cost, which is the least that was spent."""
-        places = (place for places in self._places.values() for place in places)
-        costs = [entry.cost_usd or 0.0 for entry, _ in _read(self._folder, places)]
-        return Spend(len(costs), sum(costs))
+    def _own(self, history: str) -> list[Place]:
+        sources = self._places.get(history, {})
+        places = [p for of in sources if is_accepted(*of, self.accepted) for p in sources[of]]
+        return sorted(places, key=_as_written) if len(sources) > 1 else places
 
 
-def _key(entry: Entry) -> Key:
+def is_accepted(model: str, served_by: str | None, accepted: Mapping[str, list[str]]) -> bool:
+    """Return whether a reply comes from a model that the folder has `accepted` under its name."""
+    name = reported_name(model, served_by)
+    return not name or not accepted.get(model) or name in accepted[model]
+
+
+def _as_written(place: Place) -> tuple[str, int]:
+    return place.file, place.offset
+
+
+def _position(entry: Entry) -> tuple[int, int | None, str, int]:
     return entry.step, entry.agent, entry.purpose, entry.attempt
 
 

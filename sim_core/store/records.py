@@ -32,7 +32,10 @@ class Checkpoint(Struct, frozen=True):
 
 
 class Usage(Struct, omit_defaults=True):
-    """A run's totals for one model. `unpriced` calls are left out of `cost_usd`."""
+    """A run's totals for one model. `unpriced` calls are left out of `cost_usd`.
+
+    `cut_off` counts the replies that reached `max_tokens`.
+    """
 
     calls: int = 0
     cost_usd: float = 0.0
@@ -40,6 +43,7 @@ class Usage(Struct, omit_defaults=True):
     decisions: int = 0
     repaired: int = 0
     invalid: int = 0
+    cut_off: int = 0
 
 
 class Counts(Struct, omit_defaults=True):
@@ -91,7 +95,11 @@ class ToolCall(Struct, frozen=True):
 
 
 class Reply(Struct, frozen=True):
-    """What a model answered. Whatever the provider did not report is None."""
+    """What a model answered. Whatever the provider did not report is None.
+
+    `to_send_back` has the reasoning and signatures that must accompany its tool calls later on.
+    With `provider_error`, the provider blocked the prompt or withheld a malformed reply.
+    """
 
     text: str | None
     finish_reason: str | None = None
@@ -100,12 +108,19 @@ class Reply(Struct, frozen=True):
     output_tokens: int | None = None
     cached_tokens: int | None = None
     tool_calls: list[ToolCall] = []
+    cache_write_tokens: int | None = None
+    service_tier: str | None = None
+    billed_usd: float | None = None
+    reasoning: str | None = None
+    to_send_back: dict[str, Any] = {}
+    provider_error: str | None = None
 
 
 class Entry(Struct, frozen=True):
-    """One reply in the journal. The first three fields are indexed without parsing the rest.
+    """One reply in the journal.
 
     `round` counts the step's rounds of concurrent calls. `agent` is None for the experimenter.
+    `settings` is a hash of the model's. A `borrowed` reply is a copy, paid for by another history.
     """
 
     history: str
@@ -124,13 +139,34 @@ class Entry(Struct, frozen=True):
     latency_s: float
     received_at: float
     release: str = FIRST_RELEASE
+    settings: str = ""
+    borrowed: bool = False
 
 
 class Spend(Struct, frozen=True):
-    """An upper bound on what the folder has ever sent to models."""
+    """An upper bound on what the folder has ever sent to models.
+
+    `timeouts` are the requests among them that were given up on. `timeouts_usd` is the most that
+    those can have cost, and None where nothing bounds that. `overrun` is the most times that a
+    call has cost what was reserved for it.
+    """
 
     calls: int = 0
     usd: float = 0.0
+    timeouts: int = 0
+    timeouts_usd: float | None = 0.0
+    overrun: float = 1.0
+
+
+class Lineage(Struct, frozen=True, array_like=True):
+    """A condition that the folder was once given, at a `point`: its seed, swept values and arm.
+
+    `settings` is the hash of its model's, if it had just one.
+    """
+
+    point: str
+    lineage: str
+    settings: str
 
 
 class Given(Struct, frozen=True):
@@ -138,7 +174,8 @@ class Given(Struct, frozen=True):
 
     `kept` and `redone` hold the changes of plug-in hash, as (old, new), for which the user chose
     to keep or to redo the finished runs. Under the hashes in `accepted`, a prompt that has
-    changed may be paid for again.
+    changed may be paid for again. `reported` has, by model, the names that its server may report,
+    and `newly_reported` another one that stopped the sweep.
     """
 
     plan: Plan
@@ -148,3 +185,7 @@ class Given(Struct, frozen=True):
     reused: int = 0
     reported_damage: list[str] = []
     pause: str | None = None
+    lineages: list[Lineage] = []
+    reported: dict[str, list[str]] = {}
+    newly_reported: dict[str, str] = {}
+    redoing_models: bool = False

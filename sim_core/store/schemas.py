@@ -75,9 +75,11 @@ SHARDED = {
             column("finish_reason", TEXT, "Why the model stopped"),
             column("input_tokens", WHOLE, "Tokens in the prompt; null if not reported"),
             column("cached_tokens", WHOLE, "Those of them read from the provider's cache"),
-            column("output_tokens", WHOLE, "Tokens in the reply; null if not reported"),
+            column("output_tokens", WHOLE, "Tokens written, with reasoning; null if not reported"),
             column("cost_usd", REAL, "The cost in US dollars; null if unknown"),
             column("latency_s", REAL, "Seconds from request to reply"),
+            column("reasoning", TEXT, "The model's reasoning, if it came apart from the reply"),
+            column("provider_error", TEXT, "Why the provider blocked the prompt or the reply"),
         ]
     ),
     "tool_calls": pa.schema(

@@ -21,7 +21,7 @@ class CommitWriter:
 
     def __init__(self, folder: Folder, attempt: str) -> None:
         self._folder = folder
-        self._attempt = attempt
+        self.attempt = attempt
         self._log = layout.commit_log(folder, attempt)
         self._commits = 0
         self._file_of_run: dict[str, str] = {}
@@ -38,7 +38,7 @@ class CommitWriter:
         Raises `Fenced` if the attempt was sealed, and `StoreUnwritable`.
         """
         self._commits += 1
-        stem = f"{self._attempt}-{self._commits:06}"
+        stem = f"{self.attempt}-{self._commits:06}"
         written = self._folder.each(
             lambda table: self._write_shard(f"{layout.SHARDS}/{stem}.{table}.arrows", rows[table]),
             rows,

@@ -50,12 +50,12 @@ class Gate:
         if outcome.fault is None:
             self._failing_since.pop(request.model, None)
             self._allowed = min(self._allowed + GROW, self.model.limits.concurrency)
-        elif outcome.fault in ("busy", "outage"):
+        elif outcome.fault in ("busy", "timeout", "outage"):
             self._failing_since.setdefault(request.model, now)
             if outcome.retry_after:
                 self._held_until = max(self._held_until, now + outcome.retry_after)
             # Once per round: requests sent before the last cut say nothing about its effect.
-            if outcome.fault == "busy" and entered > self._lowered_at:
+            if outcome.fault != "outage" and entered > self._lowered_at:
                 self._allowed = max(1.0, min(self._allowed, self.in_flight + 1) * SHRINK)
                 self._lowered_at = now
 

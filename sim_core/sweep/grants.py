@@ -12,6 +12,8 @@ from sim_core.errors import StoreUnwritable
 from sim_core.llm.permits import Outcome, Request
 from sim_core.sweep.budget import Budget
 from sim_core.sweep.gate import Gate
+from sim_core.sweep.reported_models import ReportedModels
+from sim_core.sweep.set_aside import SetAside
 
 AGAIN = "run the same command to continue."
 
@@ -41,8 +43,15 @@ class Grants:
     """Lives in one event loop. Other threads only read `halt`, `replies` and `cost_usd`."""
 
     def __init__(
-        self, gates: dict[str, Gate], budget: Budget, notice: Callable[[str], None]
+        self,
+        gates: dict[str, Gate],
+        budget: Budget,
+        reported: ReportedModels,
+        set_aside: SetAside,
+        notice: Callable[[str], None],
     ) -> None:
+        self._reported = reported
+        self._set_aside = set_aside
         self._gates = gates
         self._budget = budget
         self._notice = notice
@@ -61,7 +70,9 @@ class Grants:
     def ask(self, permit: Permit) -> None:
         """Queue a request. Its verdict comes later, and always comes."""
         request, loop = permit.request, asyncio.get_running_loop()
-        if self.halt:
+        if request.reported is not None:
+            permit.answer(self._admits(request.model, request.reported))
+        elif self.halt or request.run_id in self._set_aside:
             permit.answer(False)
         elif request.delay:
             # The last try falls where patience ends.
@@ -80,8 +91,8 @@ class Grants:
         permit.withdrawn = True
         if permit.granted_at is not None:
             gate.leave(request, outcome, permit.granted_at, now)
+            self._budget.settle(request, outcome)
             if outcome:
-                self._budget.settle(request, outcome)
                 self._react(gate, request, outcome, now)
         self._review_soon()
 
@@ -104,6 +115,36 @@ class Grants:
                 permit.answer(False)
             waiting.clear()
 
+    def _admits(self, model: str, reported: str) -> bool:
+        try:
+            if self._reported.admits(model, reported):
+                return True
+            self.close(Halt("refused", self._reported.question()))
+        except StoreUnwritable as error:
+            self.close(Halt("broken", str(error)))
+        return False
+
+    def _after_passing_fault(
+        self, gate: Gate, request: Request, outcome: Outcome, now: float
+    ) -> None:
+        where, patience = f"models.{gate.name}", gate.model.patience
+        is_over = gate.patience_left(request, now) <= 0
+        wait = f" It asks to wait {outcome.retry_after:g} s." if outcome.retry_after else ""
+        said = (
+            f"{request.model} did not answer within the {patience:g} s of {where}.patience "
+            f"({outcome.message}).{wait}"
+        )
+        # A server that takes a request and fails on it may be failing on that request alone.
+        if outcome.fault == "outage" and outcome.sent and not outcome.retry_after:
+            tries = request.failures + 1
+            self._set_aside.failed(request.run_id, tries, 0 if is_over else patience, now, said)
+            is_over = self._set_aside.is_outage
+        if is_over:
+            self.close(Halt("paused", f"{said} When it is back, {AGAIN}"))
+        elif where not in self._troubled and not self.halt:
+            self._troubled.add(where)
+            self._notice(f"{request.model}: {outcome.message}. Retrying, for up to its patience.")
+
     def _react(self, gate: Gate, request: Request, outcome: Outcome, now: float) -> None:
         where, said = f"models.{gate.name}", outcome.message
         match outcome.fault:
@@ -111,16 +152,13 @@ class Grants:
                 self.replies += 1
                 unknown = self.cost_usd is None or outcome.usd is None
                 self.cost_usd = None if unknown else (self.cost_usd or 0) + (outcome.usd or 0)
-            case "busy" | "outage" if gate.patience_left(request, now) <= 0:
-                wait = f" It asks to wait {outcome.retry_after:g} s." if outcome.retry_after else ""
-                message = (
-                    f"{request.model} did not answer within the {gate.model.patience:g} s of "
-                    f"{where}.patience ({said}).{wait} When it is back, {AGAIN}"
-                )
-                self.close(Halt("paused", message))
-            case "busy" | "outage" if where not in self._troubled and not self.halt:
-                self._troubled.add(where)
-                self._notice(f"{request.model}: {said}. Retrying, for up to its patience.")
+                self._set_aside.answered(request.run_id)
+            case "busy" | "outage":
+                self._after_passing_fault(gate, request, outcome, now)
+            case "timeout":
+                is_bounded = gate.model.max_tokens is not None and request.usd > 0
+                self._budget.count_timeout(request.usd if is_bounded else None)
+                self._after_passing_fault(gate, request, outcome, now)
             case "no_schema":
                 self._notice(
                     f"{request.model} takes no JSON schema, so only the prompt asks for JSON."
@@ -129,6 +167,12 @@ class Grants:
                 self.close(
                     Halt("paused", f"{where} is out of credit ({said}). Add some, and {AGAIN}")
                 )
+            case "quota":
+                spent = f"{where} has spent its daily quota ({said})."
+                self.close(Halt("paused", f"{spent} When that is renewed, {AGAIN}"))
+            case "account":
+                refused = f"The provider of {where} refuses the account ({said})."
+                self.close(Halt("paused", f"{refused} When that is settled, {AGAIN}"))
             case "unsaved":
                 self.close(Halt("broken", said))
             case "key":
@@ -144,13 +188,12 @@ class Grants:
                 )
                 self.close(Halt("refused", message))
             case "settings":
-                self.close(
-                    Halt(
-                        "refused",
-                        f"{where}: {request.model} rejects the request. {said} If it takes no "
-                        "JSON schema, set response_schema: false; if no tools, tool_mode: json.",
-                    )
-                )
+                fix = "If it takes no JSON schema, set response_schema: false; if no tools, "
+                fix += "tool_mode: json."
+                if "temperature" in said and gate.model.temperature is not None:
+                    fix = f"Remove {where}.temperature, which most thinking models do not take."
+                rejects = f"{where}: {request.model} rejects the request. {said}"
+                self.close(Halt("refused", f"{rejects} {fix}"))
 
     def _end_backoff(self, permit: Permit) -> None:
         with contextlib.suppress(KeyError):
@@ -194,7 +237,7 @@ class Grants:
                 request = queue[0].request
                 if queue[0].withdrawn or request.run_id not in self._claims:  # Or it has ended.
                     queue.popleft()
-                elif not self._budget.covers(request):
+                elif not self._budget.covers(request, is_alone=self._is_idle()):
                     short = True
                     break
                 elif gate.opens_at > now:
@@ -211,10 +254,13 @@ class Grants:
                 self.settle(permit, Outcome(0, 0.0, sent=False, fault="rejected"))
             permit.answer(not self.halt)
         # While anything is in flight, part of its reservation may yet come back.
-        if short and not any(gate.in_flight for gate in self._gates.values()):
+        if short and self._is_idle():
             self.close(Halt("paused", f"{self._budget.why_not()}, and {AGAIN}"))
         elif wake < math.inf and self._timer is None:
             self._timer = loop.call_at(wake, self._review)
+
+    def _is_idle(self) -> bool:
+        return not any(gate.in_flight for gate in self._gates.values())
 
     def _grant(self, permit: Permit, gate: Gate, now: float) -> Permit:
         request = permit.request

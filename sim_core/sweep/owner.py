@@ -4,16 +4,16 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
 
 from sim_core.engine.messages import Ticket, ticket_name
-from sim_core.errors import InputError, StoreUnwritable
+from sim_core.errors import StoreUnwritable
 from sim_core.experiment.schema import Model
-from sim_core.experiment.spec import Plan, Run
+from sim_core.experiment.spec import Condition, Plan, Run
 from sim_core.lanes import TOKEN_VARIABLE
 from sim_core.llm import keys
 from sim_core.llm.permits import gate_of
@@ -22,16 +22,18 @@ from sim_core.store.compaction import compact
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged, save
 from sim_core.store.opening import last_given
-from sim_core.store.records import Given
+from sim_core.store.records import RELEASE, Given, Progress
 from sim_core.store.view import View
 from sim_core.store.writer import CommitWriter
 from sim_core.sweep import capacity
 from sim_core.sweep.budget import Budget
 from sim_core.sweep.failures import record_failures
 from sim_core.sweep.gate import Gate
-from sim_core.sweep.grants import Grants, Halt
+from sim_core.sweep.grants import AGAIN, Grants, Halt
 from sim_core.sweep.packing import Pack, pack_runs
 from sim_core.sweep.recovery import PluginChoice, recover, remove_orphans, seal
+from sim_core.sweep.reported_models import ModelChoice, ReportedModels
+from sim_core.sweep.set_aside import SetAside
 from sim_core.sweep.switchboard import Line, Switchboard
 
 LOOPBACK = "127.0.0.1"
@@ -58,12 +60,15 @@ class Options:
 
     With `only`, just the runs of those ids are carried out, and the controls of their forks.
     Such a pilot never takes rows out of the tables. `is_all_here` says that a cluster starts out
-    on this machine alone, though other nodes may join it.
+    on this machine alone, though other nodes may join it. With `redo_older`, the runs that another
+    release made are computed again.
     """
 
     workers: int = field(default_factory=usable_cores)
     runs_per_job: int | None = None
     changed_plugins: PluginChoice | None = None
+    changed_models: ModelChoice | None = None
+    redo_older: bool = False
     host: str = LOOPBACK
     only: frozenset[str] | None = None
     is_all_here: bool = False
@@ -120,6 +125,14 @@ class Sweep:
         self.view, self._journal, spent, self._last_attempt = recover(
             folder, plan, options.changed_plugins, self.notice
         )
+        self._budget = Budget(folder, spent, plan.budget_calls, plan.budget_usd)
+        self._reported = ReportedModels(
+            self.view.given, self._journal.reported(), options.changed_models, self._save_given
+        )
+        self._journal.accepted = self._reported.accepted
+        self._start_over(self._outdated_runs())
+        reused = sum(self.view.status(run) == "done" for run in self.view.runs)
+        self.view.given = msgspec.structs.replace(self.view.given, reused=reused)
         # What the tables and the report show.
         self.shown = self.view if earlier is None else self._view_to_show(earlier)
         # A run that failed in an earlier command gets another try.
@@ -141,15 +154,20 @@ class Sweep:
         if token := os.environ.get(TOKEN_VARIABLE):
             self._variables[TOKEN_VARIABLE] = token
         keys.protect(model for _, model in named)
-        save(folder, layout.EXPERIMENT, self.shown.given)
-        self._budget = Budget(folder, spent, plan.budget_calls, plan.budget_usd)
+        self._save_given()
         gates = {gate_of(name, model): Gate(name, model) for name, model in named}
-        self._grants = Grants(gates, self._budget, self.notice)
+        runs = self._todo.copy()
+        self._set_aside = SetAside(lambda run_id: _in_words(runs[run_id].condition))
+        self._grants = Grants(gates, self._budget, self._reported, self._set_aside, self.notice)
         self.board = Switchboard(options.host, self._grants, self.notice)
+        if self._reported.new:
+            self.stop(Halt("refused", self._reported.question()))
 
     @property
     def halt(self) -> Halt | None:
-        """Why the sweep is stopping short, if it is."""
+        """Why the sweep is stopping short, or will end with runs left, if it is."""
+        if self._set_aside and not self._grants.halt:
+            return Halt("paused", f"{self._set_aside.explanation()} {AGAIN}")
         return self._grants.halt
 
     @property
@@ -180,10 +198,12 @@ class Sweep:
 
     def left_in(self, pack: Pack) -> list[Run]:
         """Return the runs that a job could now get on with."""
-        if self.halt and (pack.calls_models or self.halt.kind in ("interrupted", "broken")):
+        halt = self._grants.halt
+        if halt and (pack.calls_models or halt.kind in ("interrupted", "broken")):
             return []
         with self._lock:
-            return [run for run in pack.runs if run.run_id in self._todo]
+            left = (run for run in pack.runs if run.run_id in self._todo)
+            return [run for run in left if run.run_id not in self._set_aside]
 
     def step_of(self, run: Run) -> int:
         """Return the step of the checkpoint from which `run` would continue, or 0."""
@@ -236,10 +256,9 @@ class Sweep:
     def fail(self, runs: list[Run], error: str) -> None:
         """Record that runs failed in a way that their job could not report."""
         with self._lock:
-            name = self._next_attempt()
-            layout.journal_log(self.folder, name).seal()  # An attempt without one has lost it.
-            record_failures(CommitWriter(self.folder, name), self.view, self._journal, runs, error)
-            self._take_in([name])
+            writer = self._own_attempt()
+            record_failures(writer, self.view, self._journal, runs, error)
+            self._take_in([writer.attempt])
 
     def tally(self) -> Tally:
         """Take in the latest commits, and return how far the sweep is."""
@@ -284,9 +303,45 @@ class Sweep:
         with contextlib.suppress(StoreUnwritable):
             self._budget.close()
             remove_orphans(self.folder, self.view.catalog)
-            if self.halt and self.shown is self.view:
-                given = msgspec.structs.replace(self.view.given, pause=self.halt.message)
-                save(self.folder, layout.EXPERIMENT, given)
+            self._reported.is_redoing &= bool(self._todo)
+            if self.halt:
+                self.view.given = msgspec.structs.replace(self.view.given, pause=self.halt.message)
+            if self.halt or self.view.given.redoing_models:
+                self._save_given()
+
+    def _save_given(self) -> None:
+        for view in (self.view, self.shown):
+            view.given = self._reported.noted_in(view.given)
+        save(self.folder, layout.EXPERIMENT, self.shown.given)
+
+    def _outdated_runs(self) -> list[Progress]:
+        """Return the stored runs that the user wants made anew, for their model or release."""
+        view, options = self.view, self.options
+        wanted = (run for run in view.runs if options.changed_models or view.status(run) != "done")
+        models = [model for _, model in _models_of(wanted)]
+        keys.protect(models)
+        redone = self._reported.apply_choice(models, self._budget)
+        # Runs that are no part of this experiment may come back into it.
+        stored = {run_id: state.progress for run_id, state in view.catalog.states.items()}
+        outdated = {run_id for run_id, progress in stored.items() if redone & progress.usage.keys()}
+        for run in (run for run in view.runs if run.run_id in stored):
+            names = {settings["model"] for settings in run.condition.spec.models.values()}
+            if redone & names or (options.redo_older and stored[run.run_id].release != RELEASE):
+                outdated.add(run.run_id)
+        return [stored[run_id] for run_id in sorted(outdated)]
+
+    def _start_over(self, runs: list[Progress]) -> None:
+        if runs:
+            writer = self._own_attempt()
+            anew = (Progress(p.run_id, p.history, "paused", 0, 0, release=RELEASE) for p in runs)
+            writer.commit(list(anew), {}, {})
+            self.view.catalog.refresh([writer.attempt])
+
+    def _own_attempt(self) -> CommitWriter:
+        """Return the writer of an attempt that has no job."""
+        name = self._next_attempt()
+        layout.journal_log(self.folder, name).seal()  # An attempt without one has lost it.
+        return CommitWriter(self.folder, name)
 
     def _view_to_show(self, earlier: Given) -> View:
         """Return our view, or for a pilot that of the `earlier` experiment if ours lacks rows."""
@@ -334,20 +389,21 @@ class Sweep:
                 self._shares[run.run_id] = progress.step / run.condition.spec.steps
 
     def _models_to_call(self) -> list[tuple[str, Model]]:
-        distinct = {
-            (name, msgspec.json.encode(settings)): settings
-            for condition in {
-                id(run.condition): run.condition for run in self._todo.values()
-            }.values()
-            for name, settings in condition.spec.models.items()
-        }
-        named = [(name, Model(**settings)) for (name, _), settings in distinct.items()]
-        for name, model in named:
-            variable = model.api_key_env
-            if variable and self.options.lends_secrets and not os.environ.get(variable, "").strip():
-                # The name is shown only if it is spelled as variables are, and not as keys are.
-                shown = variable if variable.isupper() else "that it names"
-                raise InputError(
-                    f"models.{name}.api_key_env: the environment variable {shown} is not set."
-                )
+        named = _models_of(self._todo.values())
+        for name, model in named if self.options.lends_secrets else ():
+            keys.require_variables(name, model)
         return named
+
+
+def _models_of(runs: Iterable[Run]) -> list[tuple[str, Model]]:
+    """Return the distinct models of these runs, with their names in the file."""
+    distinct = {
+        (name, msgspec.json.encode(settings)): settings
+        for condition in {id(run.condition): run.condition for run in runs}.values()
+        for name, settings in condition.spec.models.items()
+    }
+    return [(name, Model(**settings)) for (name, _), settings in distinct.items()]
+
+
+def _in_words(condition: Condition) -> str:
+    return condition.label + f" (arm {condition.arm})" * bool(condition.arm)

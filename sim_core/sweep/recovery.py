@@ -16,6 +16,7 @@ from sim_core.store.journal import JournalIndex
 from sim_core.store.records import Given, Spend
 from sim_core.store.view import View
 from sim_core.sweep.changed_inputs import PresentInputs
+from sim_core.sweep.reuse import relate
 
 MOST_NAMED = 10
 
@@ -72,9 +73,16 @@ def recover(
         notice(f"{name} is damaged or missing. {damaged[name]}")
 
     accepted = {*before.accepted} | {c.code for c in plan.conditions if choice and c.code}
-    view.given = Given(plan, kept, redone, sorted(accepted), reported_damage=sorted(damaged))
-    reused = sum(view.status(run) == "done" for run in view.runs)
-    view.given = msgspec.structs.replace(view.given, reused=reused)
+    view.given = msgspec.structs.replace(
+        before,
+        plan=plan,
+        kept=kept,
+        redone=redone,
+        accepted=sorted(accepted),
+        reported_damage=sorted(damaged),
+        lineages=relate(journal, before, plan),
+        pause=None,
+    )
     attempts = layout.attempts(folder, layout.COMMITS) + layout.attempts(folder, layout.JOURNAL)
     return Recovered(
         view, journal, _spent(folder, journal, notice), max(map(int, attempts), default=0)
@@ -111,8 +119,8 @@ def _decide_on_changes(
         files += inputs.changed_since({old for old, _ in {*changes} - kept - redone})
         files[MOST_NAMED:] = ["and more"] * (len(files) > MOST_NAMED)
         raise InputError(
-            f"Plug-in code, or what it uses, has changed since {undecided} finished run(s) were made"
-            f"{' (' + ', '.join(files) + ')' if files else ''}. Add one of:\n"
+            f"Plug-in code, or what it uses, has changed since {undecided} finished run(s) "
+            f"were made{' (' + ', '.join(files) + ')' if files else ''}. Add one of:\n"
             "  --changed-plugins keep   if the change alters no result\n"
             "  --changed-plugins redo   to run them again, paying only for prompts that changed"
         )
@@ -123,7 +131,7 @@ def _spent(folder: Folder, journal: JournalIndex, notice: Callable[[str], None])
     try:
         return load(folder, layout.SPEND, Spend)
     except (FileNotFoundError, Damaged) as error:
-        least = journal.total()
+        least = journal.total
         if least.calls or isinstance(error, Damaged):
             notice(
                 f"{layout.SPEND} is damaged or missing. Spending is counted again from the "

@@ -48,8 +48,19 @@ def summary_page(summary: Summary, view: View) -> str:
             * bool(means.metrics_left_out)
         )
     if summary.models:
-        header = ["model", "calls", "cost", "decisions", "repaired", "invalid"]
-        parts.append(grid(header, [[m, *_usage(u)] for m, u in summary.models.items()]))
+        header = ["model", "reported as", "calls", "cost", "decisions", "repaired", "invalid"]
+        rows = [
+            [model, ", ".join(summary.reported.get(model, ["unknown"])), *_usage(usage)]
+            for model, usage in summary.models.items()
+        ]
+        parts.append(grid(header, rows))
+        if cut_off := sum(usage.cut_off for usage in summary.models.values()):
+            parts.append(
+                f"max_tokens cut off {cut_off:,} of the replies, which made them unusable. It must "
+                "also cover a thinking model's reasoning."
+            )
+    if lines := _spending(summary):
+        parts.append("\n".join(lines))
     if surveys := summary.losses.worst_surveys(MOST_CONDITIONS):
         hidden = len(summary.losses.surveys) - len(surveys)
         parts.append(
@@ -158,6 +169,27 @@ def count(number: int, noun: str) -> str:
 def dollars(amount: float) -> str:
     """Return a cost, with enough digits to show a small one."""
     return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.6f}".rstrip("0")
+
+
+def _spending(summary: Summary) -> list[str]:
+    """Return what was sent besides the calls in the tables."""
+    if not (spent := summary.spent) or summary.running:
+        return []
+    lines = []
+    if spent.calls > summary.model_calls:
+        is_priced = spent.usd and summary.cost_usd is not None
+        lines.append(
+            f"In all, this folder has sent {count(spent.calls, 'request')}"
+            + (f", which cost up to {dollars(spent.usd)}" if is_priced else "")
+            + ". That includes failed ones, and earlier versions of the experiment."
+        )
+    if spent.timeouts:
+        most = "" if spent.timeouts_usd is None else f", for up to {dollars(spent.timeouts_usd)}"
+        lines.append(
+            f"{count(spent.timeouts, 'request')} timed out, and may have been billed{most}. "
+            "A timeout drops the longest replies, which can bias results: raise `timeout`."
+        )
+    return lines
 
 
 def _usage(usage: Usage) -> list[Any]:

@@ -21,6 +21,7 @@ from sim_core.sweep.grants import AGAIN, Halt
 from sim_core.sweep.local import run_locally
 from sim_core.sweep.owner import LOOPBACK, Options, Sweep, default_workers, own
 from sim_core.sweep.recovery import PluginChoice
+from sim_core.sweep.reported_models import ModelChoice
 from simsweep.cli.folders import default_out, record_source, refuse_unrelated
 from simsweep.cli.options import INTERRUPTED
 from simsweep.cli.output import Result, say
@@ -52,7 +53,9 @@ class Request(NamedTuple):
     runs_per_job: int | None
     ray_address: str | None
     changed_plugins: PluginChoice | None
+    changed_models: ModelChoice | None
     for_python: bool
+    redo_older: bool = False
     only: Callable[[Plan], frozenset[str]] | None = None  # Chooses a pilot's runs.
     resume_only: bool = False  # Refuses to change which runs the folder has.
 
@@ -79,6 +82,8 @@ def run_sweep(request: Request) -> Result:
         or default_workers(local=request.local),
         runs_per_job=request.runs_per_job,
         changed_plugins=request.changed_plugins,
+        changed_models=request.changed_models,
+        redo_older=request.redo_older,
         host=host,
         is_all_here=is_all_here,
         only=request.only(plan) if request.only else None,
@@ -92,7 +97,7 @@ def run_sweep(request: Request) -> Result:
         try:
             if sweep.shown is sweep.view:
                 record_source(folder, request.file)
-            if left := sweep.left:
+            if (left := sweep.left) and not sweep.halt:
                 if cluster:
                     from sim_core.cluster.preflight import inspect_nodes
 

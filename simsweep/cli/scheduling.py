@@ -195,7 +195,7 @@ def _missing_variables(
 ) -> list[str]:
     if not services:
         return []
-    needed = {model.api_key_env for model in models if model.api_key_env}
+    needed = {name for model in models for name in model.variables}
     needed |= {name for name in keys.variables_of(models) if name.endswith("KEY")}
     if address_in(parameters["out"]):
         needed |= os.environ.keys() & _FOR_A_BUCKET

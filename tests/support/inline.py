@@ -10,9 +10,11 @@ from sim_core.analysis.status import Summary, summarise
 from sim_core.engine.job import run_job
 from sim_core.engine.resolve import resolve
 from sim_core.store.disk import Folder
+from sim_core.store.opening import open_view
 from sim_core.sweep.grants import Halt
 from sim_core.sweep.owner import Options, own
 from sim_core.sweep.supervision import JobDied, attempt_pack
+from simsweep.cli.pages import summary_page
 from tests.support.command import digests_in, read_rows
 
 
@@ -32,6 +34,11 @@ class Swept(NamedTuple):
     def run(self):
         (only,) = self.rows("runs")
         return only
+
+    @property
+    def page(self):
+        view = open_view(folder := Folder(self.out))
+        return summary_page(summarise(folder, view), view)
 
     @property
     def digests(self):

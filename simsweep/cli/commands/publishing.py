@@ -20,6 +20,7 @@ from simsweep.cli.options import (
 
 if TYPE_CHECKING:
     from sim_core.sweep.recovery import PluginChoice
+    from sim_core.sweep.reported_models import ModelChoice
 
 app = typer.Typer()
 
@@ -47,6 +48,9 @@ def plan(
     changed_plugins: Annotated[
         Remedy | None, typer.Option(help="For the pilot, if a plug-in has changed.")
     ] = None,
+    changed_models: Annotated[
+        Remedy | None, typer.Option(help="For the pilot, if a server now reports another model.")
+    ] = None,
     as_json: Json = False,
     for_python: ForPython = False,
 ) -> None:
@@ -66,6 +70,7 @@ def plan(
             runs_per_job=None,
             ray_address=ray_address,
             changed_plugins=cast("PluginChoice | None", changed_plugins),
+            changed_models=cast("ModelChoice | None", changed_models),
             for_python=for_python,
         )
         return plan_sweep(request, pilot)

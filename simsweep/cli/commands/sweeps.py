@@ -20,6 +20,7 @@ from simsweep.cli.options import (
 
 if TYPE_CHECKING:
     from sim_core.sweep.recovery import PluginChoice
+    from sim_core.sweep.reported_models import ModelChoice
 
 app = typer.Typer()
 
@@ -45,6 +46,12 @@ def run(
     changed_plugins: Annotated[
         Remedy | None, typer.Option(help="What to do with finished runs if a plug-in has changed.")
     ] = None,
+    changed_models: Annotated[
+        Remedy | None, typer.Option(help="What to do if a server now reports another model.")
+    ] = None,
+    redo_older: Annotated[
+        bool, typer.Option("--redo-older", help="Compute the runs of other releases again.")
+    ] = False,
     as_json: Json = False,
     for_python: ForPython = False,
     resume_only: Annotated[bool, typer.Option("--resume-only", hidden=True)] = False,
@@ -65,7 +72,9 @@ def run(
                 runs_per_job,
                 ray_address,
                 cast("PluginChoice | None", changed_plugins),
+                cast("ModelChoice | None", changed_models),
                 for_python,
+                redo_older,
                 resume_only=resume_only,
             )
         )

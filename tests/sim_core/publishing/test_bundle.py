@@ -100,11 +100,23 @@ def test_a_path_that_results_depend_on_is_refused_unless_it_is_kept(sweep, bundl
     assert replay(bundled(swept, keep_paths=True).file, trust=True).identical
 
 
-def test_a_key_in_a_prompt_is_refused_and_not_shown(server, sweep, bundled):
-    swept = sweep(model_game(server, policy={"prompt": f"The key is {PASTED_KEY}. Act."}))
-    with pytest.raises(InputError, match="holds a key") as refusal:
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"policy": {"prompt": f"The key is {PASTED_KEY}. Act."}},
+        {"model": {"options": {"extra_headers": {"Helicone-Auth": PASTED_KEY[3:]}}}},
+    ],
+)
+def test_a_secret_that_the_first_release_stored_is_refused_and_not_shown(
+    changes, server, sweep, bundled, monkeypatch
+):
+    with monkeypatch.context() as earlier:
+        for name in ("refuse_keys", "refuse_secret_settings"):
+            earlier.setattr(f"sim_core.experiment.secrets.{name}", lambda *given: None)
+        swept = sweep(model_game(server, **changes))
+    with pytest.raises(InputError, match="No bundle was written") as refusal:
         bundled(swept, keep_paths=True)
-    assert PASTED_KEY not in str(refusal.value)
+    assert PASTED_KEY[3:] not in str(refusal.value)
 
 
 def test_the_methods_page_has_what_an_appendix_needs(server, sweep, bundled):
