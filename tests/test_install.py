@@ -61,7 +61,7 @@ def test_installed_elsewhere_it_runs_beside_the_users_tasks_and_flows(source, re
     (lab.folder / "flows/mine.py").write_text("HALF = 21")
     lab.write(plugin_game(plugins=["mine.py"]), mine=PLUGIN, tasks="HALF = 21")
     if source == "wheel":
-        line = [venv / "bin/simsweep", "run", "experiment.yaml", "--out=out", "--engine=local"]
+        line = [venv / "bin/simsweep", "run", "experiment.yaml", "--out=out"]
     else:
         (lab.folder / "flows/__init__.py").touch()
         script = "import tasks, flows.mine, simsweep; simsweep.run('experiment.yaml', out='out')"

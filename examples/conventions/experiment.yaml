@@ -23,13 +23,13 @@ events:
 models:
   default:
     # Any OpenAI-compatible server of your own. For a hosted model, replace these three lines with
-    #   model: openai/gpt-4o-mini
+    #   model: openai/gpt-5-mini
     #   api_key_env: OPENAI_API_KEY
     model: openai/smollm2
     api_base: http://127.0.0.1:8080/v1
     transport: direct
-    temperature: 0.5
-    max_tokens: 50
+    # temperature: 0.5  # As in the paper. Most thinking models refuse it.
+    max_tokens: 4000  # It must also cover a thinking model's reasoning.
     limits: {concurrency: 8}
 
 budget: {calls: 2000}

@@ -25,7 +25,7 @@ models:
     # Any OpenAI-compatible server of your own. The README has the lines for a hosted model.
     model: openai/smollm2
     api_base: http://127.0.0.1:8080/v1
-    max_tokens: 200
+    max_tokens: 4000  # It must also cover a thinking model's reasoning.
     limits: {concurrency: 8}
 
 sweep:

@@ -13,6 +13,6 @@ agents:
   model: {policy: llm}
 
 models:
-  default: {model: openai/smollm2, api_base: "http://127.0.0.1:8080/v1", max_tokens: 50}
+  default: {model: openai/smollm2, api_base: "http://127.0.0.1:8080/v1", max_tokens: 4000}
 
 budget: {calls: 100}

@@ -18,12 +18,11 @@ agents:
 models:
   main:
     # Any OpenAI-compatible server of your own. For a hosted model, replace these two lines with
-    #   model: openai/gpt-4o-mini
+    #   model: openai/gpt-5-mini
     #   api_key_env: OPENAI_API_KEY
     model: openai/smollm2
     api_base: http://127.0.0.1:8080/v1
-    temperature: 0.7
-    max_tokens: 50
+    max_tokens: 4000  # It must also cover a thinking model's reasoning.
     limits: {concurrency: 8}
 
 sweep:

@@ -4,6 +4,7 @@ A new process would spend that moment on imports.
 """
 
 import contextlib
+import faulthandler
 import multiprocessing
 import os
 import signal
@@ -54,6 +55,7 @@ def in_a_fork(work: Callable[[], Iterator[_Item]], seconds: float) -> list[_Item
 def _serve(work: Callable[[], Iterator[object]], pipe: Connection) -> NoReturn:
     try:
         os.setpgid(0, 0)
+        faulthandler.disable()
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(LONGEST_LIFE_S)
         with open(os.devnull, "r+") as nowhere:  # noqa: PTH123

@@ -11,7 +11,7 @@ NO_HARM = {"journaled_replies_requested_again": 0, "rows_lost": 0, "rows_duplica
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("engine", "kills"), [("local", 8), ("ray", 1)])
+@pytest.mark.parametrize(("engine", "kills"), [("local", 16), ("ray", 4)])
 def test_kills_at_random_moments_do_no_harm(engine, kills):
     report = torment(engine, kills, seed=1)
     assert (report.kills.total(), dict(report.harm)) == (kills, NO_HARM)

@@ -50,7 +50,6 @@ def test_usual_cron_lines_are_accepted():
         assert check(cron, "Europe/Paris") is None
 
 
-@settings(max_examples=25)
 @given(st.lists(st.text("019*/-,#L²", min_size=1, max_size=4), min_size=5, max_size=5))
 def test_any_cron_line_is_accepted_or_named(fields):
     try:

@@ -56,12 +56,11 @@ def example(lab, small_model):
 
 
 def test_a_sweep_runs_through_prefect_ray_and_litellm(lab, example):
-    changes = ["models.main.price={input: 1, output: 2}", "replicates=1", "steps=1"]
-    finished = lab.run(*(f"--set={change}" for change in changes), engine="ray").json
-    assert finished["runs"]["done"] == 2
+    finished = lab.run("--set", "models.main.price={input: 1, output: 2}", engine="ray").json
+    assert finished["runs"]["done"] == 4
     last_calls = {(c["run_id"], c["step"], c["agent"]): c for c in lab.rows("calls")}
     decided = [d for d in lab.rows("decisions") if d["group"] == "subjects"]
-    assert len(decided) == len(last_calls) == 2 * 3
+    assert len(decided) == len(last_calls) == 4 * 3 * 3
     for decision in decided:
         call = last_calls[decision["run_id"], decision["step"], decision["agent"]]
         assert decision["action_value"] == json.loads(call["reply"])["action"]
@@ -86,8 +85,7 @@ def test_agents_discuss_a_commons_with_tools_and_answer_a_survey(lab, small_mode
         "replicates=1",
         "agents.fishers.count=3",
         "agents.fishers.policy.tools=[say]",
-        "agents.fishers.policy.max_turns=1",
-        "models.default.transport=direct",
+        "models.default.max_tokens=200",
     ]
     # So small a model may take the whole lake at once, or ramble past max_tokens.
     lenient = [

@@ -61,7 +61,7 @@ def test_a_power_cut_at_every_operation_resumes_to_the_same_tables(seed, plan, s
     assert tables_on(disk.after_power_cut()) == undisturbed
     assert len(cuts) > 200
 
-    for survivor, sent_before in rng.sample(cuts, 60) if rng else cuts:
+    for survivor, sent_before in cuts:
         server.seen.clear()
         swept = sweep_plan(plan, Folder(OUT, survivor))
         assert tables_on(survivor) == undisturbed

@@ -10,11 +10,14 @@ from pathlib import Path
 
 import pytest
 
+import simsweep
 from benchmarks.fake_model import Say
 from sim_core.env.pictures import decode_picture
+from sim_core.publishing.replay import replay
 from sim_core.store.disk import Folder
 from sim_core.store.frames import FORMAT
 from sim_core.store.opening import open_view
+from sim_core.store.records import RELEASE
 from sim_core.store.state import decode_state
 from simsweep import Results
 from tests.support.inline import sweep_plan
@@ -98,3 +101,40 @@ def test_a_stored_design_gives_its_sobol_indices(unpack):
     with pytest.warns(UserWarning):
         (found,) = Results(unpack("design")[1]).sensitivity("mean_payoff")
     assert (found["parameter"], found["st"]) == ("multiplier", pytest.approx(1, abs=0.3))
+
+
+def test_runs_that_a_corrected_fault_touched_are_named_and_redone(unpack, server):
+    sample, out = unpack("faults")
+    found = replay(str(out := out / "faults")).as_json()
+    assert found["runs"]["differing"] == 2
+    assert "0.1.0" in " ".join(found["notes"])
+
+    plan = plan_of(sample, server)
+    server.behaviour = lambda seen: Say('{"action": 5}')
+    assert "8 runs came from simsweep 0.1.0" in sweep_plan(plan, Folder(out)).page
+    assert server.seen == []
+    redone = sweep_plan(plan, Folder(out), redo_older=True)
+    assert redone.column("decisions", "action") == ["5"] * 24
+    assert {seen.step for seen in server.seen} == {2, 3}
+    assert len(server.seen) == 12
+    assert "0.1.0" not in redone.page
+    assert replay(str(out)).identical
+
+
+@pytest.mark.parametrize(
+    ("folder", "change", "calls"),
+    [("seed", "options={seed: 1}", 3), ("secret", "headers_env={Helicone-Auth: HOME}", 0)],
+)
+def test_a_seed_or_a_secret_in_stored_options_costs_what_it_must(
+    folder, change, calls, unpack, server
+):
+    sample, out = unpack("faults")
+    assert replay(str(out / folder)).identical
+    plan = plan_of(sample, server, "agents.subjects.policy.system=Be sound.", f"models.default.{change}")
+    server.behaviour = lambda seen: Say('{"action": 5}')
+    assert sweep_plan(plan, Folder(out / folder), redo_older=True).summary.runs["done"] == 2
+    assert len(server.seen) == calls
+
+
+def test_records_name_this_release():
+    assert RELEASE == simsweep.__version__
