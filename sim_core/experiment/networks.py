@@ -27,11 +27,11 @@ _NODE_HEADER = re.compile(
     r"((node|vertex|id|name|person|user|agent|actor|member|student|author|friend|contact"
     r"|neighbou?r|follow(er|ed|ee)|[uvij])_?)+[12ab]?"
 )
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.I)
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.I)
 _ZERO = re.compile(r"0+([.,]0*)?")
 _COMMENT_LINE = re.compile(r"^[ \t]*(#|%|//).*", re.M)
 # A remark after a link, or the attributes that networkx writes there.
-_AFTER_LINK = re.compile(r"[ \t](#\s.*|\{('.*)?\})$", re.M)
+_AFTER_LINK = re.compile(r"[ \t](#[ \t].*|\{('[^{\n]*)?\})$", re.M)
 
 
 class Links(NamedTuple):
@@ -54,7 +54,7 @@ def read_network(content: bytes, source: str, encoding: str | None) -> tuple[Lin
         return _graph_file(text, kind, source, notices), notices
     if is_json(text, source):
         return _edge_list(tables.json_rows(text, source), source, notices), notices
-    if re.search(r" \{'.*\}$", text, re.M):
+    if re.search(r" \{'[^{\n]*\}$", text, re.M):
         notices.append(f"{source}: the links' attributes are not used.")
     text = _AFTER_LINK.sub("", _COMMENT_LINE.sub("", text))
     rows, delimiter = tables.text_rows(text, source)

@@ -2,12 +2,14 @@
 
 import ast
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from sim_core.engine.plugin_globals import generators_in
 from sim_core.engine.registry import registry_with
+from sim_core.env import streams
 from sim_core.errors import InputError
 from sim_core.experiment.spec import Condition, Plan, Plugins
 from sim_core.publishing.dry_run import DryRun, DryRuns
@@ -76,6 +78,7 @@ class Repeats:
     async def imported_anew(self, conditions: list[Condition], steps: int) -> None:
         """Play runs as another worker would: from its own import, and in another order."""
         plan = self._runs.plan
+        streams.seed_globals(os.getpid(), 0)  # A worker imports plug-ins before it seeds these.
         with contextlib.ExitStack() as stack:
             try:
                 registry = stack.enter_context(registry_with(plan.plugins))

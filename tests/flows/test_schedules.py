@@ -7,7 +7,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.fake_model import by_prompt
@@ -63,7 +63,7 @@ def test_any_cron_line_is_accepted_or_named(fields):
     [
         ({"secrets": [KEY]}, "never the key"),
         ({"secrets": ["A=b", "A=c"]}, "given twice"),
-        ({"sets": [f"name={KEY}"]}, "--set holds a key"),
+        ({"sets": [f"name={KEY}"]}, "name holds what looks like a key"),
         ({"options": {"ray-address": f"http://me:{KEY}@127.0.0.1:1"}}, "--ray-address holds a key"),
         ({"out": "."}, "holds other files"),
         ({"out": "out", "dated": True}, "dated folders cannot go inside"),

@@ -10,6 +10,8 @@ from simsweep import Module
 
 
 class Hoard(Module):
+    repeatable = False
+
     def setup(self):
         self.held, self.cycle = np.ones(5_000_000), self
         time.sleep(0.05)

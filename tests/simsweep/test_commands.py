@@ -163,7 +163,7 @@ def test_the_summary_shows_repaired_and_invalid_shares_by_model(server, lab):
     lab.write(model_game(server, agents=4, model={"price": {"input": 100, "output": 1000}}))
     finished = lab.call("run", "experiment.yaml", "--engine", "local")
     (line,) = [line for line in finished.out.splitlines() if line.startswith("openai/fake")]
-    assert line.split() == ["openai/fake", "24", "$0.48", "12", "50.0%", "25.0%"]
+    assert line.split() == ["openai/fake", "fake", "24", "$0.48", "12", "50.0%", "25.0%"]
     assert "1/1 runs, 24 calls, $0.48" in finished.err
     assert (lab.folder / "results/experiment/tables").is_dir()
 

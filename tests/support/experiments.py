@@ -54,6 +54,7 @@ class World(Module):
 # Slow enough to be caught in mid-run, and with state in every place where a run can keep some.
 SLOW_WORLD = world_with("""
     pace: float = 0.01
+    repeatable = False  # It is, but the trial before a sweep would add to its log.
 
     def setup(self):
         self.wealth = np.zeros(self.n_agents)
@@ -68,5 +69,5 @@ SLOW_WORLD = world_with("""
         return self.wealth
 
     def metrics(self):
-        return {"wealth": self.wealth.sum()}
+        return {"wealth": self.wealth.sum() + len(self.kind)}
 """)

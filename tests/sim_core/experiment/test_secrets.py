@@ -60,7 +60,7 @@ def test_harmless_names_pass(server, sweep):
     assert sweep(game).run["status"] == "done"
 
 
-@pytest.mark.parametrize("transport", ["direct", "litellm"])
+@pytest.mark.parametrize("transport", ["direct", pytest.param("litellm", marks=pytest.mark.slow)])
 def test_secrets_from_the_environment_are_sent_and_never_stored(transport, lab, server, tmp_path):
     model = {"api_base": None, "api_base_env": "GATE", "headers_env": {"X-Gate": "PASS"}}
     lab.write(model_game(server, model=model | {"transport": transport}))

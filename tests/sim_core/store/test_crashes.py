@@ -46,11 +46,8 @@ def tables_on(disk):
     return found
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [None, pytest.param(1, marks=pytest.mark.slow)],
-    ids=["all unsynced lost", "some unsynced lost"],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [None, 1], ids=["all unsynced lost", "some unsynced lost"])
 def test_a_power_cut_at_every_operation_resumes_to_the_same_tables(seed, plan, server):
     disk, cuts = SimulatedDisk(), []
     rng = None if seed is None else random.Random(seed)

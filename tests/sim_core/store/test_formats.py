@@ -130,11 +130,13 @@ def test_a_seed_or_a_secret_in_stored_options_costs_what_it_must(
 ):
     sample, out = unpack("faults")
     assert replay(str(out / folder)).identical
-    plan = plan_of(sample, server, "agents.subjects.policy.system=Be sound.", f"models.default.{change}")
+    plan = plan_of(
+        sample, server, "agents.subjects.policy.system=Be sound.", f"models.default.{change}"
+    )
     server.behaviour = lambda seen: Say('{"action": 5}')
     assert sweep_plan(plan, Folder(out / folder), redo_older=True).summary.runs["done"] == 2
     assert len(server.seen) == calls
 
 
 def test_records_name_this_release():
-    assert RELEASE == simsweep.__version__
+    assert simsweep.__version__ == RELEASE

@@ -91,6 +91,8 @@ def test_after_sigkill_nothing_goes_on_spending(server, lab):
 
 def test_a_sandbox_that_is_killed_is_neither_data_nor_the_models_fault(server, lab):
     plugin = world_with("""
+    repeatable = False
+
     @tool
     def poke(self) -> int:
         "Poke."

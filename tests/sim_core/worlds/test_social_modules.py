@@ -139,7 +139,7 @@ class Forgetful(Module):
 
 class Unsavable(Module):
     def setup(self):
-        self.seen = {1}
+        self.seen = iter([1])
 
 
 class Fidgety(Module):
@@ -153,7 +153,7 @@ class Fidgety(Module):
     [
         (Unseeded, "same seed differ"),
         (Forgetful, "resumed after step 1"),
-        (Unsavable, "holds a set"),
+        (Unsavable, "holds a list_iterator"),
         (Fidgety, "readonly tool look"),
     ],
 )
