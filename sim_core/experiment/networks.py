@@ -29,7 +29,8 @@ _NODE_HEADER = re.compile(
 )
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.I)
 _ZERO = re.compile(r"0+([.,]0*)?")
-_COMMENT_LINE = re.compile(r"^[ \t]*(#|%|//).*", re.M)
+# A spreadsheet's error, such as #N/A, is no comment.
+_COMMENT_LINE = re.compile(r"^[ \t]*(#(?!N/A\b|[A-Z/0]{3,6}[!?])|%|//).*", re.M)
 # A remark after a link, or the attributes that networkx writes there.
 _AFTER_LINK = re.compile(r"[ \t](#[ \t].*|\{('[^{\n]*)?\})$", re.M)
 
