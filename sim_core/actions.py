@@ -179,6 +179,46 @@ class Choice:
         return rng.integers(0, len(self.labels), count)
 
 
+@dataclass(frozen=True)
+class Text:
+    """Free text, of at most `max_length` characters if that is given. It has no array form."""
+
+    max_length: int | None = None
+    low: ClassVar[int] = 0
+    high: ClassVar[int] = 0
+
+    def __post_init__(self) -> None:
+        most = self.max_length
+        if most is not None and not (_is_number(most) and most == int(most) > 0):
+            raise ValueError(f"max_length is a whole number from 1, not {brief(most)}")
+
+    def describe(self) -> str:
+        """Return the legal answers in words."""
+        most = f" of at most {self.max_length} characters" if self.max_length else ""
+        return f"a text{most}, in quotes"
+
+    def schema(self) -> dict[str, Any]:
+        """Return the JSON schema of one answer."""
+        return {
+            "type": "string",
+            **({"maxLength": int(self.max_length)} if self.max_length else {}),
+        }
+
+    def encode(self, value: Any) -> Any:
+        """Return `value`, or raise `ValueError` if it is not legal."""
+        if not isinstance(value, str) or len(value) > (self.max_length or math.inf):
+            raise ValueError(f"{brief(value)} is not {self.describe()}")
+        return value
+
+    def decode(self, code: Any) -> str:
+        """Return the text."""
+        return str(code)
+
+    def sample(self, count: int, rng: Generator) -> Array:
+        """Raise `ValueError`, as text cannot be drawn."""
+        raise ValueError("text cannot be drawn at random")
+
+
 Scalar = Integer | Number | Choice
 
 
@@ -191,7 +231,7 @@ class Structured:
     dtype: ClassVar[np.dtype[Any]] = np.dtype("<f8")
 
     def __init__(self, parts: Any) -> None:
-        self.leaves: list[Scalar] = []
+        self.leaves: list[Scalar | Text] = []
         self.parts = self._adopt(parts, 0)
         self.shape: tuple[int, ...] = (len(self.leaves),)
         self.low: Any = np.array([leaf.low for leaf in self.leaves], float)
@@ -237,7 +277,7 @@ class Structured:
     def _adopt(self, parts: Any, depth: int) -> Any:
         if depth > MAX_DEPTH or len(self.leaves) >= MAX_PARTS:
             raise ValueError(f"an action has at most {MAX_PARTS:,} parts, {MAX_DEPTH} levels deep")
-        if isinstance(parts, Scalar):
+        if isinstance(parts, Scalar | Text):
             self.leaves.append(parts)
             return parts
         if isinstance(parts, list | tuple) and parts:
@@ -274,7 +314,7 @@ def _schema(parts: Any) -> dict[str, Any]:
 
 def _split(parts: Any, value: Any) -> Iterator[Any]:
     value = value.tolist() if isinstance(value, np.ndarray) else value
-    if isinstance(parts, Scalar):
+    if isinstance(parts, Scalar | Text):
         yield value
     elif isinstance(parts, dict) and isinstance(value, Mapping) and value.keys() == parts.keys():
         for key, part in parts.items():
@@ -295,6 +335,7 @@ def _join(parts: Any, codes: Iterator[float]) -> Any:
 
 
 ActionType = Scalar | Structured
+AnswerType = ActionType | Text
 
 # Stands in where no module takes actions.
 NO_ACTION: ActionType = Integer(0, 0)

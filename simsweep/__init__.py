@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from sim_core.actions import Number as Number
     from sim_core.actions import OpenNumber as OpenNumber
     from sim_core.actions import Structured as Structured
+    from sim_core.actions import Text as Text
     from sim_core.cluster.exchange import RayExchange as RayExchange
     from sim_core.cluster.executor import RayExecutor as RayExecutor
     from sim_core.cluster.router_actor import env_actor as env_actor
     from sim_core.engine.policy_specs import PolicySetSpec as PolicySetSpec
     from sim_core.engine.policy_specs import PolicySpec as PolicySpec
     from sim_core.env.asking import AskResult as AskResult
+    from sim_core.env.dialogue import together as together
     from sim_core.env.module import Module as Module
     from sim_core.env.pictures import Graph as Graph
     from sim_core.env.pictures import Grid as Grid
@@ -54,12 +56,19 @@ if TYPE_CHECKING:
     from sim_core.launcher.mailboxes import AgentDied as AgentDied
     from sim_core.launcher.mailboxes import AgentGone as AgentGone
     from sim_core.launcher.sockets import ProcessExchange as ProcessExchange
+    from sim_core.policies.generation import NoAnswer as NoAnswer
     from sim_core.policies.learner import Learner as Learner
+    from sim_core.policies.llm import LLM as LLM
+    from sim_core.policies.memory import Memory as Memory
+    from sim_core.policies.memory import Outcome as Outcome
+    from sim_core.policies.model_policy import ModelPolicy as ModelPolicy
+    from sim_core.policies.model_policy import Template as Template
     from sim_core.policies.policy import AgentPolicy as AgentPolicy
     from sim_core.policies.policy import Observations as Observations
     from sim_core.policies.policy import Outcomes as Outcomes
     from sim_core.policies.policy import Policy as Policy
     from sim_core.policies.policy_set import PolicySet as PolicySet
+    from sim_core.policies.prompts import PromptTemplates as PromptTemplates
     from sim_core.router.parallel import parallel_env as parallel_env
     from sim_core.router.router import EnvRouter as EnvRouter
     from simsweep import testing as testing
@@ -85,7 +94,15 @@ if TYPE_CHECKING:
     from simsweep.services import up as up
 
 _HOMES = {
-    "sim_core.actions": ("Array", "Choice", "Integer", "Number", "OpenNumber", "Structured"),
+    "sim_core.actions": (
+        "Array",
+        "Choice",
+        "Integer",
+        "Number",
+        "OpenNumber",
+        "Structured",
+        "Text",
+    ),
     "sim_core.cluster.router_actor": ("env_actor",),
     "sim_core.cluster.exchange": ("RayExchange",),
     "sim_core.cluster.executor": ("RayExecutor",),
@@ -119,6 +136,12 @@ _HOMES = {
     "sim_core.policies.learner": ("Learner",),
     "sim_core.policies.policy": ("AgentPolicy", "Observations", "Outcomes", "Policy"),
     "sim_core.policies.policy_set": ("PolicySet",),
+    "sim_core.env.dialogue": ("together",),
+    "sim_core.policies.generation": ("NoAnswer",),
+    "sim_core.policies.llm": ("LLM",),
+    "sim_core.policies.memory": ("Memory", "Outcome"),
+    "sim_core.policies.model_policy": ("ModelPolicy", "Template"),
+    "sim_core.policies.prompts": ("PromptTemplates",),
     "sim_core.router.parallel": ("parallel_env",),
     "sim_core.router.router": ("EnvRouter",),
     "simsweep.api": ("check", "run"),
@@ -132,7 +155,14 @@ _HOMES = {
 _LIGHT = tuple(
     f"sim_core.{part}" for part in ("actions", "env.", "errors", "experiment", "policies")
 )
-__all__ = [name for home, names in _HOMES.items() if home.startswith(_LIGHT) for name in names]
+# A plug-in is likely to have imported something else under one of these names.
+_COMMON = ("LLM", "Memory", "Outcome", "Template")
+__all__ = [
+    name
+    for home, names in _HOMES.items()
+    for name in names
+    if home.startswith(_LIGHT) and name not in _COMMON
+]
 
 
 def __getattr__(name: str) -> Any:

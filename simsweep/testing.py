@@ -1,23 +1,40 @@
-"""Checks that a module keeps the contract on which exact resume rests. For your own tests."""
+"""Checks that a module or policy keeps the contract on which exact resume rests."""
 
+import asyncio
 import contextlib
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
 
+from sim_core.engine.batches import to_batches
 from sim_core.engine.blueprint import Blueprint
+from sim_core.engine.simulation import Simulation
 from sim_core.env import streams
 from sim_core.env.module import Module
 from sim_core.env.toolbox import Rejected
 from sim_core.env.world import World
 from sim_core.errors import RunFailed
+from sim_core.experiment.spec import Run
+from sim_core.llm.calls import Calls
+from sim_core.policies.policy import Policy
+from sim_core.publishing.offstage import Host, blueprint_of, simulation_of
+from sim_core.publishing.scripted import ModelCall, ScriptedJournal, ScriptedModel
 from sim_core.publishing.stand_in import made_up_arguments
 from sim_core.router.hosting import plan_for
+from sim_core.store.parquet import conform
+from sim_core.store.schemas import SHARDED
 from sim_core.store.state import NotData, decode_state, encode_state
 
+__all__ = ["ModelCall", "ScriptedModel", "check_module", "check_policy"]
+
 Call = tuple[str, Mapping[str, Any]]
+
+_TWICE = "two runs from the same seed differ"
 
 
 def check_module(
@@ -57,10 +74,69 @@ def check_module(
     with streams.globals_set_aside():
         first = list(play())
         results = [happened for _, happened in first]
-        _require_same(results, [h for _, h in play()], 0, "two runs from the same seed differ")
+        _require_same(results, [h for _, h in play()], 0, _TWICE)
         for step, (checkpoint, _) in enumerate(first[:-1], 1):
             resumed = [happened for _, happened in play(checkpoint, step)]
             _require_same(results[step:], resumed, step, f"a run resumed after step {step} differs")
+
+
+def check_policy(
+    policy: type[Policy] | str,
+    params: Mapping[str, Any] | None = None,
+    *,
+    world: Any = "public_goods",
+    agents: int = 3,
+    steps: int = 4,
+    model: ScriptedModel | None = None,
+    models: Sequence[str] = ("default",),
+    personas: Any = None,
+) -> pa.Table:
+    """Play a policy, and return its table `decisions`. Raises `AssertionError` for a breach.
+
+    It must send the same prompts and act the same twice, and after a checkpoint at any step.
+    `world` is as `EnvRouter` takes it, and `personas` as a file has them. `model` answers under
+    each of the names in `models`.
+    """
+    scripted, settings = model or ScriptedModel(), {name: {"model": name} for name in models}
+    given = {"policy": {"type": policy, **(params or {})}, "personas": personas}
+    plan, registry = plan_for(world, agents, given, steps=steps, models=settings)
+    condition = replace(plan.conditions[0], code="a plug-in's")
+    blueprint, journal = blueprint_of(condition.spec, registry, plan), ScriptedJournal()
+
+    async def play(checkpoint: bytes | None) -> tuple[Simulation, list[bytes], list[str]]:
+        run, saved, digests = Run.of(condition, 0), [], []
+        calls = Calls(run, journal, scripted.endpoints(blueprint))
+        simulation, ended = simulation_of(run, blueprint, calls, Host()), False
+        try:
+            simulation.start(checkpoint)
+            while not ended:
+                ended = await simulation.advance(simulation.step + 1)
+                saved.append(simulation.encode())
+                digests.append(simulation.recorder.digest.hex())
+        except NotData as error:
+            raise AssertionError(
+                f"The state holds {error}. Define get_state and set_state."
+            ) from None
+        except RunFailed as failure:
+            raise AssertionError(str(failure)) from None
+        finally:
+            simulation.leave("paused")
+        return simulation, saved, digests
+
+    async def check() -> Simulation:
+        first, saved, digests = await play(None)
+        journal.is_closed = True
+        for step, checkpoint in enumerate([None, *saved[:-1]]):
+            journal.breach = f"a run resumed after step {step} differs" if step else _TWICE
+            _require_same(digests[step:], (await play(checkpoint))[2], step, journal.breach)
+        return first
+
+    # In a thread, as a notebook has an event loop of its own.
+    with streams.globals_set_aside(), ThreadPoolExecutor(1) as thread:
+        rows = thread.submit(asyncio.run, check()).result().take_rows()[0]
+    schema = SHARDED["decisions"]
+    batches = to_batches([rows], plan.tables).get("decisions", [])
+    return pa.Table.from_batches([conform(b, schema).cast(schema) for b in batches], schema)
 
 
 def _step(world: World, blueprint: Blueprint, calls: Sequence[Call]) -> str:

@@ -74,6 +74,11 @@ class Losses(NamedTuple):
                 f"{counts.failed_asks:,} of {counts.asks:,} asks failed. "
                 "The column `asks.error` says why."
             )
+        if counts.failed_reflections:
+            found.append(
+                f"{counts.failed_reflections:,} time(s), an agent's reflection on a step got no "
+                "usable reply, and was cut short. The replies are in the table `calls`."
+            )
         if counts.lost_to_history:
             found.append(
                 f"{counts.lost_to_history:,} time(s), what an agent heard in a step was dropped "

@@ -3,7 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 from sim_core.engine.recipes import Recipe
-from sim_core.policies.llm import LLM
+from sim_core.policies.model_policy import (
+    ModelPolicy,
+)
 
 if TYPE_CHECKING:
     from sim_core.engine.blueprint import Blueprint
@@ -26,4 +28,4 @@ def addressees(blueprint: "Blueprint", number: int) -> dict[str, Recipe[Any]]:
 def respondents(blueprint: "Blueprint", number: int) -> dict[str, Recipe[Any]]:
     """Return those of an event's `addressees` that can answer a survey."""
     found = addressees(blueprint, number)
-    return {group: recipe for group, recipe in found.items() if issubclass(recipe.cls, LLM)}
+    return {group: recipe for group, recipe in found.items() if issubclass(recipe.cls, ModelPolicy)}

@@ -21,9 +21,12 @@ from sim_core.experiment.events import AskLimits, Clock, Event, Personas
 from sim_core.experiment.mistakes import validate
 from sim_core.experiment.spec import Spec, Table
 from sim_core.policies.learner import Learner
-from sim_core.policies.llm import LLM
+from sim_core.policies.model_policy import (
+    templates_in,
+)
 from sim_core.policies.policy import Policy
 from sim_core.policies.policy_set import PolicySet
+from sim_core.policies.templates import variables_in
 
 
 class Blueprint:
@@ -62,7 +65,8 @@ class Blueprint:
         later = [recipe for change in self.changes.values() for recipe in change.recipes.values()]
         self.all_recipes = self.recipes + later
         self.uses_horizon = any(
-            cls.uses_horizon or (issubclass(cls, LLM) and cls.build(params).shows_horizon())
+            cls.uses_horizon
+            or any("steps" in variables_in(text) for text in templates_in(cls, params).values())
             for cls, params, _ in self.all_recipes
         )
         self.action_type: ActionType = NO_ACTION
@@ -83,6 +87,8 @@ class Blueprint:
                 timedelta(seconds=clock.seconds),
             )
         world = World(self.groups, now, uses_globals=uses_globals)
+        world.model_names = list(spec.models)
+        world.group_streams = {g: stream(spec.seed, replicate, f"group {g}") for g in self.groups}
         for recipe in self.modules:
             rng = stream(spec.seed, replicate, f"module {recipe.cls.name}")
             world.modules.append(self.module(recipe, rng=rng, world=world, now=now))

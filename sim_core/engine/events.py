@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from sim_core.engine.addressees import addressees, respondents
 from sim_core.engine.blueprint import Blueprint
 from sim_core.engine.population import Population
@@ -17,9 +15,12 @@ from sim_core.env.world import World
 from sim_core.errors import RunFailed
 from sim_core.experiment.events import Event
 from sim_core.policies import templates
-from sim_core.policies.llm import LLM
+from sim_core.policies.model_policy import (
+    ModelPolicy,
+    survey_answers,
+)
 from sim_core.policies.persona import Persona, flag_columns
-from sim_core.policies.policy import Observations, Policy
+from sim_core.policies.policy import Policy
 
 Converse = Callable[[Sequence[Dialogue[Any]]], Awaitable[list[Any]]]
 
@@ -105,31 +106,26 @@ class Events:
 
     def _tell(self, number: int, text: str) -> None:
         for group, recipe in addressees(self._blueprint, number).items():
-            if recipe.cls.hear is Policy.hear:
-                continue
             policy = self._population.policies[group]
-            wordings = self._worded(text, policy)
-            if not _is_personal(text):
-                wordings = wordings[:1]
-            if isinstance(policy, LLM) and len(wordings) > 1:
-                policy.told.append(wordings)
-            else:
-                for wording in wordings:
-                    policy.hear(wording)
+            listens = recipe.cls.hear is not Policy.hear
+            if not (listens or isinstance(policy, ModelPolicy)):
+                continue
+            wordings = self._worded(text, policy)[: None if _is_personal(text) else 1]
+            for wording in wordings if listens else ():
+                policy.hear(wording)
+            if wordings and not listens:
+                self._world.told[group].append(wordings if len(wordings) > 1 else wordings[0])
 
     async def _survey(self, number: int, event: Event, converse: Converse) -> None:
         world = self._world
         world.present()  # Modules describe the step to those who will act in it.
-        fields = world.observe()
         asked: list[tuple[int, str, str, Dialogue[tuple[Any, str]]]] = []
         for group in respondents(self._blueprint, number):
             policy = self._population.policies[group]
-            assert isinstance(policy, LLM)
-            agents = np.array(policy.agents, int)
-            seen = Observations(event.at, agents, agents, world.n_agents, fields)
+            assert isinstance(policy, ModelPolicy)
             for name, question in (event.survey or {}).items():
                 wordings = self._worded(question.question, policy)
-                dialogues = policy.survey(seen, question, wordings)
+                dialogues = survey_answers(policy, question, wordings)
                 asked += zip(policy.agents, itertools.repeat(name), wordings, dialogues)
         asked.sort(key=lambda one: one[:2])
         answers = await converse([dialogue for *_, dialogue in asked]) if asked else []

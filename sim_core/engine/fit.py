@@ -1,9 +1,10 @@
 """Checks that an experiment's modules, policies and events fit together."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from sim_core.actions import NO_ACTION, ActionType, Choice, Structured
+from sim_core.actions import NO_ACTION, ActionType, Choice, Structured, Text
 from sim_core.engine.addressees import respondents
 from sim_core.engine.recipes import Recipe
 from sim_core.env.asking import check_variables
@@ -11,7 +12,9 @@ from sim_core.env.tools import Tool, tools_of
 from sim_core.errors import brief, suggest
 from sim_core.experiment.mistakes import Mistake, dotted
 from sim_core.lanes.world import OutsideWorld
-from sim_core.policies.llm import LLM
+from sim_core.policies.model_policy import (
+    ModelPolicy,
+)
 
 if TYPE_CHECKING:
     from sim_core.engine.blueprint import Blueprint
@@ -61,6 +64,8 @@ def _check_parts(
         _asking(recipe, module.check)
         if own is None:
             continue
+        if any(isinstance(leaf, Text) for leaf in getattr(own, "leaves", [own])):
+            raise Mistake(recipe.path, f"{module.name}: Text can be an answer, but not an action.")
         if not isinstance(own, ActionType):
             message = (
                 f"{module.name}: action_type must be an Integer, Number, Choice or Structured."
@@ -74,7 +79,7 @@ def _check_parts(
         actor, acting, action_type = position, module, own
     for group, recipe in zip(blueprint.groups, policies, strict=True):
         where = f"{dotted(recipe.path)}: {recipe.cls.name}"
-        if group in blueprint.isolated and issubclass(recipe.cls, LLM):
+        if group in blueprint.isolated and issubclass(recipe.cls, ModelPolicy):
             message = "waits for a model, and computes too little to need isolation. Remove that."
             raise Mistake(("agents", group, "isolation"), f"{where} {message}")
         if actor is None and recipe.cls.must_act:
@@ -88,9 +93,16 @@ def _check_parts(
                 )
         policy = blueprint.policy(recipe, group, action_type)
         _asking(recipe, policy.check)
-        if isinstance(policy, LLM) and isinstance(acting, OutsideWorld):
+        if not isinstance(policy, ModelPolicy):
+            continue
+        if isinstance(policy.on_invalid, dict):
+            if actor is None:
+                message = "on_invalid cannot be an action, as no module takes any."
+                raise Mistake(recipe.path, f"{dotted(recipe.path)}: {message}")
+            _asking(recipe, functools.partial(action_type.encode, policy.on_invalid["action"]))
+        if isinstance(acting, OutsideWorld):
             _asking(recipe, acting.check_describable)
-        if isinstance(policy, LLM) and policy.tools:
+        if policy.tools:
             _check_tools(recipe, policy.tools, tools)
     return actor, action_type
 
@@ -122,7 +134,9 @@ def _check_events(blueprint: "Blueprint", tools: dict[str, tuple[str, Tool]]) ->
                 message = f"there is no group {brief(group)}. {suggest(group, blueprint.groups)}"
                 raise Mistake((*at, "to"), f"{dotted(at)}: {message}")
             if event.survey and group not in respondents(blueprint, number):
-                raise Mistake((*at, "to"), f"{dotted(at)}: only llm agents answer, unlike {group}.")
+                raise Mistake(
+                    (*at, "to"), f"{dotted(at)}: only model agents answer, unlike {group}."
+                )
         if event.ask and not any(event.readonly or not t.readonly for _, t in tools.values()):
             kind = "tool" if event.readonly else "writing tool"
             raise Mistake(

@@ -24,7 +24,7 @@ from sim_core.env.rows import Now
 from sim_core.errors import RunFailed
 from sim_core.experiment.spec import Plugins
 from sim_core.launcher.behavior import Behavior, action
-from sim_core.policies.policy import Deliberation, Observations, Policy
+from sim_core.policies.policy import Observations, Policy
 from sim_core.store.state import NotData, decode_state, encode_state
 
 # A checkpoint is due once this many times its own cost has passed since the last.
@@ -160,8 +160,6 @@ class Tenant:
         self._copies.append(("`seen`", self._seen, None))
         actions = getattr(self.policy, method)(self._seen, self._streams[stream])
         self._seen = None
-        if isinstance(actions, Deliberation):
-            raise RunFailed(f"The policy {self.policy.name} calls a model, so it has no isolation.")
         return actions
 
     def call(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

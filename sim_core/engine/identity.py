@@ -11,7 +11,11 @@ from sim_core.engine.blueprint import Blueprint
 from sim_core.engine.recipes import Recipe, swap_key
 from sim_core.experiment.schema import OPERATIONAL_OF_MODEL, Model
 from sim_core.experiment.spec import fingerprint
-from sim_core.policies.llm import LLM
+from sim_core.policies.model_policy import (
+    ModelPolicy,
+    calls_only_to_decide,
+    templates_in,
+)
 from sim_core.policies.prompts import survey_ending
 from sim_core.worlds.outside import PettingZoo
 
@@ -23,10 +27,15 @@ def identify(blueprint: Blueprint) -> tuple[str, str]:
 
     def policy(recipe: Recipe[Any]) -> dict[str, Any]:
         described = _describe(recipe)
-        if issubclass(recipe.cls, LLM):
+        if issubclass(recipe.cls, ModelPolicy):
             params = described["params"]
             # The model enters by its settings, not by what the file calls it.
-            params["model"] = model_identity(Model(**spec.models[params["model"]]))
+            if "model" in params:
+                params["model"] = model_identity(Model(**spec.models[params["model"]]))
+            if not calls_only_to_decide(recipe.cls):  # Its code may name any of them.
+                described["models"] = {
+                    k: model_identity(Model(**m)) for k, m in spec.models.items()
+                }
             # This only judges a run, so changing it must not cost the run's replies.
             judging.append(params.pop("max_invalid", None))
         return described
@@ -85,10 +94,10 @@ def changed(values: BaseModel, leaving_out: tuple[str, ...] = ()) -> dict[str, A
 def _surveys_extend_templates(blueprint: Blueprint) -> bool:
     """Return whether a survey is put with templates that were written for decisions alone."""
     return any(
-        survey_ending(vars(params)["system"], vars(params)["prompt"])
+        (texts := templates_in(cls, params)) and survey_ending(*texts.values())
         for number, event in enumerate(blueprint.events)
         if event.survey
-        for _, params, _ in respondents(blueprint, number).values()
+        for cls, params, _ in respondents(blueprint, number).values()
     )
 
 

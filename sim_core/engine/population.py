@@ -10,10 +10,13 @@ import xxhash
 from sim_core.actions import NO_ACTION, ActionType, Array, are_legal
 from sim_core.engine.blueprint import Blueprint
 from sim_core.engine.recipes import Recipe
-from sim_core.env.streams import stream
+from sim_core.env.dialogue import Dialogue
 from sim_core.env.world import World
 from sim_core.errors import RunFailed, brief
-from sim_core.policies.llm import LLM
+from sim_core.policies.model_policy import (
+    ModelPolicy,
+    reflections,
+)
 from sim_core.policies.policy import Decisions, Observations, Outcomes, Policy, Status
 
 # Up to this many values, Python finds the extremes sooner than NumPy does.
@@ -56,8 +59,6 @@ class Population:
     def __init__(self, blueprint: Blueprint, world: World, replicate: int) -> None:
         self.policies = world.policies = blueprint.new_policies(world, replicate)
         self.groups = list(blueprint.groups)
-        seed = blueprint.spec.seed
-        self.streams = {name: stream(seed, replicate, f"group {name}") for name in self.groups}
         self.learning = {name for name, policy in self.policies.items() if _learns(policy)}
         self._blueprint, self._world, self._replicate = blueprint, world, replicate
         self._n_agents = blueprint.n_agents
@@ -69,8 +70,8 @@ class Population:
         policy = self._blueprint.new_policy(
             recipe, group, self._world, self._replicate, self._action_type
         )
-        if isinstance(policy, LLM) and isinstance(before := self.policies[group], LLM):
-            policy.told = before.told
+        if not isinstance(policy, ModelPolicy):
+            self._world.told[group].clear()
         self.policies.add(group, policy, override=True)
         self._members = [*self.policies.items()]
         (self.learning.add if _learns(policy) else self.learning.discard)(group)
@@ -89,7 +90,7 @@ class Population:
         for seat in roster.seats:
             group, policy = self._members[seat.group]
             seen = Observations(step, seat.agents, seat.rows, count, fields)
-            answers.append(policy.decide(seen, self.streams[group]))
+            answers.append(policy.decide(seen, self._world.group_streams[group]))
         return answers
 
     def join(self, roster: Roster, answers: Sequence[Any]) -> tuple[Array, Array | None]:
@@ -119,8 +120,8 @@ class Population:
 
     def learn(
         self, step: int, roster: Roster, actions: Array, status: Array | None, rewards: Array
-    ) -> None:
-        """Tell the policies that learn what came of their decisions."""
+    ) -> list[Dialogue[None]]:
+        """Tell the policies what came of their decisions, and return model agents' reflections."""
         batch = {}
         for seat in roster.seats:
             if (group := self.groups[seat.group]) in self.learning:
@@ -131,12 +132,13 @@ class Population:
                 own = actions[span].copy()
                 batch[group] = Outcomes(step, agents, own, acted, rewards[span].copy())
         self.policies.forward_train(batch)
-        if roster.present is None:
-            return
-        for _, policy in self._members:
-            if isinstance(policy, LLM):
-                away = ~roster.present[policy.agents.start : policy.agents.stop]
-                policy.overhear(step, (np.flatnonzero(away) + policy.agents.start).tolist())
+        pending = []
+        for group, policy in self._members:
+            if isinstance(policy, ModelPolicy):
+                present = roster.present
+                absent = () if present is None else (a for a in policy.agents if not present[a])
+                pending += reflections(policy, batch.get(group), absent)
+        return pending
 
     def _take_up(self, kind: ActionType) -> None:
         self._action_type = kind
@@ -191,7 +193,7 @@ class Population:
 
 
 def _learns(policy: Policy) -> bool:
-    return type(policy).learn is not Policy.learn
+    return type(policy).learn is not Policy.learn or isinstance(policy, ModelPolicy)
 
 
 def _in_range(actions: Array, low: float, high: float) -> bool:

@@ -186,7 +186,7 @@ class Recorder:
         return layout
 
 
-def _meaning(action_type: ActionType) -> Any:
+def _meaning(action_type: Any) -> Any:
     """Return what it takes to read actions in array form."""
     if isinstance(action_type, Structured):
         return list(map(_meaning, action_type.leaves))

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import inspect
 import pkgutil
 import re
 from collections.abc import Iterator, Mapping
@@ -20,10 +21,13 @@ from sim_core.env.tools import tools_of
 from sim_core.errors import InputError
 from sim_core.experiment.spec import Plugins, fingerprint
 from sim_core.policies.learner import Learner
+from sim_core.policies.model_policy import ModelPolicy
 from sim_core.policies.policy import Policy
 from sim_core.store.schemas import TABLES
 
-_INTERFACES = {Policy.__module__, Learner.__module__}
+_INTERFACES = {Policy.__module__, Learner.__module__, ModelPolicy.__module__}
+# Built-ins that came after the first release, whose names a user's class may already have.
+_YIELDING = ("reflective",)
 
 # What other frameworks, or a slip of the pen, call the methods of a module or policy.
 _LOOKALIKES = {
@@ -61,6 +65,8 @@ class Catalogue(Mapping[str, type[Kind]]):
 
     def add(self, cls: type[Kind], where: str, code: str | None) -> None:
         """Register a class. Raises `InputError` if it cannot be used."""
+        if cls.name in _YIELDING and self._classes.get(cls.name) not in self._code:
+            self._classes.pop(cls.name, None)
         if cls.name in self._unloaded or self._classes.setdefault(cls.name, cls) is not cls:
             raise InputError(
                 f"{where}: {cls.__name__} is named {cls.name!r}, which is taken. "
@@ -155,6 +161,7 @@ def vet(cls: type[Component], where: str) -> None:
     interface = Module if issubclass(cls, Module) else Policy
     for name in tools.keys() & {*dir(interface)}:
         raise InputError(f"{where}: in {cls.__name__}, {name} is simsweep's, and cannot be a tool.")
+    _vet_async(cls, where)
     for wrong, right in _LOOKALIKES.items():
         defined = any(
             getattr(cls, name, None) is not getattr(interface, name, None) for name in right
@@ -165,6 +172,16 @@ def vet(cls: type[Component], where: str) -> None:
                 raise InputError(
                     f"{where}: {cls.__name__}.{wrong} is never called. Did you mean {meant}?"
                 )
+
+
+def _vet_async(cls: type[Component], where: str) -> None:
+    awaited = ("choose", "reflect") if issubclass(cls, ModelPolicy) else ()
+    for name in (*awaited, "setup", "check", "learn", "hear") if awaited else ("choose", "decide"):
+        is_async = inspect.iscoroutinefunction(inspect.unwrap(getattr(cls, name, print)))
+        if is_async != (name in awaited) and (awaited or issubclass(cls, Policy)):
+            write = f"Write `{'async ' * (name in awaited)}def {name}`"
+            other = "" if awaited else ", or subclass ModelPolicy"
+            raise InputError(f"{where}: {cls.__name__}.{name} would not be run. {write}{other}.")
 
 
 @functools.cache

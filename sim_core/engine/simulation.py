@@ -28,8 +28,8 @@ from sim_core.env.world import Metrics
 from sim_core.errors import RunFailed
 from sim_core.experiment.spec import Run
 from sim_core.llm.calls import Calls
-from sim_core.policies.llm import CUT_OFF_ADVICE
-from sim_core.policies.policy import Decisions, Deliberation, Policy, Status
+from sim_core.policies.generation import CUT_OFF_ADVICE
+from sim_core.policies.policy import Decisions, PendingDecisions, Policy, Status
 from sim_core.store.records import FIRST_RELEASE, RELEASE, Counts
 from sim_core.store.state import NotData, decode_state, encode_state
 
@@ -184,8 +184,8 @@ class Simulation:
                     self._blueprint.groups.values(), roster, actions, status, rewards
                 )
                 rewards = rewards[roster.agents]
-            if learns:
-                population.learn(step, roster, actions, status, rewards)
+            if learns and (reflections := population.learn(step, roster, actions, status, rewards)):
+                await self.converse(reflections)
             metrics = world.metrics()
             last = (may_end and world.done()) or step == steps
             excess = (
@@ -270,7 +270,9 @@ class Simulation:
             yield
 
     async def _deliberate(self, answers: list[Any]) -> None:
-        thinking = {n: a.dialogues for n, a in enumerate(answers) if isinstance(a, Deliberation)}
+        thinking = {
+            n: a.dialogues for n, a in enumerate(answers) if isinstance(a, PendingDecisions)
+        }
         results = iter(
             await self.converse([d for dialogues in thinking.values() for d in dialogues])
         )
@@ -305,10 +307,8 @@ class Simulation:
             self._roster = Roster(list(self._blueprint.groups.values()), present)
         return self._roster
 
-    def _snapshot(self) -> None:
-        self.checkpoint = None
-        if not self._can_save:
-            return
+    def encode(self) -> bytes:
+        """Return a checkpoint of the run as it stands between steps. Raises `NotData`."""
         state = {
             "step": self.step,
             "began": self._began,
@@ -318,13 +318,17 @@ class Simulation:
             "tally": (self._tally.decided, self._tally.unusable),
             "modules": [(module.rng, module.get_state()) for module in self.world.modules],
             "templates": self.world.asker and self.world.asker.templates,
-            "streams": list(self._population.streams.values()),
+            "streams": list(self.world.group_streams.values()),
+            "told": self.world.told,
             "globals": streams.get_globals() if self._uses_globals else None,
+            "policies": [policy.get_state() for policy in self.policies.values()],
         }
+        return encode_state(state)
+
+    def _snapshot(self) -> None:
+        self.checkpoint = None
         try:
-            # An isolated policy is encoded where it lives, and so may raise too.
-            state["policies"] = [policy.get_state() for policy in self.policies.values()]
-            self.checkpoint = encode_state(state)
+            self.checkpoint = self.encode() if self._can_save else None
         except NotData as error:
             self._can_save = False
             self._host.notice(
@@ -344,7 +348,8 @@ class Simulation:
             self.world.asker.templates = state["templates"] or self.world.asker.templates
         for policy, own in zip(self.policies.values(), state["policies"], strict=True):
             policy.set_state(own)
-        self._population.streams = dict(zip(self.policies, state["streams"], strict=True))
+        self.world.group_streams = dict(zip(self.policies, state["streams"], strict=True))
+        self.world.told = state.get("told", self.world.told)
         self._tally.decided, self._tally.unusable = state["tally"]
         if state["globals"]:
             streams.set_globals(state["globals"])

@@ -19,7 +19,10 @@ from sim_core.experiment.mistakes import Mistake, dotted
 from sim_core.experiment.schema import Experiment, Group
 from sim_core.experiment.spec import GroupSpec, Part, Spec
 from sim_core.policies.learner import Learner
-from sim_core.policies.llm import LLM
+from sim_core.policies.model_policy import (
+    ModelPolicy,
+    calls_only_to_decide,
+)
 from sim_core.worlds.network import Network
 from sim_core.worlds.outside import PettingZoo
 
@@ -60,7 +63,11 @@ def spec_of(
         ("events", n) for n, event in enumerate(experiment.events) if event.ask
     ]
     asking += [
-        at for at, part, model in policies if model and part.params.get("tool_mode") == "ask"
+        at
+        for at, part, model in policies
+        if model
+        and part.params.get("tool_mode", getattr(registry.policies[part.name], "tool_mode", None))
+        == "ask"
     ]
     coder = writer = None
     if asking or (asked and experiment.models):
@@ -71,6 +78,8 @@ def spec_of(
         if asked or any(event.summary for event in experiment.events):
             writer = _first_of(("default", "coder"), experiment)
     called = {coder, writer, *(model for _, _, model in policies)}
+    if any(m and not calls_only_to_decide(registry.policies[p.name]) for _, p, m in policies):
+        called.update(experiment.models)
     if (seed := fresh_seed(experiment.seed, trained_on)) != experiment.seed:
         files.notice(
             f"Learners were trained on the draws of seed {experiment.seed}, so the runs that start "
@@ -163,8 +172,14 @@ def _policy(
     if not isinstance(kind, str):
         raise Mistake(at, f"{dotted(at)} needs the key 'type'. {suggest('', registry.policies)}")
     cls, model = registry.policies.get(kind), None
-    if cls and issubclass(cls, LLM):
-        model = params["model"] = _model_of(kind, params.get("model"), experiment, at)
+    if cls and issubclass(cls, ModelPolicy):
+        given = params.get("model") or cls.model
+        if given or calls_only_to_decide(cls) or _first_of(("default",), experiment):
+            given = params["model"] = _model_of(kind, given, experiment, at)
+        # One that names a model in every call needs none of its own.
+        model = (
+            given or next(iter(experiment.models), None) or _model_of(kind, None, experiment, at)
+        )
     params = _with_tables(params, cls, at, files)
     if not (cls and issubclass(cls, Learner) and params.get("start_from") is not None):
         return _Policy(Part(kind, params), model, [])

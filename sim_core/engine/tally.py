@@ -7,7 +7,9 @@ from sim_core.actions import NO_ACTION, Array
 from sim_core.engine.blueprint import Blueprint
 from sim_core.engine.population import Population, Roster
 from sim_core.engine.recorder import Recorder
-from sim_core.policies.llm import LLM
+from sim_core.policies.model_policy import (
+    ModelPolicy,
+)
 from sim_core.policies.policy import Status
 
 
@@ -23,7 +25,7 @@ class Tally:
         self._recorder = recorder
         self._groups: dict[float, set[range]] = defaultdict(set)
         for cls, params, path in blueprint.all_recipes if self._spec.models else ():
-            if issubclass(cls, LLM):
+            if issubclass(cls, ModelPolicy):
                 self._groups[vars(params)["max_invalid"]].add(blueprint.groups[str(path[1])])
         self.decided: Counter[float] = Counter()
         self.unusable: Counter[float] = Counter()
@@ -32,20 +34,21 @@ class Tally:
         """Count a step, and say why the run fails if it is now certain to have too many bad."""
         for seat in roster.seats:
             policy = self._population.policies[self._population.groups[seat.group]]
-            if not isinstance(policy, LLM) or not policy.model:
+            if not isinstance(policy, ModelPolicy):
                 continue
-            if policy.tools or policy.action_type is not NO_ACTION:
-                counts = Counter(() if status is None else status[seat.span].tolist())
-                unusable = counts[Status.FALLBACK] + counts[Status.INVALID]
-                # Where there are actions, an idle agent was not asked.
-                idle = 0 if policy.action_type is NO_ACTION else counts[Status.IDLE]
-                if step >= self._own_from:
-                    usage = self._recorder.usage_of(self._spec.models[policy.model]["model"])
-                    usage.decisions += len(seat.agents) - idle
-                    usage.repaired += counts[Status.REPAIRED] + counts[Status.IDLE_REPAIRED]
-                    usage.invalid += unusable
-                self.decided[policy.max_invalid] += len(seat.agents) - idle
-                self.unusable[policy.max_invalid] += unusable
+            counts = Counter(() if status is None else status[seat.span].tolist())
+            unusable = counts[Status.FALLBACK] + counts[Status.INVALID]
+            # An idle agent was not asked, unless using tools is all that there is to do.
+            has_only_tools = policy.action_type is NO_ACTION and policy.tools
+            decided = len(seat.agents) - (0 if has_only_tools else counts[Status.IDLE])
+            if decided and step >= self._own_from:
+                name = policy.model or next(iter(self._spec.models))
+                usage = self._recorder.usage_of(self._spec.models[name]["model"])
+                usage.decisions += decided
+                usage.repaired += counts[Status.REPAIRED] + counts[Status.IDLE_REPAIRED]
+                usage.invalid += unusable
+            self.decided[policy.max_invalid] += decided
+            self.unusable[policy.max_invalid] += unusable
         for limit, unusable in self.unusable.items():
             agents = sum(map(len, self._groups[limit]))
             most = self.decided[limit] + agents * steps_left

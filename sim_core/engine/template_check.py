@@ -11,7 +11,9 @@ from sim_core.experiment.document import KeyPath
 from sim_core.experiment.mistakes import Mistake, dotted
 from sim_core.experiment.spec import Table
 from sim_core.policies import templates
-from sim_core.policies.llm import LLM
+from sim_core.policies.model_policy import (
+    templates_in,
+)
 
 if TYPE_CHECKING:
     from sim_core.engine.blueprint import Blueprint
@@ -21,7 +23,9 @@ def check_templates(blueprint: "Blueprint", data: Mapping[str, Table]) -> None:
     """Raise `Mistake` for a prompt, a `tell` or a question that could not be filled in."""
     for at, text, event in _texts(blueprint):
         try:
-            if event is not None:
+            if isinstance(event, tuple):
+                templates.check(text, (*templates.PROMPT_VARIABLES, *event))
+            else:
                 is_template = templates.is_template(text)
                 templates.check(text, templates.EVENT_VARIABLES, filled_in=is_template)
                 if not is_template:
@@ -35,11 +39,11 @@ def check_templates(blueprint: "Blueprint", data: Mapping[str, Table]) -> None:
             raise Mistake(at, f"{dotted(at)}: {error}") from None
 
 
-def _texts(blueprint: "Blueprint") -> Iterator[tuple[KeyPath, str, int | None]]:
-    """Yield each text with its place in the file, and its event's position if it has one."""
+def _texts(blueprint: "Blueprint") -> Iterator[tuple[KeyPath, str, int | tuple[str, ...]]]:
+    """Yield each text with its place, and its event's position or its policy's own variables."""
     for cls, params, at in blueprint.all_recipes:
-        for key in ("system", "prompt") if issubclass(cls, LLM) else ():
-            yield (*at, key), getattr(params, key), None
+        for key, text in templates_in(cls, params).items():
+            yield (*at, key), text, getattr(cls, "template_variables", ())
     for number, event in enumerate(blueprint.events):
         if event.tell:
             yield ("events", number, "tell"), event.tell, number

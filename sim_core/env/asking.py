@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from sim_core.env import ask_prompts
-from sim_core.env.dialogue import Dialogue, Pause, Question
+from sim_core.env.dialogue import ModelRequest, Pause
 from sim_core.env.sandbox import ScriptError, run_script
 from sim_core.env.toolbox import Rejected, ToolFailed, as_json
 from sim_core.env.traces import Span, new_span
@@ -84,17 +84,17 @@ class Asker:
         self._being_written: set[str] = set()
         self.templates: dict[str, tuple[str | None, int]] = {}
 
-    def ask(self, ask: Ask) -> Dialogue[AskResult]:
+    async def ask(self, ask: Ask) -> AskResult:
         """Carry out `ask`, and add its row to `asks`."""
         world, started = self._world, time.time()
         parent = ask.parent or world.tracer.step
         assert parent
         span = new_span(parent)
-        code, result, error, tries = yield from self._try(ask, span)
+        code, result, error, tries = await self._try(ask, span)
         summary = None
         if ask.summary and error is None:
             prompt = Prompt(ask_prompts.summary_prompt(ask.instruction, result))
-            reply = yield Question(self._writer, prompt, ask.agent, "summary", span)
+            reply = await ModelRequest(self._writer, prompt, ask.agent, "summary", span)
             try:
                 summary = usable_text(reply)
             except Unusable:
@@ -118,7 +118,7 @@ class Asker:
         )
         return AskResult(status, result, code, error, summary, *span)
 
-    def _try(self, ask: Ask, span: Span) -> Dialogue[tuple[str | None, Any, str | None, int]]:
+    async def _try(self, ask: Ask, span: Span) -> tuple[str | None, Any, str | None, int]:
         world, by_agent = self._world, ask.agent is not None
         offered = world.toolbox.offered(ask.agent, ask.tools)
         tools = [tool for tool in offered if tool.readonly or not ask.readonly]
@@ -136,11 +136,11 @@ class Asker:
         for tries in range(1, self._limits.retries + 2):
             try:
                 code = None  # Until this try has some.
-                code = yield from self._code(
-                    key, Question(self._coder, Prompt(messages), ask.agent, "code", span)
+                code = await self._code(
+                    key, ModelRequest(self._coder, Prompt(messages), ask.agent, "code", span)
                 )
                 if not ask.readonly:
-                    yield Pause.TO_WRITE
+                    await Pause.TO_WRITE
                 result = self._run(ask, code, span, {tool.name for tool in tools})
             except ScriptError as error:
                 problem = redact(str(error))
@@ -156,17 +156,17 @@ class Asker:
                 return code, result, None, tries
         return code, None, problem, self._limits.retries + 1
 
-    def _code(self, key: str | None, question: Question) -> Dialogue[str]:
+    async def _code(self, key: str | None, question: ModelRequest) -> str:
         """Return the code of the template `key`, having it written once however many want it."""
         if key is None:
-            return ask_prompts.code_in((yield question))
+            return ask_prompts.code_in(await question)
         while key in self._being_written:
-            yield Pause.FOR_OTHERS
+            await Pause.FOR_OTHERS
         code, writings = self.templates.get(key, (None, self._limits.retries + 1))
         if code is None and writings:
             self._being_written.add(key)
             try:
-                reply = yield question
+                reply = await question
             finally:
                 self._being_written.discard(key)
             if key not in self.templates and len(self.templates) >= MAX_TEMPLATES:

@@ -9,6 +9,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from sim_core.actions import LARGEST_EXACT, Array
@@ -43,6 +44,10 @@ class World:
         self.tracer = Tracer(self.sink)
         self.writes: list[bytes] = []  # The step's writing calls by agents, for the digest.
         self.counts = Counts()
+        self.model_names: list[str] = []
+        self.group_streams: dict[str, Generator] = {}
+        # By group, for model agents. A list has each agent's own wording.
+        self.told: dict[str, list[str | list[str]]] = {group: [] for group in groups}
         self._groups = groups
         self._present: Array | None = None
 

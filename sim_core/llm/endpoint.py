@@ -6,7 +6,7 @@ import math
 import random
 import time
 from collections.abc import AsyncIterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -47,7 +47,7 @@ class Caller(NamedTuple):
     run_id: str
     calls_left: int
     midway: bool
-    place: object = None
+    place: tuple[Any, ...] = ()
 
 
 class Endpoint:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any
 
-from sim_core.actions import ActionType, Choice, Integer, Structured
+from sim_core.actions import ActionType, AnswerType, Choice, Integer, Structured, Text
 from sim_core.errors import brief
 from sim_core.llm import prose
 from sim_core.llm.declining import declines
@@ -98,6 +98,13 @@ def usable_text(reply: Reply) -> str:
     if len(text) > MAX_CHARACTERS:
         raise Unusable(f"it was longer than {MAX_CHARACTERS:,} characters")
     return text
+
+
+def read_value(reply: Reply, kind: AnswerType, key: str) -> Any:
+    """Return the checked `action` or `answer` that `reply` gives. Raises `Unusable`."""
+    if isinstance(kind, Text):
+        return _encode(read_text(reply), kind)
+    return kind.decode(read_action(reply, kind, (key,) if key == "action" else (key, "action")))
 
 
 def read_action(reply: Reply, action_type: ActionType, keys: Keys = ("action",)) -> Any:
@@ -313,7 +320,11 @@ def _literal(node: ast.expr, lines: list[bytes]) -> Any:
     return Decimal(written) if is_number else None
 
 
-def _encode(value: Any, action_type: ActionType) -> Any:
+def _encode(value: Any, action_type: AnswerType) -> Any:
+    if isinstance(action_type, Text):
+        if not isinstance(value, str) or len(value) > (action_type.max_length or len(value)):
+            raise Unusable(f"its answer is not {action_type.describe()}")
+        return value.encode(errors="replace").decode()
     if isinstance(action_type, Structured):
         try:
             parts = action_type.split(_with_dicts(value))

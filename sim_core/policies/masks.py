@@ -4,17 +4,16 @@ import json
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.random import Generator
 
-from sim_core.actions import ActionType, Array, Choice, Integer
+from sim_core.actions import ActionType, AnswerType, Array, Choice, Integer
 from sim_core.errors import RunFailed
 from sim_core.policies.policy import Actions, Decisions, Observations, Status
 
 
-class Offer(NamedTuple):
+class LegalActions(NamedTuple):
     """The actions as one model agent is `shown` them, and those `allowed` unless all are."""
 
-    shown: ActionType
+    shown: AnswerType
     allowed: tuple[Any, ...] | None = None
 
     def describe(self) -> str:
@@ -49,18 +48,11 @@ def unless_barred(actions: Array, mask: Array) -> Actions:
     return Decisions(actions, np.where(free, Status.OK, Status.IDLE).astype(np.uint8))
 
 
-def offers(seen: Observations, action_type: ActionType, shuffler: Generator | None) -> list[Offer]:
-    """Return each agent's offer. With a `shuffler`, each has the labels in an order of its own."""
-    found = [Offer(action_type)] * len(seen)
-    if shuffler and isinstance(action_type, Choice):
-        found = [
-            Offer(Choice(shuffler.permutation(np.array(action_type.labels, object)))) for _ in found
-        ]
-    for row, mask in enumerate(mask_of(seen, action_type) if "action_mask" in seen else ()):
-        if not mask.all():
-            shown = found[row].shown
-            allowed = [action_type.decode(code) for code in np.flatnonzero(mask) + action_type.low]
-            if isinstance(shown, Choice):
-                allowed.sort(key=shown.labels.index)
-            found[row] = Offer(shown, tuple(allowed))
-    return found
+def legal_actions(mask: Array, action_type: ActionType, shown: AnswerType) -> LegalActions:
+    """Return what one agent's mask allows, in the order in which it is `shown` the actions."""
+    if mask.all():
+        return LegalActions(shown)
+    allowed = [action_type.decode(code) for code in np.flatnonzero(mask) + action_type.low]
+    if isinstance(shown, Choice):
+        allowed.sort(key=shown.labels.index)
+    return LegalActions(shown, tuple(allowed))

@@ -39,13 +39,13 @@ class Decisions(NamedTuple):
     status: Array
 
 
-class Deliberation(NamedTuple):
+class PendingDecisions(NamedTuple):
     """One dialogue with a model per agent, each ending in its action and `Status`."""
 
-    dialogues: list[Dialogue[tuple[float, Status]]]
+    dialogues: list[Dialogue[tuple[Any, Status]]]
 
 
-Actions = Array | Sequence[Any] | Decisions | Deliberation
+Actions = Array | Sequence[Any] | Decisions | PendingDecisions
 
 
 class Observations:

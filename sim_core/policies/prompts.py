@@ -1,10 +1,9 @@
 """The wording of a model agent's prompt. Any change here needs a new `LLM.version`."""
 
+import copy
 import functools
-import math
 from typing import Any
 
-from sim_core.actions import ActionType
 from sim_core.llm.transport import Messages, Schema
 from sim_core.policies.templates import render, variables_in
 
@@ -18,70 +17,88 @@ PROMPT = (
     "{% if situation %} {{ situation }}{% endif %}\n"
     "{{ question }}"
 )
+UNUSABLE = "That reply could not be used:"
 _REPLY_WITH = "Reply with one JSON object and nothing else"
 # What is put before a prompt whose templates leave it out, since the agent must get it.
 _NEVER_LEFT_OUT = {"persona": "About you:", "told": "You have been told:"}
 _INSTEAD = "For now, take no action, and answer this question instead."
 
 
-def messages(system: str, prompt: str, values: dict[str, Any], *, with_tools: bool) -> Messages:
-    """Return the two templates filled in."""
-    used = variables_in(system) | variables_in(prompt)
-    read = tuple((name, values[name]) for name in variables_in(system))
-    is_plain = all(type(value) is str for _, value in read)
-    head = _system_message(system, read) if is_plain else render(system, values).strip()
-    if with_tools and "answer_format" not in used:
-        head = f"{head}\n\n{values['answer_format']}".lstrip()
-    added = [
-        f"{title}\n{values[k]}"
-        for k, title in _NEVER_LEFT_OUT.items()
-        if values[k] and k not in used
-    ]
-    user = {"role": "user", "content": "\n\n".join([*added, render(prompt, values)])}
-    return [{"role": "system", "content": head}, user] if head else [user]
+class PromptTemplates:
+    """The templates of a prompt's two messages, with `values` besides the usual variables."""
+
+    def __init__(self, system: str = SYSTEM, prompt: str = PROMPT, **values: Any) -> None:
+        self.system, self.prompt, self.values = system, prompt, values
+        self.question: str | None = None
+
+    def asking(self, question: str) -> "PromptTemplates":
+        """Return the same prompt with `question` in place of the one for an action."""
+        asked = copy.copy(self)
+        asked.question = question
+        return asked
+
+    def reads(self, variable: str) -> bool:
+        """Return whether either template shows `variable`."""
+        return variable in variables_in(self.prompt) or variable in variables_in(self.system)
+
+    def filled(self, usual: dict[str, Any], *, with_tools: bool) -> Messages:
+        """Return the messages, with whatever the agent must get and the templates leave out."""
+        system, prompt, values = self.system, self.prompt, {"question": "", **usual, **self.values}
+        if self.question is not None:
+            values["question"] = self.question
+            if ending := survey_ending(system, prompt):
+                prompt = prompt.rstrip("\n") + ending
+        used = variables_in(system) | variables_in(prompt)
+        read = tuple((name, values.get(name)) for name in variables_in(system))
+        is_plain = all(type(value) is str for _, value in read)
+        head = _system_message(system, read) if is_plain else render(system, values).strip()
+        if with_tools and "answer_format" not in used:
+            head = f"{head}\n\n{values['answer_format']}".lstrip()
+        added = [
+            f"{title}\n{values[k]}"
+            for k, title in _NEVER_LEFT_OUT.items()
+            if values[k] and k not in used
+        ]
+        user = {"role": "user", "content": "\n\n".join([*added, render(prompt, values)])}
+        return [{"role": "system", "content": head}, user] if head else [user]
 
 
-def survey_ending(system: str, prompt: str) -> str:
+def completed(prompt: str | Messages, how_to_answer: str, told: list[str]) -> Messages:
+    """Return a policy's own prompt with how to answer, and what it leaves out of `told`."""
+    given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    messages = [{"role": message["role"], "content": str(message["content"])} for message in given]
+    if messages[-1]["role"] != "user":
+        messages.append({"role": "user", "content": ""})
+    missing = [text for text in told if not any(text in one["content"] for one in messages)]
+    before = "\n".join([_NEVER_LEFT_OUT["told"], *missing]) if missing else ""
+    parts = before, messages[-1]["content"], how_to_answer
+    messages[-1]["content"] = "\n\n".join(filter(None, parts))
+    return messages
+
+
+def survey_ending(*templates: str) -> str:
     """Return the template of what a survey must add to an agent's prompt in order to be asked."""
-    used = variables_in(system) | variables_in(prompt)
+    used = {name for template in templates for name in variables_in(template)}
     question = "" if "question" in used else f"\n\n{_INSTEAD}\n{{{{ question }}}}"
     # After the question, since what the templates say of the reply is then about an action.
     has_format = "answer_format" in used and not question
     return question + ("" if has_format else "\n\n{{ answer_format }}")
 
 
-def answer_format(action_type: ActionType | None, *, reason: bool) -> str:
-    """Return the sentence that says how to end a step, in a world with actions or without."""
-    last = '"action": ACTION' if action_type else '"done": true'
+def answer_format(key: str, legal: str, reason: bool) -> str:
+    """Return the sentence that asks for an `action` or an `answer`, or for `done` in its place."""
+    last = '"done": true' if key == "done" else f'"{key}": {key.upper()}'
     shape = f'{{"reason": REASON, {last}}}' if reason else f"{{{last}}}"
     where = ["REASON is one short sentence"] if reason else []
-    where += [f"ACTION is {action_type.describe()}"] if action_type else []
+    where += [] if key == "done" else [f"{key.upper()} is {legal}"]
     clause = f", where {' and '.join(where)}" if where else ""
     return f"{_REPLY_WITH}: {shape}{clause}."
 
 
-def answer_schema(action_type: ActionType | None, *, reason: bool) -> Schema:
-    """Return the JSON schema of a reply. The reason comes first, so that it informs the action."""
-    last = (
-        {"action": action_type.schema()}
-        if action_type
-        else {"done": {"type": "boolean", "enum": [True]}}
-    )
-    return _object_of({"reason": {"type": "string"}, **last} if reason else last)
-
-
-def survey_format(legal: ActionType | None) -> str:
-    """Return the sentence that says how to answer a survey."""
-    what = legal.describe() if legal else "your answer in a sentence or two, in quotes"
-    return f'{_REPLY_WITH}: {{"answer": ANSWER}}, where ANSWER is {what}.'
-
-
-def survey_schema(legal: ActionType | None) -> Schema:
-    """Return the JSON schema of an answer to a survey."""
-    return _object_of({"answer": legal.schema() if legal else {"type": "string"}})
-
-
-def _object_of(keys: dict[str, Any]) -> Schema:
+def answer_schema(key: str, legal: Schema, reason: bool) -> Schema:
+    """Return the JSON schema of a reply. The reason comes first, so that it informs the answer."""
+    keys: dict[str, Schema] = {"reason": {"type": "string"}} if reason else {}
+    keys[key] = {"type": "boolean", "enum": [True]} if key == "done" else legal
     return {
         "type": "object",
         "properties": keys,
@@ -95,20 +112,8 @@ def correction(reply: str | None, problem: str, how_to_answer: str, whole: bool)
     said = (reply or "").strip()
     return [
         {"role": "assistant", "content": (said if whole else said[:2000]) or "(nothing)"},
-        {"role": "user", "content": f"That reply could not be used: {problem}. {how_to_answer}"},
+        {"role": "user", "content": f"{UNUSABLE} {problem}. {how_to_answer}"},
     ]
-
-
-def outcome(action: object, reward: float) -> str:
-    """Return what an agent did and got."""
-    did = "you took no action" if action is None else f"you chose {action}"
-    return f"{did}." if math.isnan(reward) else f"{did} and got {spell(reward)}."
-
-
-def memory(step: int, did: str | None, recounted: str, deeds: list[str]) -> str:
-    """Return an agent's memory of a step, or nothing if nothing happened to it."""
-    line = " ".join(filter(None, [f"Step {step}:", did, recounted])).replace(" \n", "\n")
-    return "\n".join([line, *deeds]) if did or recounted or deeds else ""
 
 
 def spell(number: float) -> str:
@@ -117,6 +122,6 @@ def spell(number: float) -> str:
 
 
 @functools.lru_cache(maxsize=64)
-def _system_message(template: str, values: tuple[tuple[str, str], ...]) -> str:
+def _system_message(template: str, values: tuple[tuple[str, Any], ...]) -> str:
     """Render once what is, as a rule, the same for all agents."""
     return render(template, dict(values)).strip()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from sim_core.env.asking import Ask, check_variables
-from sim_core.env.dialogue import Dialogue, Pause
+from sim_core.env.dialogue import Pause
 from sim_core.env.toolbox import Rejected, as_json
 from sim_core.env.world import World
 from sim_core.errors import brief, suggest
@@ -36,14 +36,14 @@ _ASK: dict[str, Any] = {
 }
 
 
-class Request(NamedTuple):
+class ToolUse(NamedTuple):
     """A tool that a model wants called. `arguments` is whatever it wrote."""
 
     name: str
     arguments: Any
 
 
-class Kit:
+class AgentTools:
     """One group's tools. `names` are of tools or modules, with None for all that agents may use."""
 
     def __init__(self, world: World, names: list[str] | None, mode: Mode) -> None:
@@ -87,18 +87,18 @@ class Kit:
         ]
         return Prompt(messages, {"type": "object", "anyOf": [*uses, ending]})
 
-    def read(self, reply: Reply) -> list[Request]:
+    def read(self, reply: Reply) -> list[ToolUse]:
         """Return the calls that `reply` makes, if any. Raises `Unusable`."""
         if reply.tool_calls:
             require_whole(reply)
             if len(reply.tool_calls) > MAX_CALLS_PER_TURN:
                 raise Unusable(f"it made more than {MAX_CALLS_PER_TURN} tool calls")
-            return [Request(call.name, _parsed(call.arguments)) for call in reply.tool_calls]
+            return [ToolUse(call.name, _parsed(call.arguments)) for call in reply.tool_calls]
         if (stated := read_object(reply, "tool")) is None:
             return []
-        return [Request(str(stated["tool"]), stated.get("arguments", {}))]
+        return [ToolUse(str(stated["tool"]), stated.get("arguments", {}))]
 
-    def perform(self, agent: int, requests: Sequence[Request]) -> Dialogue[list[str]]:
+    async def perform(self, agent: int, requests: Sequence[ToolUse]) -> list[str]:
         """Make the calls in order, and return each one's result or error as text."""
         results, may_write = [], False
         for name, arguments in requests:
@@ -109,10 +109,10 @@ class Kit:
                 self._world.toolbox.log(agent, name, arguments, error=error)
                 results.append(f"Error: {error}")
             elif self._mode == "ask":
-                results.append((yield from self._ask(agent, arguments)))
+                results.append(await self._ask(agent, arguments))
             else:
                 if not (self._tools[name].readonly or may_write):
-                    yield Pause.TO_WRITE
+                    await Pause.TO_WRITE
                     may_write = True
                 try:
                     results.append(as_json(self._world.toolbox.use(agent, name, arguments)))
@@ -151,7 +151,7 @@ class Kit:
             ),
         ]
 
-    def _ask(self, agent: int, given: dict[str, Any]) -> Dialogue[str]:
+    async def _ask(self, agent: int, given: dict[str, Any]) -> str:
         instruction, variables = given.get("instruction"), given.get("variables") or {}
         try:
             if not (isinstance(instruction, str) and instruction and isinstance(variables, dict)):
@@ -162,7 +162,7 @@ class Kit:
             return f"Error: {error}"
         assert self._world.asker
         readonly = given.get("readonly") is True
-        done = yield from self._world.asker.ask(
+        done = await self._world.asker.ask(
             Ask(
                 instruction,
                 agent,

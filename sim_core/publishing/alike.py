@@ -9,7 +9,9 @@ from sim_core.engine.identity import model_identity
 from sim_core.experiment.design import show
 from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Condition, Plan
-from sim_core.policies.llm import LLM
+from sim_core.policies.model_policy import (
+    ModelPolicy,
+)
 from sim_core.publishing.dry_run import DryRun, DryRuns, uses_tools
 
 MOST_CONDITIONS = 24
@@ -150,7 +152,7 @@ def _differing(group: list[Condition]) -> list[int]:
 
 def _of_model_policies(blueprint: Blueprint, keys: tuple[str, ...]) -> list[list[Any]]:
     return [
-        [getattr(params, key) for key in keys]
+        [getattr(params, key, None) for key in keys]
         for cls, params, _ in blueprint.all_recipes
-        if issubclass(cls, LLM)
+        if issubclass(cls, ModelPolicy)
     ]

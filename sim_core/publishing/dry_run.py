@@ -18,7 +18,9 @@ from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Condition, Plan, Run
 from sim_core.llm.calls import Calls
 from sim_core.llm.transport import Schema
-from sim_core.policies.llm import LLM
+from sim_core.policies.model_policy import (
+    ModelPolicy,
+)
 from sim_core.publishing.offstage import Host, blueprint_of
 from sim_core.publishing.stand_in import StandIn, made_up_arguments
 from sim_core.store.journal import History, Key
@@ -143,7 +145,8 @@ class DryRun(Simulation):
 def uses_tools(blueprint: Blueprint) -> bool:
     """Return whether a model may call the world's tools."""
     return bool(blueprint.spec.coder) or any(
-        issubclass(cls, LLM) and vars(params)["tools"] for cls, params, _ in blueprint.all_recipes
+        issubclass(cls, ModelPolicy) and vars(params)["tools"]
+        for cls, params, _ in blueprint.all_recipes
     )
 
 

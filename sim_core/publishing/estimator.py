@@ -99,14 +99,14 @@ class Estimator:
         run, first, last, paid = span
         blueprint, rehearsal = self._blueprint_of(run.condition), self._nearest(run)
         regular = is_regular(blueprint)
-        attendance = 1.0 if regular or not rehearsal else rehearsal.attendance(first, last)
         opening = calls_in(blueprint, first, first) if paid or not regular else {}
         paid_share = paid / max(sum(calls.likely for calls in opening.values()), paid, 1)
         if not regular:
-            self._note("The world decides who acts or when a run ends, so calls are a range.")
+            self._note("The world or a policy decides which calls are made, so they are a range.")
         found = []
         for name, calls in calls_in(blueprint, first, last).items():
             start = opening.get(name, Range())
+            attendance = 1 if regular or not rehearsal else rehearsal.attendance(name, first, last)
             rounds = (last - first + 1) * min(attendance, 1)
             if not regular:
                 likely = calls.likely * attendance

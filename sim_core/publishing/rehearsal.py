@@ -16,9 +16,10 @@ from sim_core.experiment.spec import Plan, Run
 from sim_core.llm.calls import Calls
 from sim_core.llm.endpoint import Endpoint
 from sim_core.llm.transport import Schema
+from sim_core.policies.prompts import UNUSABLE
 from sim_core.publishing.offstage import Host, Recorded, blueprint_of, cause_of, simulation_of
 from sim_core.publishing.stand_in import StandIn
-from sim_core.publishing.workload import calls_in, is_regular
+from sim_core.publishing.workload import Range, calls_in, is_regular
 from sim_core.store.journal import History, Key
 from sim_core.store.records import Entry
 
@@ -60,18 +61,18 @@ class Rehearsal(History):
 
     async def add(self, entry: Entry) -> None:
         self.calls += 1
-        if not (entry.purpose == "decide" and entry.attempt):  # That is the stand-in's mistake.
+        if not entry.messages[-1]["content"].startswith(UNUSABLE):  # The stand-in's mistake.
             reply, of_step = entry.reply, self.steps[entry.step]
             size = Size(1, reply.input_tokens or 0, reply.output_tokens or 0)
             of_step[str(reply.served_by)] = of_step.get(str(reply.served_by), Size()).plus(size)
 
-    def attendance(self, first: int, last: int) -> float:
-        """Return the share of the calls by the settings that these steps really make."""
+    def attendance(self, model: str, first: int, last: int) -> float:
+        """Return the calls that these steps really make to a model, per call by the settings."""
         if not (self.ended and last <= self.blueprint.spec.steps):
             last = min(last, self.reached)
             first = first if first <= last else 1
-        expected = sum(calls.low for calls in calls_in(self.blueprint, first, last).values())
-        return self._total(None, first, last).calls / expected if expected else 1.0
+        expected = calls_in(self.blueprint, first, last).get(model, Range()).low
+        return self._total(model, first, last).calls / expected if expected else 1.0
 
     def typical_call(self, model: str, first: int, last: int) -> Size | None:
         """Return the mean size of a call in these steps, or None if there was no call at all."""
@@ -103,14 +104,19 @@ class Rehearsal(History):
         steps, growth = last - first + 1, 0.0
         if final.calls and before.calls:
             params = [recipe.params for recipe in self.blueprint.policies]
-            room = max(getattr(p, "history", 0) for p in params) + 1 - self.reached
+            room = max(_number(p, "history") for p in params) + 1 - self.reached
             growing = range(first - self.reached, min(last - self.reached, room) + 1)
             ahead = (growing.start + growing.stop - 1) * len(growing) / 2
             ahead += (steps - len(growing)) * max(room, 0)
             per_step = max(final.read / final.calls - before.read / before.calls, 0)
-            most = max(getattr(p, "memory_tokens", 0) for p in params)
+            most = max(_number(p, "memory_tokens") for p in params)
             growth = min(per_step * ahead / steps, most) * final.calls
         return Size(final.calls * steps, (final.read + growth) * steps, final.written * steps)
+
+
+def _number(params: object, name: str) -> int:
+    value = getattr(params, name, 0)
+    return value if isinstance(value, int) else 0
 
 
 def rehearse(run: Run, registry: Registry, plan: Plan) -> Rehearsal:

@@ -67,7 +67,7 @@ class StandIn(Endpoint):
             items = schema.get("prefixItems") or [schema["items"]] * schema.get("minItems", 1)
             return list(map(self._example, items))
         if kind not in ("integer", "number"):
-            return _SENTENCE
+            return _SENTENCE[: schema.get("maxLength")]
         low: Any = schema.get("minimum", min(schema.get("maximum", 0), 0))
         high = schema.get("maximum", low + 1)
         if rng is None:

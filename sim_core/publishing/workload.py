@@ -8,7 +8,10 @@ from sim_core.engine.blueprint import Blueprint
 from sim_core.engine.recipes import Recipe
 from sim_core.env.module import Module
 from sim_core.experiment.events import AskLimits
-from sim_core.policies.llm import LLM
+from sim_core.policies.model_policy import (
+    ModelPolicy,
+    calls_only_to_decide,
+)
 
 
 class Range(NamedTuple):
@@ -36,7 +39,7 @@ def is_regular(blueprint: Blueprint) -> bool:
     return all(
         (cls.done, cls.present) == (Module.done, Module.present)
         if issubclass(cls, Module)
-        else not issubclass(cls, LLM) or cls.decide is LLM.decide
+        else not issubclass(cls, ModelPolicy) or calls_only_to_decide(cls)
         for cls, _, _ in blueprint.all_recipes
     )
 
@@ -50,11 +53,11 @@ def calls_in(blueprint: Blueprint, first: int, last: int) -> dict[str, Range]:
     tries = AskLimits(**spec.ask).retries + 1
     recipes: dict[int, Recipe[Any]] = dict(enumerate(blueprint.recipes))
 
-    def callers() -> list[tuple[str, int, Any]]:
+    def callers() -> list[tuple[str, int, Any, bool]]:
         return [
-            (group.name, group.count, recipes[position].params)
-            for position, group in enumerate(spec.groups, len(blueprint.modules))
-            if issubclass(recipes[position].cls, LLM)
+            (g.name, g.count, recipes[position].params, calls_only_to_decide(recipes[position].cls))
+            for position, g in enumerate(spec.groups, len(blueprint.modules))
+            if issubclass(recipes[position].cls, ModelPolicy)
         ]
 
     def add(model: str | None, each: Range, count: int) -> None:
@@ -63,7 +66,15 @@ def calls_in(blueprint: Blueprint, first: int, last: int) -> dict[str, Range]:
 
     def decide(start: int, end: int) -> None:
         steps, acts = min(end, last) - max(start, first) + 1, blueprint.action_type is not NO_ACTION
-        for _, agents, policy in callers():
+        for _, agents, policy, is_known in callers():
+            if not is_known:  # A dry run shows how many it makes for each of these.
+                for model in spec.models:
+                    add(
+                        model,
+                        Range(1, 1, 1 + policy.max_turns * bool(policy.tools)),
+                        agents * steps,
+                    )
+                continue
             if not policy.tools:
                 add(policy.model, ONE, agents * steps * acts)
                 continue
@@ -80,7 +91,7 @@ def calls_in(blueprint: Blueprint, first: int, last: int) -> dict[str, Range]:
             since = event.at
             recipes |= blueprint.changes[number].recipes
         elif event.survey:
-            for group, agents, policy in callers():
+            for group, agents, policy, _ in callers():
                 if counts and (event.to is None or group in event.to):
                     add(policy.model, ONE, agents * len(event.survey))
         elif event.ask:

@@ -5,6 +5,7 @@ import contextlib
 import math
 import sys
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -47,10 +48,19 @@ class Steered(Policy):
         return [self.orders.get(agent) for agent in seen.agents.tolist()]
 
 
-def plan_for(modules: Any, agents: Any, **keys: Any) -> tuple[Plan, Registry]:
-    """Return the plan of one endless run. `keys` are an experiment file's. Raises `InputError`."""
-    registry = Registry()
-    registry.add(Steered, "", None)
+def plan_for(
+    modules: Any, agents: Any, group: Mapping[str, Any] | None = None, **keys: Any
+) -> tuple[Plan, Registry]:
+    """Return the plan of one run, by default endless and steered. Raises `InputError`.
+
+    `group` has keys for every group, and its policy's `type` may be a class. `keys` are a file's.
+    """
+    registry, group = Registry(), group or {}
+    policy = {"type": Steered, **group.get("policy", {})}
+    if isinstance(cls := policy["type"], type):
+        vet(cls, cls.__module__)
+        registry.add(cls, cls.__module__, None)
+        policy["type"] = getattr(cls, "name", None)
     environment = {}
     given = (
         modules
@@ -66,7 +76,7 @@ def plan_for(modules: Any, agents: Any, **keys: Any) -> tuple[Plan, Registry]:
     data = {
         "steps": MAX_STEPS,
         "environment": environment,
-        "agents": {name: {"count": n, "policy": Steered.name} for name, n in counts.items()},
+        "agents": {name: {**group, "count": n, "policy": policy} for name, n in counts.items()},
         **{key: value for key, value in keys.items() if value is not None},
     }
     planner = Planner(Design(Node(data, 0), "EnvRouter"), registry, DataFiles(Path()), asked=True)

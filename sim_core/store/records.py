@@ -53,6 +53,7 @@ class Counts(Struct, omit_defaults=True):
     refused_tool_calls: int = 0
     asks: int = 0
     failed_asks: int = 0
+    failed_reflections: int = 0
     lost_to_history: int = 0
     lost_to_memory_tokens: int = 0
 

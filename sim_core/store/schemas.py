@@ -64,7 +64,7 @@ SHARDED = {
             _RUN,
             _STEP,
             _WHO,
-            column("purpose", TEXT, "decide, survey, code or summary"),
+            column("purpose", TEXT, "decide, survey, code, summary, or a policy's own word"),
             column("attempt", WHOLE, "The agent's earlier calls for this purpose in this step"),
             column("model", TEXT, "The model, as named in the experiment"),
             column("served_by", TEXT, "The model, as reported with the reply"),
