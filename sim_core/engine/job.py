@@ -15,7 +15,6 @@ import uvloop
 from sim_core import lean
 from sim_core.engine import messages
 from sim_core.engine.blueprint import Blueprint
-from sim_core.engine.bottleneck import Bottleneck
 from sim_core.engine.committer import Committer
 from sim_core.engine.forks import ArmHistory, Branch
 from sim_core.engine.input_ledger import InputLedger
@@ -92,7 +91,6 @@ class _Job:
         self._runs = [Run.of(ticket.conditions[index], n) for index, n in ticket.runs]
         self._collector = lean.Collector()
         self._endpoints: dict[str, Endpoint] = {}
-        self.bottleneck = Bottleneck(self._endpoints.values(), self.notice)
         self._prepared: dict[str, tuple[Blueprint, Roster, dict[str, Endpoint]]] = {}
 
     async def run(self, on_orphaned: Callable[[], None]) -> None:
@@ -175,7 +173,6 @@ class _Job:
         while True:
             used = process_time()
             await asyncio.sleep(TICK_S)
-            self.bottleneck.look()
             is_lull = process_time() - used < TICK_S / 4
             if monotonic() >= self.committer.due + (0 if is_lull else self.committer.slack):
                 self.committer.commit()
@@ -324,9 +321,8 @@ class _Turn:
 
     def end(self) -> None:
         self._job.link.computing(None)
-        self._job.bottleneck.runs_s += (spent := monotonic() - self._began)
         if self._seconds_left is not None:
-            self._seconds_left -= spent
+            self._seconds_left -= monotonic() - self._began
 
 
 def _shortened(text: str) -> str:
