@@ -22,18 +22,18 @@ import pyarrow as pa
 
 from sim_core import offline
 from sim_core.cluster.embedded import EmbeddedRay
-from sim_core.engine import messages
-from sim_core.engine.resolve import resolve
 from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Plan
+from sim_core.job import messages
 from sim_core.llm.permits import Outcome, Request, gate_of
+from sim_core.resolve.planner import resolve
 from sim_core.store import layout
 from sim_core.store.disk import Folder
 from sim_core.store.log import Log
 from sim_core.store.records import Progress
 from sim_core.store.s3 import Bucket
 from sim_core.store.writer import CommitWriter
-from sim_core.sweep.owner import LOOPBACK, Options, Sweep, own
+from sim_core.sweep.coordinator import LOOPBACK, Options, Sweep, own
 
 PERMITS, COMMITS, RUNS = 5000, 100, 20_000
 MODEL = {"model": "openai/none", "api_base": "http://127.0.0.1:1/v1", "transport": "direct"}

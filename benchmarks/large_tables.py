@@ -32,16 +32,16 @@ def experiment(millions: int) -> dict[str, Any]:
 
 def perform(stage: str, work: Path) -> None:
     """Do one stage in this process."""
-    from sim_core import lean
+    from sim_core import process_tuning
 
-    lean.allocate_plainly()  # As the command line does.
+    process_tuning.allocate_plainly()  # As the command line does.
     from sim_core.store.layout import open_folder
 
     folder = open_folder(work / "out")
     if stage == "sweep":
-        from sim_core.engine.resolve import resolve
+        from sim_core.resolve.planner import resolve
+        from sim_core.sweep.coordinator import Options, own
         from sim_core.sweep.local import run_locally
-        from sim_core.sweep.owner import Options, own
 
         with own(folder, resolve(work / "experiment.yaml").plan, Options(), print) as sweep:
             run_locally(sweep)

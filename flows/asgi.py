@@ -2,8 +2,8 @@
 
 import uvicorn
 
-from sim_core import lean
+from sim_core import process_tuning
 
 if __name__ == "__main__":
-    lean.collect_rarely()
+    process_tuning.collect_rarely()
     uvicorn.main()

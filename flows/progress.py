@@ -11,8 +11,8 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.context import FlowRunContext
 from prefect.logging import get_run_logger
 
-from sim_core.sweep.grants import AGAIN, Halt
-from sim_core.sweep.owner import Tally
+from sim_core.sweep.coordinator import Tally
+from sim_core.sweep.permit_scheduler import AGAIN, Halt
 from tasks.context import current
 
 EVERY_S = 2.0

@@ -20,7 +20,7 @@ from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.utilities.callables import parameter_schema
 from prefect.workers.process import ProcessWorker
 
-from flows.standing import POOL
+from flows.service_discovery import POOL
 from flows.tick import FLOW, FORMAT, tick
 from sim_core.errors import InputError, ServiceError, brief, suggest
 

@@ -22,9 +22,9 @@ import msgspec
 
 from flows import proxies
 from sim_core import offline
+from sim_core.child_process import Tethered, free_port, python_module
 from sim_core.errors import ServiceError
 from sim_core.store.disk import Disk
-from sim_core.tether import Tethered, free_port, python_module
 
 START_S = 180.0
 FAILED_STARTS = 3

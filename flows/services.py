@@ -11,17 +11,17 @@ from uuid import UUID
 
 import httpx
 
-from flows import proxies, standing
+from flows import proxies, service_discovery
 from flows.server import EmbeddedPrefect
-from flows.standing import Services
+from flows.service_discovery import Services
 from sim_core import offline
 from sim_core.cluster.ahead import dismiss, jobs_ahead
 from sim_core.cluster.embedded import EmbeddedRay
 from sim_core.cluster.jobs_api import Cluster
-from sim_core.cluster.lasting import LastingRay
+from sim_core.cluster.persistent import LastingRay
 from sim_core.errors import InputError, ServiceError, SimsweepError
-from sim_core.sweep.grants import AGAIN, Halt
-from sim_core.sweep.owner import Sweep
+from sim_core.sweep.coordinator import Sweep
+from sim_core.sweep.permit_scheduler import AGAIN, Halt
 from tasks.context import Context, current
 
 FLOW_RUNS = 3
@@ -38,13 +38,13 @@ _QUIET = {
 def find_services(sweep: Sweep, cluster: Cluster | None) -> Services | None:
     """Return the services of `simsweep up`, if this command needs them and can use them."""
     try:
-        services = standing.find()
+        services = service_discovery.find()
     except InputError as error:
         sweep.notice(str(error))
         return None
     if cluster and _users_prefect(services):
         return None
-    if services and services.installation != standing.installation():
+    if services and services.installation != service_discovery.installation():
         sweep.notice(f"`simsweep up` runs another installation, {services.installation}.")
     elif services and not services.answer():
         sweep.notice(f"The Prefect of `simsweep up` does not answer at {services.prefect.url}.")
@@ -56,7 +56,7 @@ def find_services(sweep: Sweep, cluster: Cluster | None) -> Services | None:
 def connect() -> Services | None:
     """Point Prefect, yet to be imported, at the server for schedules. None means the user's own."""
     _prepare()
-    services = standing.find()
+    services = service_discovery.find()
     if address := _users_prefect(services):
         _check_prefect(address)
         return None
@@ -110,7 +110,7 @@ def _ray(sweep: Sweep, services: Services | None) -> Cluster:
     if not services:
         return EmbeddedRay(sweep.options.workers)
     return LastingRay(
-        services.ray_address, services.ray_token, services.variables, standing.is_kept
+        services.ray_address, services.ray_token, services.variables, service_discovery.is_kept
     )
 
 
@@ -121,13 +121,13 @@ def _minding(sweep: Sweep) -> Iterator[None]:
 
     def watch() -> None:
         while not over.wait(0.25):
-            if standing.read_posted(standing.record()) is None:
+            if service_discovery.read_posted(service_discovery.record()) is None:
                 said = f"The services of `simsweep up` were stopped. Nothing is lost: {AGAIN}"
-                sweep.stop(Halt("interrupted" if standing.is_kept() else "broken", said))
+                sweep.stop(Halt("interrupted" if service_discovery.is_kept() else "broken", said))
                 return
 
     watcher = threading.Thread(target=watch)
-    with standing.using(str(sweep.folder.root)):
+    with service_discovery.using(str(sweep.folder.root)):
         watcher.start()
         try:
             yield

@@ -13,7 +13,7 @@ from prefect.states import Cancelled, Completed, Failed
 
 from flows.progress import reporting
 from sim_core.errors import SimsweepError
-from sim_core.sweep.grants import Halt
+from sim_core.sweep.permit_scheduler import Halt
 from tasks.context import current
 from tasks.packs import run_pack
 from tasks.summary import publish_summary

@@ -17,13 +17,13 @@ from prefect.logging import get_logger, get_run_logger
 from prefect.runtime import deployment, flow_run
 from prefect.states import Completed, Failed
 
-from flows import proxies, standing
+from flows import proxies, service_discovery
 from flows.services import JOINED_FLOW_RUN
+from sim_core.child_process import python_module
 from sim_core.errors import SimsweepError
 from sim_core.llm import keys
 from sim_core.store.layout import open_folder
 from sim_core.store.opening import dated_in, open_view
-from sim_core.tether import python_module
 
 FLOW = "simsweep-schedule"
 # Schedules store this module's name, and the name and parameters of `tick`.
@@ -73,7 +73,11 @@ def tick(
     def run(folder: str, *more: str, joined: str = "") -> tuple[int, str]:
         arguments = [*(flags or []), *more, f"--out={folder}", "--", file]
         # So that `down` waits for the whole command, and not only for its jobs.
-        with standing.using(folder) if standing.is_kept() else contextlib.nullcontext():
+        with (
+            service_discovery.using(folder)
+            if service_discovery.is_kept()
+            else contextlib.nullcontext()
+        ):
             code, printed, said = _run(arguments, held, joined)
         return code, _outcome(folder, code, printed, said)
 

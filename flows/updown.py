@@ -16,14 +16,14 @@ from typing import IO
 
 import msgspec
 
-from flows import standing
+from flows import service_discovery
 from flows.server import START_S, Access, LastingPrefect
-from flows.standing import Services
+from flows.service_discovery import Services
 from sim_core import offline
+from sim_core.child_process import Tethered, free_port, python_module
 from sim_core.cluster.embedded import EmbeddedRay
 from sim_core.cluster.jobs_api import UNCOUNTED_CORES
 from sim_core.errors import InputError, ServiceError, SimsweepError
-from sim_core.tether import Tethered, free_port, python_module
 
 LEAVING_S = 45.0
 STOP_S = LEAVING_S + 45
@@ -36,7 +36,7 @@ def up(port: int | None, say: Callable[[str], None]) -> tuple[Services, bool]:
     """Return the services, and whether this call started them. `port` is Prefect's."""
     deadline = time.monotonic() + START_S + STOP_S
     with _lock_file() as lock:
-        while not (services := standing.find()):
+        while not (services := service_discovery.find()):
             if _take(lock):
                 _choose_access(port)
                 say("Starting Prefect, Ray and a worker for schedules.")
@@ -59,7 +59,7 @@ def up(port: int | None, say: Callable[[str], None]) -> tuple[Services, bool]:
 
 def down(force: bool) -> tuple[bool, list[str]]:
     """Return whether anything was stopped, and the sweeps that were interrupted for it."""
-    if (running := standing.sweeps()) and not force:
+    if (running := service_discovery.sweeps()) and not force:
         raise InputError(
             "A sweep is running on these services, so nothing was stopped:\n"
             + "".join(f"  {out}\n" for out in running)
@@ -67,9 +67,11 @@ def down(force: bool) -> tuple[bool, list[str]]:
         )
     was_up = False
     deadline = time.monotonic() + STOP_S
-    while standing.is_kept():
+    while service_discovery.is_kept():
         was_up = True
-        standing.record().unlink(missing_ok=True)  # Again and again, as it may still be starting.
+        service_discovery.record().unlink(
+            missing_ok=True
+        )  # Again and again, as it may still be starting.
         if time.monotonic() > deadline:
             raise ServiceError(
                 f"The services do not stop. End the process `python -m {__name__}`, and all that "
@@ -81,11 +83,11 @@ def down(force: bool) -> tuple[bool, list[str]]:
 
 def _lock_file() -> IO[bytes]:
     try:
-        standing.folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        return (standing.folder() / "lock").open("ab")
+        service_discovery.folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        return (service_discovery.folder() / "lock").open("ab")
     except OSError as error:
         raise InputError(
-            f"Cannot write to {standing.folder()}: {error.strerror}. Set SIMSWEEP_HOME to a "
+            f"Cannot write to {service_discovery.folder()}: {error.strerror}. Set SIMSWEEP_HOME to a "
             "folder that you can write to."
         ) from None
 
@@ -97,7 +99,7 @@ def _take(lock: IO[bytes]) -> bool:
         return False
     except OSError:
         raise InputError(
-            f"{standing.folder()} is on a file system without file locks (flock), by which "
+            f"{service_discovery.folder()} is on a file system without file locks (flock), by which "
             "commands find the services. Set SIMSWEEP_HOME to a folder on a local disk."
         ) from None
     return True
@@ -112,20 +114,22 @@ def _choose_access(port: int | None) -> None:
     chosen = Access(free_port(port or last.port), last.password)
     if port and chosen.port != port:
         raise InputError(f"Port {port} is in use, or not yours to use. Choose another --port.")
-    (standing.folder() / "access.json").write_bytes(msgspec.json.encode(chosen))
+    (service_discovery.folder() / "access.json").write_bytes(msgspec.json.encode(chosen))
 
 
 def _access() -> Access:
-    return msgspec.json.decode((standing.folder() / "access.json").read_bytes(), type=Access)
+    return msgspec.json.decode(
+        (service_discovery.folder() / "access.json").read_bytes(), type=Access
+    )
 
 
 def _start(lock: IO[bytes]) -> Services:
-    log = standing.folder() / "log"
+    log = service_discovery.folder() / "log"
     with log.open("wb") as output:
         keeper = subprocess.Popen(
             python_module(__name__),
-            env=os.environ | {"SIMSWEEP_HOME": str(standing.folder().parent)},
-            cwd=standing.folder(),
+            env=os.environ | {"SIMSWEEP_HOME": str(service_discovery.folder().parent)},
+            cwd=service_discovery.folder(),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -133,7 +137,7 @@ def _start(lock: IO[bytes]) -> Services:
             start_new_session=True,
         )
     try:
-        while not (services := standing.find()):
+        while not (services := service_discovery.find()):
             if keeper.poll() is not None:
                 said = log.read_text(errors="replace")[-3000:].strip()
                 raise ServiceError(said or "The services were stopped while they started.")
@@ -146,14 +150,14 @@ def _start(lock: IO[bytes]) -> Services:
 
 
 def _see_log() -> str:
-    return f"See {standing.folder() / 'log'}."
+    return f"See {service_discovery.folder() / 'log'}."
 
 
 def _keep_up() -> None:
     offline.apply()
     with contextlib.ExitStack() as stack:
         access = _access()
-        home = standing.folder() / "prefect"
+        home = service_discovery.folder() / "prefect"
         prefect = stack.enter_context(contextlib.closing(LastingPrefect(home, access)))
         ray = stack.enter_context(contextlib.closing(EmbeddedRay(UNCOUNTED_CORES)))
         worker = stack.enter_context(contextlib.closing(_Worker(prefect.environment)))
@@ -161,24 +165,24 @@ def _keep_up() -> None:
         ray.wait_until_up(lambda: False)
         worker.wait_until_up()
         services = Services(
-            access, ray.address, ray.token, standing.installation(), list(os.environ)
+            access, ray.address, ray.token, service_discovery.installation(), list(os.environ)
         )
         with (
             contextlib.suppress(KeyboardInterrupt),
-            standing.posted(standing.record(), msgspec.json.encode(services)),
+            service_discovery.posted(service_discovery.record(), msgspec.json.encode(services)),
         ):
-            while standing.record().exists():
+            while service_discovery.record().exists():
                 time.sleep(0.25)
                 if ray.is_gone():
-                    ray.wait_until_up(lambda: not standing.record().exists())
+                    ray.wait_until_up(lambda: not service_discovery.record().exists())
                     if ray.address != services.ray_address:
                         raise ServiceError("Ray died, and another program has taken its port.")
                 worker.keep_running()
         # Sweeps see that the record is gone, and stop in order.
         deadline = time.monotonic() + LEAVING_S
-        while standing.sweeps() and time.monotonic() < deadline:
+        while service_discovery.sweeps() and time.monotonic() < deadline:
             time.sleep(1)
-            if not standing.sweeps():
+            if not service_discovery.sweeps():
                 time.sleep(1)  # For a tick to record its end.
 
 
@@ -187,7 +191,7 @@ class _Worker:
 
     def __init__(self, environment: dict[str, str]) -> None:
         self._environment = environment
-        self._ready = standing.folder() / "worker-ready"
+        self._ready = service_discovery.folder() / "worker-ready"
         self._start()
 
     def wait_until_up(self) -> None:

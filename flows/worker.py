@@ -10,9 +10,9 @@ from pathlib import Path
 
 import httpx
 
-from flows.standing import POOL
-from sim_core import lean
-from sim_core.tether import python_module
+from flows.service_discovery import POOL
+from sim_core import process_tuning
+from sim_core.child_process import python_module
 
 _SETTINGS = {"PREFECT_WORKER_QUERY_SECONDS": "2", "PREFECT_WORKER_PREFETCH_SECONDS": "1"}
 
@@ -20,7 +20,7 @@ _SETTINGS = {"PREFECT_WORKER_QUERY_SECONDS": "2", "PREFECT_WORKER_PREFETCH_SECON
 def main(ready: str) -> None:
     """Prepare the server for schedules, then run their ticks for ever."""
     os.environ.update(_SETTINGS)
-    lean.collect_rarely()
+    process_tuning.collect_rarely()
     from prefect.blocks.system import Secret
     from prefect.client.orchestration import get_client
     from prefect.client.schemas.actions import WorkPoolCreate

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from sim_core.cluster.exchange import RayExchange as RayExchange
     from sim_core.cluster.executor import RayExecutor as RayExecutor
     from sim_core.cluster.router_actor import env_actor as env_actor
-    from sim_core.engine.policy_specs import PolicySetSpec as PolicySetSpec
-    from sim_core.engine.policy_specs import PolicySpec as PolicySpec
     from sim_core.env.asking import AskResult as AskResult
     from sim_core.env.dialogue import together as together
     from sim_core.env.module import Module as Module
@@ -69,6 +67,8 @@ if TYPE_CHECKING:
     from sim_core.policies.policy import Policy as Policy
     from sim_core.policies.policy_set import PolicySet as PolicySet
     from sim_core.policies.prompts import PromptTemplates as PromptTemplates
+    from sim_core.resolve.policy_specs import PolicySetSpec as PolicySetSpec
+    from sim_core.resolve.policy_specs import PolicySpec as PolicySpec
     from sim_core.router.parallel import parallel_env as parallel_env
     from sim_core.router.router import EnvRouter as EnvRouter
     from simsweep import testing as testing
@@ -106,7 +106,7 @@ _HOMES = {
     "sim_core.cluster.router_actor": ("env_actor",),
     "sim_core.cluster.exchange": ("RayExchange",),
     "sim_core.cluster.executor": ("RayExecutor",),
-    "sim_core.engine.policy_specs": ("PolicySetSpec", "PolicySpec"),
+    "sim_core.resolve.policy_specs": ("PolicySetSpec", "PolicySpec"),
     "sim_core.env.asking": ("AskResult",),
     "sim_core.env.module": ("Module",),
     "sim_core.env.pictures": ("Graph", "Grid"),

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO, Any, Literal
 
+from sim_core.child_process import python_module
 from sim_core.errors import InputError, SimsweepError
-from sim_core.tether import python_module
 from simsweep.results import Location, Results
 
 Changes = Mapping[str, Any] | None
@@ -56,8 +56,8 @@ def check(file: Location, *, set: Changes = None, sweep: Changes = None) -> dict
 
 def describe(file: Path, sets: list[str], sweeps: list[str]) -> dict[str, Any]:
     """Return an experiment's conditions and their run ids, or raise `InputError`."""
+    from sim_core.dry_run.trial import resolve_and_try
     from sim_core.experiment.spec import Run
-    from sim_core.publishing.trial import resolve_and_try
 
     plan, notices = resolve_and_try(file, sets, sweeps)
     return {

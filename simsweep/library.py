@@ -13,7 +13,7 @@ EXPERIMENT = "experiment.yaml"
 
 def available() -> dict[str, list[dict[str, Any]]]:
     """Return what `simsweep list --json` prints."""
-    from sim_core.engine.registry import Registry
+    from sim_core.plugins.registry import Registry
 
     registry = Registry()
     return {

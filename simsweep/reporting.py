@@ -33,8 +33,8 @@ def report_after_run(
 
 
 def _write(folder: Folder, view: "View | None", *, unless_current: bool) -> str:
-    from sim_core.analysis.report.writing import REPORT, write_report
     from sim_core.analysis.snapshot import Snapshot
+    from sim_core.report.writing import REPORT, write_report
 
     write_report(Snapshot(folder, view), unless_current=unless_current)
     return str(folder.root / REPORT)

@@ -11,8 +11,10 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
+from sim_core.dry_run.offline_run import Host, blueprint_of, simulation_of
+from sim_core.dry_run.scripted import ModelCall, ScriptedJournal, ScriptedModel
+from sim_core.dry_run.stand_in import made_up_arguments
 from sim_core.engine.batches import to_batches
-from sim_core.engine.blueprint import Blueprint
 from sim_core.engine.simulation import Simulation
 from sim_core.env import streams
 from sim_core.env.module import Module
@@ -22,9 +24,8 @@ from sim_core.errors import RunFailed
 from sim_core.experiment.spec import Run
 from sim_core.llm.calls import Calls
 from sim_core.policies.policy import Policy
-from sim_core.publishing.offstage import Host, blueprint_of, simulation_of
-from sim_core.publishing.scripted import ModelCall, ScriptedJournal, ScriptedModel
-from sim_core.publishing.stand_in import made_up_arguments
+from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.compatibility import check_compatibility
 from sim_core.router.hosting import plan_for
 from sim_core.store.parquet import conform
 from sim_core.store.schemas import SHARDED
@@ -54,7 +55,7 @@ def check_module(
     """
     plan, registry = plan_for({module: params, **(beside or {})}, agents, clock={})
     blueprint = Blueprint(plan.conditions[0].spec, registry, plan.data)
-    blueprint.check()
+    check_compatibility(blueprint)
 
     def play(checkpoint: bytes | None = None, after: int = 0) -> Iterator[tuple[bytes, str]]:
         streams.seed_globals(0, 0)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sim_core.cluster.ahead import Waiting
 from sim_core.cluster.jobs_api import Cluster
-from sim_core.sweep.owner import Sweep
+from sim_core.sweep.coordinator import Sweep
 from sim_core.sweep.packing import Pack
 
 

@@ -9,7 +9,7 @@ from prefect.logging import get_run_logger
 from sim_core.cluster.ahead import submit_pack
 from sim_core.cluster.jobs_api import RayJob
 from sim_core.errors import ServiceError
-from sim_core.sweep.grants import Halt
+from sim_core.sweep.permit_scheduler import Halt
 from sim_core.sweep.supervision import JobDied, attempt_pack
 from tasks.context import current
 

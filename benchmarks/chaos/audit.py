@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from benchmarks.fake_model import FakeModel, Say, Seen
+from sim_core.child_process import python_module
 from sim_core.store import layout
-from sim_core.tether import python_module
 
 MULTIPLIERS = [1.1, 1.2, 1.3, 1.4, 1.5, 1.6]
 MODEL_AGENTS, RULE_AGENTS, METRICS = 5, 2, 2

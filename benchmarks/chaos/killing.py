@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks.chaos import audit, victims
 from benchmarks.fake_model import FakeModel
-from sim_core.tether import python_module
+from sim_core.child_process import python_module
 
 PATIENCE_S = 300
 

@@ -6,7 +6,7 @@ import psutil
 
 # What a process's command line holds.
 MARKS = {
-    "worker": "sim_core.engine.worker",
+    "worker": "sim_core.job.worker",
     "job": "sim_core.cluster.entry run",
     "actor": "ray::EnvActor",
     "exchange": "ray::_MailboxActor",
@@ -26,6 +26,6 @@ def find(command: int, role: str) -> list[psutil.Process]:
         for process in root.children(recursive=True):
             with contextlib.suppress(psutil.Error):
                 line = " ".join(process.cmdline())
-                if MARKS[role] in line and "sim_core.tether" not in line:
+                if MARKS[role] in line and "sim_core.child_process" not in line:
                     found.append(process)
     return found

@@ -6,7 +6,7 @@ from typing import Any
 
 import ray
 
-from sim_core import lean
+from sim_core import process_tuning
 from sim_core.cluster.environment import borrow
 from sim_core.store.disk import Folder
 
@@ -21,9 +21,9 @@ class EnvActor:
         # Plug-ins run in the user's folder, whose files must not shadow what is imported later.
         sys.path[:] = filter(None, sys.path)
         borrow()
-        lean.collect_rarely()
+        process_tuning.collect_rarely()
         from sim_core.cluster.isolation import on_ray
-        from sim_core.engine.job import run_job
+        from sim_core.job.runner import run_job
 
         run_job(folder, attempt, on_ray=on_ray)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sim_core.cluster.jobs_api import Cluster, RayJob
 from sim_core.errors import StoreUnwritable
-from sim_core.sweep.owner import Attempt, Sweep
+from sim_core.sweep.coordinator import Attempt, Sweep
 from sim_core.sweep.packing import Pack
 
 MOST_AHEAD = 16

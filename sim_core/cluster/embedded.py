@@ -10,9 +10,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from sim_core import offline
+from sim_core.child_process import Tethered, free_port, python_module
 from sim_core.cluster.jobs_api import UNREACHABLE_S, Cluster
 from sim_core.errors import ServiceError
-from sim_core.tether import Tethered, free_port, python_module
 
 START_S = 180.0
 FAILED_STARTS = 4

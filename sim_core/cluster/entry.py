@@ -2,7 +2,7 @@
 
 import sys
 
-from sim_core import lean, offline
+from sim_core import offline, process_tuning
 from sim_core.cluster.environment import borrow
 from sim_core.cluster.lifeline import call_owner
 from sim_core.cluster.release import mismatch
@@ -11,7 +11,7 @@ from sim_core.store.layout import open_folder
 
 def main(action: str, out: str, name: str = "") -> str | None:
     """Join the cluster that started this job, and do its work there. Returns why it failed."""
-    lean.collect_rarely()
+    process_tuning.collect_rarely()
     borrow()
     offline.apply()
     try:

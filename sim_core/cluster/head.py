@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from sim_core import lean
+from sim_core import process_tuning
 
 
 def _ending_with(dead_processes: Callable[[Any], list[Any]]) -> Callable[[Any], list[Any]]:
@@ -22,7 +22,7 @@ def _ending_with(dead_processes: Callable[[Any], list[Any]]) -> Callable[[Any], 
 
 
 if __name__ == "__main__":
-    lean.collect_rarely()
+    process_tuning.collect_rarely()
     sys.modules["ray.serve"] = None  # type: ignore[assignment]  # It counts as not installed.
     from ray._private.node import Node
     from ray.scripts.scripts import main

@@ -19,13 +19,13 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from sim_core import lean, offline
+from sim_core import offline, process_tuning
 from sim_core.cluster import addresses
 from sim_core.cluster.lifeline import OWNER
 from sim_core.errors import InputError, ServiceError
-from sim_core.sweep.grants import AGAIN
+from sim_core.sweep.coordinator import LOOPBACK, Sweep, default_workers
 from sim_core.sweep.local import job_environment
-from sim_core.sweep.owner import LOOPBACK, Sweep, default_workers
+from sim_core.sweep.permit_scheduler import AGAIN
 
 UNREACHABLE_S = 30.0
 FINISH_S = 15.0
@@ -97,7 +97,7 @@ class Cluster:
     def attach(self, sweep: Sweep) -> None:
         """Let the jobs submitted from now on ask `sweep` for the settings of its store."""
         self._sweep = sweep
-        lean.allow_open_files()  # Every job keeps a connection.
+        process_tuning.allow_open_files()  # Every job keeps a connection.
 
     def wait_until_up(self, cancelled: Callable[[], bool]) -> None:
         """Return once jobs can be submitted, or `cancelled`. Raises `ServiceError`."""

@@ -11,7 +11,7 @@ import threading
 
 import msgspec
 
-from sim_core.engine import messages
+from sim_core.job import messages
 
 OWNER = "SIMSWEEP_OWNER"
 CONNECT_S = 10.0

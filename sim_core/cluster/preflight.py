@@ -18,15 +18,15 @@ from msgspec import Struct
 from sim_core.cluster.jobs_api import Cluster
 from sim_core.cluster.lifeline import reach
 from sim_core.cluster.release import EXPECTED, mismatch, release
-from sim_core.engine.plugin_files import unlisted_files
-from sim_core.engine.registry import registry_with
 from sim_core.errors import InputError, SimsweepError, StoreUnwritable
 from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Plugins
 from sim_core.llm import keys
+from sim_core.plugins.files import unlisted_files
+from sim_core.plugins.registry import registry_with
 from sim_core.store.disk import SCRATCH, Folder
 from sim_core.store.frames import load, save
-from sim_core.sweep.owner import Sweep
+from sim_core.sweep.coordinator import Sweep
 
 NODES_S = 120.0
 MOST_FINDINGS = 5

@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 
 from sim_core.actions import Array, Choice, Structured
-from sim_core.engine.personas import column_name
 from sim_core.engine.population import Roster
 from sim_core.engine.recorder import NO_VALUE_BITS, Rows
 from sim_core.env.rows import Chunk
@@ -19,6 +18,7 @@ from sim_core.experiment.spec import Column
 from sim_core.llm.calls import as_text
 from sim_core.llm.keys import redact
 from sim_core.policies.policy import Status
+from sim_core.resolve.personas import column_name
 from sim_core.store.schemas import SHARDED, TEXT, sharded_with
 
 # Small enough that the next batch reuses its memory: faulting in more costs as much as filling it.

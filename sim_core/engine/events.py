@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from sim_core.engine.addressees import addressees, respondents
-from sim_core.engine.blueprint import Blueprint
 from sim_core.engine.population import Population
 from sim_core.env.asking import Ask
 from sim_core.env.component import Component
@@ -21,6 +19,8 @@ from sim_core.policies.model_policy import (
 )
 from sim_core.policies.persona import Persona, flag_columns
 from sim_core.policies.policy import Policy
+from sim_core.resolve.addressees import addressees, respondents
+from sim_core.resolve.builder import Blueprint
 
 Converse = Callable[[Sequence[Dialogue[Any]]], Awaitable[list[Any]]]
 

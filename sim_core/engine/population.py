@@ -1,6 +1,6 @@
 """A run's groups of agents: asks each policy, and joins their answers into one checked batch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +8,6 @@ import numpy as np
 import xxhash
 
 from sim_core.actions import NO_ACTION, ActionType, Array, are_legal
-from sim_core.engine.blueprint import Blueprint
-from sim_core.engine.recipes import Recipe
 from sim_core.env.dialogue import Dialogue
 from sim_core.env.world import World
 from sim_core.errors import RunFailed, brief
@@ -18,6 +16,8 @@ from sim_core.policies.model_policy import (
     reflections,
 )
 from sim_core.policies.policy import Decisions, Observations, Outcomes, Policy, Status
+from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.components import Recipe
 
 # Up to this many values, Python finds the extremes sooner than NumPy does.
 _FEW = 64
@@ -200,3 +200,19 @@ def _in_range(actions: Array, low: float, high: float) -> bool:
     if low == 0 and actions.dtype.kind == "i":  # Unsigned, a negative one is the largest.
         return bool(actions.view("<u8").max() <= high)
     return bool(low <= actions.min() and actions.max() <= high)
+
+
+def with_bystanders(
+    groups: Iterable[range], roster: Roster, actions: Array, status: Array | None, rewards: Array
+) -> tuple[Roster, Array, Array | None]:
+    """Return the step's roster, actions and status, with the absent who were paid as idle."""
+    assert roster.present is not None
+    involved = roster.present | (abs(rewards) > 0)  # Which NaN is not.
+    if np.count_nonzero(involved) == len(roster.agents):
+        return roster, actions, status
+    wider, took_part = Roster(list(groups), involved), roster.present[involved]
+    all_actions = np.zeros((len(took_part), *actions.shape[1:]), actions.dtype)
+    all_actions[took_part] = actions
+    all_status = np.full(len(took_part), Status.IDLE, np.uint8)
+    all_status[took_part] = Status.OK if status is None else status
+    return wider, all_actions, all_status

@@ -12,14 +12,11 @@ import msgspec
 import numpy as np
 import xxhash
 
-from sim_core.engine import trained
-from sim_core.engine.blueprint import Blueprint
-from sim_core.engine.bystanders import with_bystanders
 from sim_core.engine.events import Events
 from sim_core.engine.forks import MAX_SHARED_BYTES, Branch
-from sim_core.engine.population import Population, Roster
+from sim_core.engine.invalid_replies import Tally
+from sim_core.engine.population import Population, Roster, with_bystanders
 from sim_core.engine.recorder import Recorder, Rows
-from sim_core.engine.tally import Tally
 from sim_core.env import streams
 from sim_core.env.dialogue import Dialogue, converse
 from sim_core.env.pictures import encode_picture
@@ -30,6 +27,8 @@ from sim_core.experiment.spec import Run
 from sim_core.llm.calls import Calls
 from sim_core.policies.generation import CUT_OFF_ADVICE
 from sim_core.policies.policy import Decisions, PendingDecisions, Policy, Status
+from sim_core.resolve import trained
+from sim_core.resolve.builder import Blueprint
 from sim_core.store.records import FIRST_RELEASE, RELEASE, Counts
 from sim_core.store.state import NotData, decode_state, encode_state
 

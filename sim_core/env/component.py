@@ -4,7 +4,7 @@ import copy
 import inspect
 import re
 from collections import deque
-from typing import Any, ClassVar, Self, get_args, get_origin
+from typing import Any, ClassVar, Self, TypeVar, get_args, get_origin
 
 import numpy as np
 from pydantic import BaseModel, create_model
@@ -104,6 +104,9 @@ class Component:
         """Change a parameter in mid-run."""
         self._given = self._given | {key: value}
         setattr(self, key, copy.deepcopy(value))
+
+
+Kind = TypeVar("Kind", bound=Component)
 
 
 def parameters_of(cls: type[Component]) -> type[BaseModel]:

@@ -12,9 +12,9 @@ from concurrent.futures import Executor, Future
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
+from sim_core.child_process import Tethered, python_module
 from sim_core.launcher.exchange import portable
 from sim_core.launcher.mailboxes import AgentDied, pending
-from sim_core.tether import Tethered, python_module
 
 _STDERR = 2
 _SIGNALS = {128 + number: number.name for number in signal.Signals}

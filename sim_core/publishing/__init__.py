@@ -1,1 +1,1 @@
-"""What comes before and after a sweep: its forecast, its bundle, and its replay."""
+"""Writes bundles, and replays them."""

@@ -17,10 +17,10 @@ from msgspec.structs import replace
 
 from sim_core.analysis.status import summarise
 from sim_core.errors import InputError, StoreUnwritable
-from sim_core.publishing import archive, evidence, methods
-from sim_core.publishing.evidence import JOURNAL, RELEASES, Evidence
+from sim_core.publishing import archive, methods, recorded_sweep
 from sim_core.publishing.inputs import Inputs
 from sim_core.publishing.privacy import Privacy
+from sim_core.publishing.recorded_sweep import JOURNAL, RELEASES, Evidence
 from sim_core.store import layout
 from sim_core.store.disk import Folder
 from sim_core.store.records import Entry
@@ -54,7 +54,7 @@ def write_bundle(folder: Folder, file: Path, *, keep_paths: bool = False) -> Bun
 
     Raises `InputError` or `StoreUnwritable`, and then leaves `file` as it was.
     """
-    view = evidence.view_at_rest(folder)
+    view = recorded_sweep.view_at_rest(folder)
     if file.is_dir() or (file.exists() and not archive.is_bundle(file)):
         raise InputError(f"{file} exists and is no bundle. Give a new name, such as study.zip.")
     if not file.parent.is_dir():
@@ -64,7 +64,7 @@ def write_bundle(folder: Folder, file: Path, *, keep_paths: bool = False) -> Bun
     inputs = Inputs(view.given.plan, privacy)
     try:
         with tempfile.TemporaryDirectory(prefix="simsweep-") as scratch:
-            found = evidence.from_folder(folder, view, Path(scratch))
+            found = recorded_sweep.from_folder(folder, view, Path(scratch))
             (staged := Path(scratch, "bundle")).mkdir()
             inputs.write(staged)
             asked = methods.Asked(view.given.plan)

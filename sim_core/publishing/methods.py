@@ -12,12 +12,12 @@ from typing import Any
 import pyarrow.dataset as ds
 
 from sim_core.analysis.status import Summary
-from sim_core.engine.registry import Registry
 from sim_core.env.component import Component, parameters_of
 from sim_core.experiment.design import show
 from sim_core.experiment.schema import OPERATIONAL_OF_MODEL
 from sim_core.experiment.spec import Part, Plan, Spec
 from sim_core.llm.calls import as_text
+from sim_core.plugins.registry import Registry
 from sim_core.policies import prompts
 from sim_core.publishing.inputs import EXPERIMENT, PLAN
 from sim_core.publishing.privacy import with_texts

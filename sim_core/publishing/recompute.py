@@ -8,15 +8,15 @@ from time import monotonic
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sim_core.engine.blueprint import Blueprint
-from sim_core.engine.committer import Committer
-from sim_core.engine.identity import identify
-from sim_core.engine.registry import Registry, registry_with
+from sim_core.dry_run.offline_run import Host, Recorded, blueprint_of, cause_of, simulation_of
 from sim_core.errors import InputError, StoreUnwritable
 from sim_core.experiment.spec import Plan, Run
+from sim_core.job.committer import Committer
 from sim_core.llm.calls import Calls
 from sim_core.llm.transport import Prompt
-from sim_core.publishing.offstage import Host, Recorded, blueprint_of, cause_of, simulation_of
+from sim_core.plugins.registry import Registry, registry_with
+from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.identity import identify
 from sim_core.store.disk import Folder
 from sim_core.store.frames import load, save
 from sim_core.store.journal import JournalIndex

@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from msgspec.structs import replace
 
+from sim_core.child_process import Tethered, python_module
 from sim_core.errors import InputError, SimsweepError, StoreUnwritable, brief
 from sim_core.experiment.spec import Part, Plan, Run
-from sim_core.publishing import archive, evidence
+from sim_core.publishing import archive, recorded_sweep
 from sim_core.publishing.bundle import versions
 from sim_core.publishing.differences import Difference, compare
-from sim_core.publishing.evidence import Evidence
 from sim_core.publishing.recompute import Order, Receipt, order_name, receipt_name
+from sim_core.publishing.recorded_sweep import Evidence
 from sim_core.store import layout
 from sim_core.store.catalog import Catalog
 from sim_core.store.datasets import dataset
@@ -27,9 +28,8 @@ from sim_core.store.disk import Folder
 from sim_core.store.frames import load, save
 from sim_core.store.records import RELEASE, Given
 from sim_core.store.view import View
+from sim_core.sweep.coordinator import usable_cores
 from sim_core.sweep.local import job_environment
-from sim_core.sweep.owner import usable_cores
-from sim_core.tether import Tethered, python_module
 
 REPLIES_PER_COMMIT = 2000
 # Below this many steps in all, a second worker costs more to start than it saves.
@@ -112,12 +112,12 @@ def _opened(source: str, trust: bool) -> Iterator[tuple[Evidence, Path]]:
             raise InputError(f"There is no {source}. Give a bundle, or the --out of a sweep.")
         if path.is_file() or archive.is_bundle(path):
             bundle = stack.enter_context(archive.opened(path))
-            scratch = scratch_for(plan := evidence.checked_plan(bundle))
-            yield evidence.from_bundle(bundle, plan, scratch / "recorded"), scratch
+            scratch = scratch_for(plan := recorded_sweep.checked_plan(bundle))
+            yield recorded_sweep.from_bundle(bundle, plan, scratch / "recorded"), scratch
         else:
-            view = evidence.view_at_rest(folder := layout.open_folder(source))
+            view = recorded_sweep.view_at_rest(folder := layout.open_folder(source))
             scratch = scratch_for(view.given.plan)
-            yield evidence.from_folder(folder, view, scratch / "recorded"), scratch
+            yield recorded_sweep.from_folder(folder, view, scratch / "recorded"), scratch
 
 
 def _refuse_code(source: str, plan: Plan) -> None:

@@ -12,30 +12,31 @@ from typing import Any
 import pyarrow as pa
 from numpy.random import Generator
 
-from sim_core.engine import messages
 from sim_core.engine.batches import to_batches
-from sim_core.engine.blueprint import Blueprint
-from sim_core.engine.committer import Committer
-from sim_core.engine.data import DataFiles
-from sim_core.engine.link import Link
 from sim_core.engine.population import Roster
-from sim_core.engine.registry import Registry, vet
-from sim_core.engine.resolve import Planner
 from sim_core.engine.simulation import Simulation
 from sim_core.errors import InputError, brief, suggest
 from sim_core.experiment.design import Design
 from sim_core.experiment.document import Node
 from sim_core.experiment.schema import MAX_STEPS, Model
 from sim_core.experiment.spec import Plan, Plugins
+from sim_core.job import messages
+from sim_core.job.client import Link
+from sim_core.job.committer import Committer
 from sim_core.llm.calls import Calls
 from sim_core.llm.endpoint import Endpoint
+from sim_core.plugins.registry import Registry, vet
 from sim_core.policies.policy import Actions, Observations, Policy
+from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.compatibility import check_compatibility
+from sim_core.resolve.data_files import DataFiles
+from sim_core.resolve.planner import Planner
 from sim_core.store import layout
 from sim_core.store.frames import load
 from sim_core.store.journal import History, Journal
 from sim_core.store.parquet import conform, selected_rows
 from sim_core.store.writer import CommitWriter
-from sim_core.sweep.owner import Options, own
+from sim_core.sweep.coordinator import Options, own
 
 
 class Steered(Policy):
@@ -107,7 +108,7 @@ class Hosted:
             calls = Calls(run, History(Journal(folder, self._attempt.name), ()), self._endpoints)
 
             blueprint = Blueprint(run.condition.spec, registry, plan.data)
-            blueprint.check()
+            check_compatibility(blueprint)
             everyone = Roster(list(blueprint.groups.values()))
             self.simulation = Simulation(run, blueprint, everyone, calls, self)
             self.simulation.start(None)

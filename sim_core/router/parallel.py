@@ -10,12 +10,13 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from sim_core.actions import LARGEST_SINGLE, ActionType, Array, Number, Structured
-from sim_core.engine.blueprint import Blueprint
 from sim_core.env.world import Metrics, World
 from sim_core.errors import InputError, RunFailed, SimsweepError, brief, suggest
 from sim_core.lanes.errors import InvalidAction, ResetNeeded
 from sim_core.lanes.requests import checked_action, checked_seed
 from sim_core.policies.policy import Observations
+from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.compatibility import check_compatibility
 from sim_core.router.hosting import plan_for
 
 
@@ -28,7 +29,7 @@ def parallel_env(
     """
     plan, registry = plan_for(modules, agents, steps=steps, seed=seed)
     blueprint = Blueprint(plan.conditions[0].spec, registry, plan.data)
-    blueprint.check()
+    check_compatibility(blueprint)
     return WorldEnv(blueprint, missing)
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from sim_core.engine.input_values import in_words, value_of
 from sim_core.experiment.spec import Plan, fingerprint
+from sim_core.plugins.input_values import in_words, value_of
 from sim_core.store.disk import Folder
 from sim_core.store.inputs import UNKNOWN, WRITTEN, Known, add_inputs, contradicts, read_inputs
 

@@ -5,9 +5,9 @@ import queue
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from sim_core.engine.worker import JobRunner
+from sim_core.job.worker import JobRunner
 from sim_core.launcher.mailboxes import AgentDied, AgentGone
-from sim_core.sweep.owner import Sweep
+from sim_core.sweep.coordinator import Sweep
 from sim_core.sweep.packing import Pack
 from sim_core.sweep.supervision import JobDied, attempt_pack
 

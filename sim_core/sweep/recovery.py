@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from sim_core.engine.messages import ticket_name
 from sim_core.errors import InputError
 from sim_core.experiment.spec import Plan
+from sim_core.job.messages import ticket_name
 from sim_core.store import layout
 from sim_core.store.catalog import Catalog
 from sim_core.store.disk import Folder

@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from sim_core.engine.job import GRACE_S
 from sim_core.errors import StoreUnwritable
 from sim_core.experiment.spec import Run
+from sim_core.job.runner import GRACE_S
 from sim_core.llm.keys import redact
-from sim_core.sweep.grants import AGAIN, Halt
-from sim_core.sweep.owner import Attempt, Sweep
+from sim_core.sweep.coordinator import Attempt, Sweep
+from sim_core.sweep.job_server import Line
 from sim_core.sweep.packing import Pack
-from sim_core.sweep.switchboard import Line
+from sim_core.sweep.permit_scheduler import AGAIN, Halt
 
 POLL_S = 0.25
 ASK_S = 2.0  # How often a silent job is asked after, once it has had its time to start.

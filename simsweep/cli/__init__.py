@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sim_core import lean
+from sim_core import process_tuning
 from simsweep.cli import output
 from simsweep.cli.commands import envs, findings, library, publishing, reports, services, sweeps
 from simsweep.cli.options import BAD_INPUT
@@ -41,8 +41,8 @@ def _options(
 
 def main() -> None:
     """Run the command in `sys.argv`."""
-    lean.collect_rarely()
-    lean.allocate_plainly()
+    process_tuning.collect_rarely()
+    process_tuning.allocate_plainly()
     if "--json" not in sys.argv:
         app(prog_name="simsweep")
     try:

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 from sim_core import offline
-from sim_core.engine.resolve import resolve
+from sim_core.dry_run.trial import resolve_and_try
 from sim_core.errors import InputError
 from sim_core.experiment.design import show
-from sim_core.publishing.forecast import LATENCY_S, Forecast, Need, forecast
-from sim_core.publishing.pilot import choose
-from sim_core.publishing.trial import resolve_and_try
-from sim_core.publishing.workload import Range
+from sim_core.forecast.forecast import LATENCY_S, Forecast, Need, forecast
+from sim_core.forecast.pilot import choose
+from sim_core.forecast.workload import Range
+from sim_core.resolve.planner import resolve
 from sim_core.store.layout import open_folder
-from sim_core.sweep.owner import default_workers
+from sim_core.sweep.coordinator import default_workers
 from simsweep.cli.folders import default_out
 from simsweep.cli.options import INTERRUPTED
 from simsweep.cli.output import Result, failure, say

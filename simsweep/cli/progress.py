@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 
-from sim_core.sweep.owner import Tally
+from sim_core.sweep.coordinator import Tally
 from simsweep.cli.output import say
 from simsweep.cli.pages import count, dollars
 

@@ -3,7 +3,7 @@
 import shlex
 from typing import TYPE_CHECKING, Any
 
-from sim_core.publishing.evidence import place
+from sim_core.publishing.recorded_sweep import place
 from simsweep.cli.output import Result
 from simsweep.cli.pages import count
 

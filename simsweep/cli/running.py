@@ -10,16 +10,16 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sim_core import lean, offline
+from sim_core import offline, process_tuning
 from sim_core.analysis.status import summarise
+from sim_core.dry_run.trial import resolve_and_try
 from sim_core.errors import InputError, ServiceError, StoreUnwritable
 from sim_core.experiment.spec import Plan
-from sim_core.publishing.trial import resolve_and_try
 from sim_core.store.layout import open_folder
 from sim_core.store.opening import last_given, same_runs
-from sim_core.sweep.grants import AGAIN, Halt
+from sim_core.sweep.coordinator import LOOPBACK, Options, Sweep, default_workers, own
 from sim_core.sweep.local import run_locally
-from sim_core.sweep.owner import LOOPBACK, Options, Sweep, default_workers, own
+from sim_core.sweep.permit_scheduler import AGAIN, Halt
 from sim_core.sweep.recovery import PluginChoice
 from sim_core.sweep.reported_models import ModelChoice
 from simsweep.cli.folders import default_out, record_source, refuse_unrelated
@@ -32,7 +32,7 @@ from simsweep.reporting import report_after_run
 if TYPE_CHECKING:
     from sim_core.cluster.jobs_api import Cluster
 
-_NEEDED_AFTERWARDS = ("dask.delayed", "dask.threaded", "sim_core.analysis.report.page")
+_NEEDED_AFTERWARDS = ("dask.delayed", "dask.threaded", "sim_core.report.page")
 _EXIT_CODES = {
     "interrupted": INTERRUPTED,
     "broken": 3,
@@ -68,7 +68,7 @@ def run_sweep(request: Request) -> Result:
     plan, notices = resolve_and_try(request.file, request.sets, request.sweeps)
     for notice in notices:
         say(notice)
-    lean.spare_pandas()
+    process_tuning.spare_pandas()
     folder = open_folder(default_out(request.file) if request.out is None else request.out)
     if request.out is None:
         refuse_unrelated(folder, request.file, plan)

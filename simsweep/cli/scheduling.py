@@ -11,10 +11,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from flows import standing
+from flows import service_discovery
 from flows.cron import check
+from flows.service_discovery import Services
 from flows.services import connect
-from flows.standing import Services
 from sim_core.cluster.jobs_api import Cluster
 from sim_core.errors import InputError, brief
 from sim_core.experiment.schema import Model
@@ -47,7 +47,7 @@ class Work(NamedTuple):
 def deploy(work: Work, name: str | None, cron: str, timezone: str) -> Result:
     """Check all that can be checked today, and make the schedule."""
     check(cron, timezone)
-    from sim_core.engine.resolve import resolve
+    from sim_core.resolve.planner import resolve
 
     plan, notices = resolve(work.file, work.sets, work.sweeps)
     distinct = {repr(given): given for c in plan.conditions for given in c.spec.models.values()}
@@ -213,7 +213,7 @@ def _mind_the_worker(services: Services | None) -> None:
     if not services and not schedules.has_worker():
         say(
             "No worker is online, so ticks will wait. Start one where the file is: "
-            f"prefect worker start --pool {standing.POOL}"
+            f"prefect worker start --pool {service_discovery.POOL}"
         )
 
 

@@ -3,7 +3,7 @@
 import os
 import shlex
 
-from flows import standing, updown
+from flows import service_discovery, updown
 from sim_core import offline
 from simsweep.cli.output import Result, say
 
@@ -24,7 +24,7 @@ def up(port: int | None, as_shell: bool) -> Result:
         "ray_ui": services.ray_address,
         "ray_token": services.ray_token,
         "environment": environment,
-        "log": str(standing.folder() / "log"),
+        "log": str(service_discovery.folder() / "log"),
     }
     exports = "\n".join(f"export {name}={shlex.quote(text)}" for name, text in environment.items())
     page = (

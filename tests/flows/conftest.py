@@ -5,8 +5,8 @@ import httpx
 import pytest
 
 from benchmarks.chaos import victims
+from sim_core.child_process import free_port
 from sim_core.cluster.jobs_api import Cluster
-from sim_core.tether import free_port
 from tests.support import database
 from tests.support.command import SIMSWEEP, Lab
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from benchmarks.fake_model import Fail, Say, by_prompt, by_schema
-from sim_core.tether import free_port
+from sim_core.child_process import free_port
 from tests.support.command import ROOT, everything_in, wait_until
 from tests.support.experiments import model_game, plugin_game, rule_game, world_with
 

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from sim_core.tether import free_port
+from sim_core.child_process import free_port
 from tests.support.experiments import plugin_game, world_with
 
 pytestmark = pytest.mark.slow

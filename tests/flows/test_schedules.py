@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from benchmarks.fake_model import by_prompt
 from flows.cron import check
 from flows.server import Access
-from flows.standing import Services
+from flows.service_discovery import Services
 from sim_core.errors import InputError
 from sim_core.experiment.schema import Model
 from simsweep import services

@@ -8,11 +8,11 @@ import httpx
 import pytest
 
 from benchmarks.fake_model import by_prompt
-from flows import standing, updown
+from flows import service_discovery, updown
 from flows.server import Access
 from sim_core.cluster.jobs_api import Cluster
 from sim_core.errors import InputError
-from sim_core.sweep.owner import usable_cores
+from sim_core.sweep.coordinator import usable_cores
 from tests.support.command import wait_until
 from tests.support.experiments import model_game
 
@@ -20,23 +20,32 @@ from tests.support.experiments import model_game
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("SIMSWEEP_HOME", str(tmp_path))
-    standing.folder().mkdir()
+    service_discovery.folder().mkdir()
 
 
 def test_what_a_reboot_leaves_counts_for_nothing(home):
-    with standing.using("/a/sweep"), standing.posted(standing.record(), b"{}"):
-        assert standing.sweeps() == ["/a/sweep"]
+    with (
+        service_discovery.using("/a/sweep"),
+        service_discovery.posted(service_discovery.record(), b"{}"),
+    ):
+        assert service_discovery.sweeps() == ["/a/sweep"]
         with pytest.raises(InputError, match="damaged, or of another version"):
-            standing.find()
-        left = {path: path.read_bytes() for path in standing.folder().rglob("*") if path.is_file()}
-    for path, content in (left | {standing.folder() / "lock": b""}).items():
+            service_discovery.find()
+        left = {
+            path: path.read_bytes()
+            for path in service_discovery.folder().rglob("*")
+            if path.is_file()
+        }
+    for path, content in (left | {service_discovery.folder() / "lock": b""}).items():
         path.write_bytes(content)
-    assert (standing.find(), standing.sweeps()) == (None, [])
+    assert (service_discovery.find(), service_discovery.sweeps()) == (None, [])
     assert updown.down(force=False) == (False, [])
 
 
 def test_a_stored_port_and_password_are_kept(home, monkeypatch):
-    shutil.copy(Path(__file__).with_name("samples") / "format-1/access.json", standing.folder())
+    shutil.copy(
+        Path(__file__).with_name("samples") / "format-1/access.json", service_discovery.folder()
+    )
     monkeypatch.setattr(updown, "free_port", lambda wanted: wanted)
     updown._choose_access(None)
     assert updown._access() == Access(4200, "sample")
@@ -45,7 +54,7 @@ def test_a_stored_port_and_password_are_kept(home, monkeypatch):
 def test_a_port_in_use_is_named(home):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="in use"):
         updown.up(taken.getsockname()[1], print)
-    assert not standing.is_kept()
+    assert not service_discovery.is_kept()
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from sim_core.tether import Tethered, free_port
+from sim_core.child_process import Tethered, free_port
 from tests.support.command import wait_until
 
 BUCKET = "lab"

@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from sim_core.tether import Tethered, free_port
+from sim_core.child_process import Tethered, free_port
 from tests.support.bundles import Contents
 from tests.support.command import ROOT, wait_until
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sim_core.analysis.status import Summary, summarise
-from sim_core.engine.job import run_job
-from sim_core.engine.resolve import resolve
+from sim_core.job.runner import run_job
+from sim_core.resolve.planner import resolve
 from sim_core.store.disk import Folder
 from sim_core.store.opening import open_view
-from sim_core.sweep.grants import Halt
-from sim_core.sweep.owner import Options, own
+from sim_core.sweep.coordinator import Options, own
+from sim_core.sweep.permit_scheduler import Halt
 from sim_core.sweep.supervision import JobDied, attempt_pack
 from simsweep.cli.pages import summary_page
 from tests.support.command import digests_in, read_rows

@@ -7,16 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from sim_core.engine.blueprint import Blueprint
-from sim_core.engine.registry import Registry
-from sim_core.engine.resolve import resolve
+from sim_core.plugins.registry import Registry
 from sim_core.policies.policy import Observations
+from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.compatibility import check_compatibility
+from sim_core.resolve.planner import resolve
 
 
 def main(file: str) -> None:
     spec = resolve(Path(file)).plan.conditions[0].spec
     blueprint = Blueprint(spec, Registry(), {})
-    blueprint.check()
+    check_compatibility(blueprint)
     world, rng = blueprint.world(0), np.random.default_rng(0)
     (module,), agents = world.modules, np.arange(world.n_agents)
     seats = [

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sim_core import lean
+from sim_core import process_tuning
 from sim_core.errors import InputError
 from simsweep.cli import output
 from simsweep.cli.options import Json, Out, perform
@@ -146,7 +146,7 @@ def show(
     """Show what a run's agents saw, said and did."""
 
     def command() -> output.Result:
-        lean.spare_pandas()
+        process_tuning.spare_pandas()
         from sim_core.analysis.exports import as_json
         from simsweep import results
         from simsweep.cli.transcripts import transcript_page
@@ -160,7 +160,7 @@ def show(
 def _perform_and_warn(command: Callable[[list[str]], output.Result], as_json: bool) -> None:
     """Perform a command, and print its warnings last, where a long table cannot hide them."""
     warnings: list[str] = []
-    lean.spare_pandas()
+    process_tuning.spare_pandas()
     try:
         perform(lambda: command(warnings), as_json)
     finally:

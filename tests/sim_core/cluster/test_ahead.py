@@ -4,11 +4,11 @@ import time
 import pytest
 
 from sim_core.cluster.ahead import jobs_ahead
-from sim_core.engine.resolve import resolve
+from sim_core.resolve.planner import resolve
 from sim_core.store import layout
 from sim_core.store.disk import Folder
-from sim_core.sweep.grants import Halt
-from sim_core.sweep.owner import Options, own
+from sim_core.sweep.coordinator import Options, own
+from sim_core.sweep.permit_scheduler import Halt
 from sim_core.sweep.supervision import attempt_pack
 from tests.support.command import wait_until
 from tests.support.experiments import rule_game

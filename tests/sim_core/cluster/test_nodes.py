@@ -11,16 +11,16 @@ from pathlib import Path
 import pytest
 
 from benchmarks.fake_model import by_prompt
+from sim_core.child_process import Tethered
 from sim_core.cluster.embedded import EmbeddedRay
 from sim_core.cluster.jobs_api import Cluster
 from sim_core.cluster.preflight import inspect_nodes
 from sim_core.cluster.release import release
-from sim_core.engine.resolve import resolve
 from sim_core.errors import InputError
+from sim_core.resolve.planner import resolve
 from sim_core.store.disk import Folder
 from sim_core.store.layout import open_folder
-from sim_core.sweep.owner import Options, own
-from sim_core.tether import Tethered
+from sim_core.sweep.coordinator import Options, own
 from tests.s3.seaweed import KEY_ID, SECRET, files_in
 from tests.support.command import SIMSWEEP, everything_in, wait_until
 from tests.support.experiments import model_game, rule_game, world_with

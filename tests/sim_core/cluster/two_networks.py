@@ -16,9 +16,9 @@ from unittest import mock
 
 from benchmarks.fake_model import FakeModel, by_prompt
 from sim_core import offline
+from sim_core.child_process import Tethered
 from sim_core.cluster.embedded import short_temp_root
 from sim_core.cluster.jobs_api import Cluster
-from sim_core.tether import Tethered
 from tests.support.command import SIMSWEEP, Lab, wait_until
 from tests.support.experiments import model_game
 

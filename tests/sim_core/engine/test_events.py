@@ -6,8 +6,8 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from benchmarks.fake_model import Say, by_prompt, by_schema
+from sim_core.child_process import free_port
 from sim_core.errors import InputError
-from sim_core.tether import free_port
 from tests.support.command import everything_in
 from tests.support.experiments import model_game, plugin_game, rule_game
 

@@ -8,8 +8,8 @@ import numpy as np
 import openpyxl
 import pytest
 
-from sim_core.engine.resolve import resolve
 from sim_core.errors import InputError
+from sim_core.resolve.planner import resolve
 
 FILE = """steps: 2
 environment:

@@ -10,9 +10,9 @@ import threading
 import pytest
 import uvloop
 
+from sim_core.child_process import free_port
 from sim_core.llm.faults import Fault
 from sim_core.llm.http import HttpClient
-from sim_core.tether import free_port
 from tests.support.experiments import model_game
 
 PLAIN = b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello"

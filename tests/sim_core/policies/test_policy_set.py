@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import simsweep
-from sim_core.engine.policy_specs import FORMAT
+from sim_core.resolve.policy_specs import FORMAT
 from simsweep import (
     Choice,
     InputError,

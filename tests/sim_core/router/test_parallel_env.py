@@ -6,10 +6,10 @@ import pytest
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from sim_core.actions import Choice, Number, Structured
-from sim_core.engine.registry import Registry
 from sim_core.env.module import Module
 from sim_core.errors import InputError
 from sim_core.lanes.errors import InvalidAction, ResetNeeded
+from sim_core.plugins.registry import Registry
 from sim_core.router.parallel import parallel_env
 
 NEEDED = {

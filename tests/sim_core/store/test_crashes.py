@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sim_core.engine.resolve import resolve
 from sim_core.errors import SimsweepError
+from sim_core.resolve.planner import resolve
 from sim_core.store.disk import Folder
 from sim_core.store.layout import open_folder
 from sim_core.store.s3 import Bucket
@@ -27,8 +27,8 @@ CALLS, IN_FLIGHT = 6, 2
 @pytest.fixture
 def plan(server, tmp_path, monkeypatch):
     # Frequent commits and joins, so that a short sweep does all that a long one does.
-    monkeypatch.setattr("sim_core.engine.committer.SHORTEST_INTERVAL_S", 0)
-    monkeypatch.setattr("sim_core.engine.committer.LONGEST_INTERVAL_S", 0)
+    monkeypatch.setattr("sim_core.job.committer.SHORTEST_INTERVAL_S", 0)
+    monkeypatch.setattr("sim_core.job.committer.LONGEST_INTERVAL_S", 0)
     monkeypatch.setattr("sim_core.store.log.JOIN_COMMITS", 2)
     game = model_game(server, sweep={"grid": {"agents.subjects.policy": ["llm", "random"]}})
     game["agents"]["erratic"] = {"count": 2, "policy": "random"}

@@ -9,11 +9,11 @@ import zipfile
 import pytest
 from typer.testing import CliRunner
 
-from sim_core.engine.resolve import resolve
+from sim_core.child_process import free_port
 from sim_core.errors import InputError, StoreUnwritable
+from sim_core.resolve.planner import resolve
 from sim_core.store import layout
 from sim_core.store.layout import open_folder
-from sim_core.tether import free_port
 from simsweep.cli import app
 from tests.s3.faulty import FaultyS3
 from tests.s3.seaweed import KEY_ID, READER_ID, SECRET, files_in, point_boto_at

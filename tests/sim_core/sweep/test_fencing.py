@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from sim_core.engine.resolve import resolve
 from sim_core.errors import Fenced
+from sim_core.resolve.planner import resolve
 from sim_core.store.disk import Folder
 from sim_core.store.layout import journal_log
 from sim_core.store.records import Progress
 from sim_core.store.writer import CommitWriter
-from sim_core.sweep.owner import Options, own
+from sim_core.sweep.coordinator import Options, own
 from tests.support.experiments import rule_game
 
 

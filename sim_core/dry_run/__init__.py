@@ -1,0 +1,1 @@
+"""Runs the real step loop outside a sweep, with recorded or made-up replies."""

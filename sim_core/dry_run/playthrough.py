@@ -1,0 +1,203 @@
+"""A run that is played step by step with stand-in replies, to be compared with another."""
+
+import contextlib
+import random
+from time import process_time
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+from msgspec.structs import replace
+
+from sim_core.dry_run.offline_run import Host, blueprint_of
+from sim_core.dry_run.stand_in import StandIn, made_up_arguments
+from sim_core.engine.population import Roster
+from sim_core.engine.simulation import Simulation
+from sim_core.env import streams
+from sim_core.experiment.schema import Model
+from sim_core.experiment.spec import Condition, Plan, Run
+from sim_core.llm.calls import Calls
+from sim_core.llm.transport import Schema
+from sim_core.plugins.registry import Registry
+from sim_core.policies.model_policy import (
+    ModelPolicy,
+)
+from sim_core.resolve.builder import Blueprint
+from sim_core.store.journal import History, Key
+from sim_core.store.records import Entry
+
+# Larger groups are cut to these sizes, which most worlds can divide.
+FEW_MODEL_AGENTS, FEW_AGENTS = 12, 240
+
+
+class OutOfTime(BaseException):
+    """The time for dry runs is used up."""
+
+
+class Step(NamedTuple):
+    """Hashes of a step's prompts, which is empty if there were none, and of the results so far."""
+
+    prompts: str
+    results: str
+
+
+class _NoReplies(History):
+    def __init__(self) -> None:
+        self.asked: list[Entry] = []
+
+    def find(self, key: Key, prompt_hash: str) -> None:
+        return None
+
+    async def add(self, entry: Entry) -> None:
+        self.asked.append(entry)
+
+
+class DryRun(Simulation):
+    """`steps` has what it has played, by number. A run that fails just ends.
+
+    With `try_tools`, each tool is also called before each step, as stand-ins call none.
+    """
+
+    def __init__(
+        self, run: Run, blueprint: Blueprint, deadline: float, *, try_tools: bool = False
+    ) -> None:
+        def action_schema() -> Schema:
+            return next(iter(self.policies.values())).action_type.schema()
+
+        self._stand_ins = {
+            name: StandIn(name, Model(**settings), action_schema, cautious=False)
+            for name, settings in blueprint.spec.models.items()
+        }
+        self._replies = _NoReplies()
+        calls = Calls(run, self._replies, dict(self._stand_ins))
+        super().__init__(run, blueprint, Roster(list(blueprint.groups.values())), calls, Host())
+        self._deadline = deadline
+        self._tries_tools = try_tools and uses_tools(blueprint)
+        self._globals: tuple[Any, ...] | None = None
+        self.steps: dict[int, Step] = {}
+        self.ended = self.failed = False
+
+    def begin(self, checkpoint: bytes | None = None) -> "DryRun":
+        """Set the run up, or resume it."""
+        try:
+            self.start(checkpoint)
+        except (Exception, SystemExit):
+            self.ended = self.failed = True
+        self._globals = streams.get_globals()
+        return self
+
+    async def play(self, until: int) -> "DryRun":
+        """Go on to the end, or to the step `until`. Raises `OutOfTime`."""
+        assert self._globals
+        streams.set_globals(self._globals)
+        while not self.ended and self.step < until:
+            if process_time() > self._deadline:
+                raise OutOfTime
+            try:
+                await self._play_step()
+            except (Exception, SystemExit):
+                self.ended = self.failed = True
+        self._globals = streams.get_globals()
+        return self
+
+    def save(self) -> bytes | None:
+        """Return a checkpoint, if it can have one. Call this straight after `play`."""
+        if self.ended or not self.step:
+            return None
+        with contextlib.suppress(Exception):
+            self._snapshot()
+        return self.checkpoint
+
+    def close(self) -> "DryRun":
+        """Have the modules give up what they hold."""
+        self.leave("paused")
+        return self
+
+    async def _play_step(self) -> None:
+        step = self.step + 1
+        for stand_in in self._stand_ins.values():
+            stand_in.seed(step)
+        shown: list[Any] = self._call_tools(step) if self._tries_tools else []
+        self.ended = await self.advance(step)
+        shown += [
+            (chunk.table, [np.asarray(column).tolist() for column in chunk.columns.values()])
+            for chunk in self.take_rows()[0].chunks
+            if chunk.step == step and chunk.table not in ("spans", "pictures", "policies")
+        ]
+        asked = sorted(
+            f"{e.agent} {e.reply.served_by} {e.prompt_hash}" for e in self._replies.asked
+        )
+        self._replies.asked.clear()
+        self.steps[step] = Step(_hash(asked) if asked else "", _hash([self.recorder.digest, shown]))
+
+    def _call_tools(self, step: int) -> list[Any]:
+        world, choices, results = self.world, random.Random(step), []
+        world.now.step = step
+        for name, tool in world.toolbox.tools.items():
+            schema = tool.arguments.model_json_schema()
+            arguments = made_up_arguments(schema, choices, world.n_agents)
+            caller = None if tool.experimenter else choices.randrange(world.n_agents)
+            with contextlib.suppress(Exception):  # Made-up arguments prove no bug.
+                results.append(world.toolbox.call(caller, name, (), arguments))
+        return results
+
+
+def uses_tools(blueprint: Blueprint) -> bool:
+    """Return whether a model may call the world's tools."""
+    return bool(blueprint.spec.coder) or any(
+        issubclass(cls, ModelPolicy) and vars(params)["tools"]
+        for cls, params, _ in blueprint.all_recipes
+    )
+
+
+class DryRuns:
+    """Makes dry runs of a plan's conditions, until the `time.process_time` of `deadline`."""
+
+    def __init__(self, plan: Plan, registry: Registry, deadline: float) -> None:
+        self.plan, self.registry, self.deadline = plan, registry, deadline
+        self._blueprints: dict[tuple[str, bool], Blueprint] = {}
+
+    def blueprint(self, condition: Condition, *, small: bool = True) -> Blueprint:
+        """Return the condition's blueprint: if `small` and the world allows it, with few agents."""
+        if (key := (condition.identity, small)) not in self._blueprints:
+            spec = condition.spec
+            groups = [
+                replace(g, count=min(g.count, FEW_MODEL_AGENTS if spec.models else FEW_AGENTS))
+                for g in spec.groups
+            ]
+            if small and groups != spec.groups:
+                with contextlib.suppress(Exception):
+                    self._blueprints[key] = blueprint_of(
+                        replace(spec, groups=groups), self.registry, self.plan
+                    )
+            if key not in self._blueprints:
+                self._blueprints[key] = blueprint_of(spec, self.registry, self.plan)
+        return self._blueprints[key]
+
+    async def played(
+        self,
+        condition: Condition,
+        until: int,
+        replicate: int = 0,
+        *,
+        small: bool = True,
+        try_tools: bool = False,
+    ) -> DryRun:
+        """Return a run that is played to the step `until`, and not closed."""
+        run, blueprint = Run.of(condition, replicate), self.blueprint(condition, small=small)
+        played = (
+            await DryRun(run, blueprint, self.deadline, try_tools=try_tools).begin().play(until)
+        )
+        if (
+            played.failed
+            and not played.steps
+            and blueprint.n_agents < sum(g.count for g in condition.spec.groups)
+        ):
+            played.close()  # The world needs all its agents.
+            self._blueprints[condition.identity, small] = self.blueprint(condition, small=False)
+            return await self.played(condition, until, replicate, small=small, try_tools=try_tools)
+        return played
+
+
+def _hash(value: object) -> str:
+    return xxhash.xxh3_64_hexdigest(repr(value).encode(errors="replace"))

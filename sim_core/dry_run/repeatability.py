@@ -1,0 +1,124 @@
+"""Finds plug-ins whose runs depend on more than their spec, by playing a run in several ways."""
+
+import ast
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from sim_core.dry_run.offline_run import spread
+from sim_core.dry_run.playthrough import DryRun, DryRuns
+from sim_core.env import streams
+from sim_core.errors import InputError
+from sim_core.experiment.spec import Condition, Plan, Plugins
+from sim_core.plugins.registry import registry_with
+from sim_core.plugins.shared_generators import generators_in
+
+MOST_CONDITIONS = 6
+MOST_SUSPECTS = 8
+
+_UNSEEDED = re.compile(
+    r"\b(default_rng|RandomState|Random|SeedSequence|PCG64|seed|uuid[14]|now|today|time"
+    r"|time_ns|perf_counter|monotonic|getpid)\((None)?\)|\b(urandom|SystemRandom|secrets)\b"
+)
+_CHANCE = (
+    "a generator without a seed, or one that is made outside the class's methods: draw from "
+    "self.rng in a module, and from rng in a policy"
+)
+_GLOBALS = "a global variable or class attribute that runs change: keep it on self, from setup()"
+_OUTSIDE = "the time, or a file or service that changes"
+_UNSAVED = "state that get_state() leaves out, or that a parameter's default or a closure holds"
+
+
+def conditions_to_try(plan: Plan) -> list[Condition]:
+    """Return a few that use plug-ins: one for each plug-in hash, the last, and some between."""
+    candidates = [c for c in plan.conditions if c.code and c.repeatable]
+    firsts = reversed({c.code: c for c in reversed(candidates)}.values())
+    chosen = [*candidates[:1], *firsts, *candidates[-1:], *spread(candidates, MOST_CONDITIONS - 2)]
+    return list({condition.identity: condition for condition in chosen}.values())
+
+
+class Repeats:
+    """Each method raises `InputError` if a run's first `steps` are not always the same."""
+
+    def __init__(self, runs: DryRuns) -> None:
+        self._runs = runs
+        self._first: dict[str, DryRun] = {}
+        self._other_replicate = min(1, runs.plan.replicates - 1)
+
+    async def twice(self, condition: Condition, steps: int) -> bool:
+        """Play a run twice, resume it, and return whether it has come to its end."""
+        first = (await self._runs.played(condition, steps, try_tools=True)).close()
+        self._first[condition.identity] = first
+        again = await self._runs.played(condition, first.step // 2, try_tools=True)
+        checkpoint = again.save()
+        (await again.play(steps)).close()
+        self._compare(again, "played twice", _CHANCE, _GLOBALS, _OUTSIDE)
+        if checkpoint:
+            blueprint = self._runs.blueprint(condition)
+            resumed = DryRun(first.run, blueprint, self._runs.deadline, try_tools=True)
+            (await resumed.begin(checkpoint).play(steps)).close()
+            self._compare(resumed, "resumed from a checkpoint", _GLOBALS, _CHANCE, _UNSAVED)
+        return first.ended
+
+    async def side_by_side(self, condition: Condition, other: Condition, steps: int) -> None:
+        """Play a run by turns with another, as a job does with runs that wait for a model."""
+        blueprints = [self._runs.blueprint(one) for one in (condition, other)]
+        if any(b.module(recipe).exclusive() for b in blueprints for recipe in b.modules):
+            return
+        run = await self._runs.played(condition, 0, try_tools=True)
+        beside = await self._runs.played(other, 0, self._other_replicate, try_tools=True)
+        for step in range(1, steps + 1):
+            await run.play(step)
+            await beside.play(step)
+        beside.close()
+        self._compare(run.close(), "played beside another run", _GLOBALS, _CHANCE)
+
+    async def imported_anew(self, conditions: list[Condition], steps: int) -> None:
+        """Play runs as another worker would: from its own import, and in another order."""
+        plan = self._runs.plan
+        streams.seed_globals(os.getpid(), 0)  # A worker imports plug-ins before it seeds these.
+        with contextlib.ExitStack() as stack:
+            try:
+                registry = stack.enter_context(registry_with(plan.plugins))
+            except InputError:  # It registers something, and may not do so twice.
+                return
+            runs = DryRuns(plan, registry, self._runs.deadline)
+            (await runs.played(conditions[-1], 1, self._other_replicate)).close()
+            for condition in reversed(conditions):
+                run = (await runs.played(condition, steps, try_tools=True)).close()
+                causes = "numbers that are drawn while the file is imported", _GLOBALS, _OUTSIDE
+                self._compare(run, "played after other runs, from a new import", *causes)
+
+    def _compare(self, run: DryRun, how: str, *causes: str) -> None:
+        condition = run.run.condition
+        first = self._first[condition.identity].steps
+        step = next((n for n, made in run.steps.items() if first.get(n, made) != made), None)
+        if step is None:
+            return
+        recipes = self._runs.blueprint(condition).all_recipes
+        names = sorted({r.cls.__name__ for r in recipes if r.cls in self._runs.registry.code})
+        of = f" of {condition.label}" if len(self._runs.plan.conditions) > 1 else ""
+        suspects = [*_suspects(self._runs.plan.plugins)][:MOST_SUSPECTS]
+        lines = [
+            f"{' or '.join(names)} is not repeatable: a run{of} differed in step {step} when it "
+            f"was {how}, with the same seed. No run was started. Likely causes:",
+            *(f"  - {cause}" for cause in causes),
+            *(["Look at:", *(f"  {suspect}" for suspect in suspects)] if suspects else []),
+            "If the class cannot be made repeatable, say so in it with `repeatable = False`. The "
+            "table `runs` and methods.md then record that.",
+        ]
+        raise InputError("\n".join(lines))
+
+
+def _suspects(plugins: Plugins) -> Iterator[str]:
+    yield from (f"{name}, a generator that all runs share" for name in generators_in(plugins))
+    for source in plugins.sources.values():
+        lines = source.text.splitlines()
+        numbers = {n for n, line in enumerate(lines, 1) if _UNSEEDED.search(line)}
+        with contextlib.suppress(SyntaxError, ValueError):
+            nodes = ast.walk(ast.parse(source.text))
+            numbers |= {node.lineno for node in nodes if isinstance(node, ast.Global)}
+        for number in sorted(numbers):
+            yield f"{Path(source.path).name}:{number}: {lines[number - 1].strip()[:100]}"

@@ -1,0 +1,104 @@
+"""The dry runs before a sweep: are its plug-ins repeatable, and do its conditions differ?
+
+They call no model, go as far as a fraction of a second allows, and also show what plug-ins read.
+"""
+
+import asyncio
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from time import process_time
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from sim_core.dry_run.alike import Twins, conditions_to_compare
+from sim_core.dry_run.forked import in_a_fork
+from sim_core.dry_run.playthrough import DryRuns, OutOfTime
+from sim_core.dry_run.repeatability import Repeats, conditions_to_try
+from sim_core.errors import InputError
+from sim_core.experiment.spec import Plan
+from sim_core.plugins.registry import Registry
+from sim_core.resolve.planner import Resolved, resolving
+
+# No step is begun after the first of these, and one that is under way is given up at the second.
+PLAYING_S, MOST_S = 0.55, 0.85
+FEW_STEPS = 4
+GROWTH = 6
+
+
+class _Findings(NamedTuple):
+    """What is known so far. The plug-ins are `tried` once a step has been played twice."""
+
+    tried: bool = False
+    refusal: str | None = None
+    notices: Sequence[str] = ()
+    inputs: dict[str, str] | None = None
+
+
+def resolve_and_try(file: Path, sets: Sequence[str] = (), sweeps: Sequence[str] = ()) -> Resolved:
+    """Do as `resolve` does, and make the dry runs. Raises `InputError`."""
+    with resolving(file, sets, sweeps) as ((plan, notices), registry):
+        trial = _Trial(plan, registry)
+        if not (trial.to_try or trial.to_compare):
+            return Resolved(plan, notices)
+        found = [_Findings(), *in_a_fork(trial.findings, MOST_S)][-1]
+    if found.refusal:
+        raise InputError(found.refusal)
+    if trial.to_try and not found.tried:
+        notices.append(
+            "A dry run of the plug-ins got through no step in time, so whether they are repeatable "
+            "is not known. `simsweep replay` shows that afterwards."
+        )
+    inputs = plan.plugin_inputs | (found.inputs or {})
+    return Resolved(replace(plan, plugin_inputs=inputs), [*notices, *found.notices])
+
+
+class _Trial:
+    def __init__(self, plan: Plan, registry: Registry) -> None:
+        self._plan, self._registry = plan, registry
+        self.to_try, self.to_compare = conditions_to_try(plan), conditions_to_compare(plan)
+
+    def findings(self) -> Iterator[_Findings]:
+        """Yield all that is known, after each stage. The most telling stages come first."""
+        found, inputs = _Findings(), dict[str, str]()
+        try:
+            for notices in self._stages(asyncio.Runner()):
+                inputs |= self._registry.watch.take_names()
+                yield (found := _Findings(True, None, notices, inputs))
+        except InputError as error:
+            yield _Findings(refusal=str(error))
+        except OutOfTime:
+            yield found._replace(inputs=inputs | self._registry.watch.take_names())
+
+    def _stages(self, loop: asyncio.Runner) -> Iterator[list[str]]:
+        deadline = process_time() + PLAYING_S
+        runs, to_try = DryRuns(self._plan, self._registry, math.inf), self.to_try
+        repeats, notices = Repeats(runs), list[str]()
+        if to_try:
+            loop.run(repeats.twice(to_try[0], 1))
+            yield notices
+        runs.deadline = deadline
+        unfinished = []
+        for condition in to_try:
+            if not loop.run(repeats.twice(condition, FEW_STEPS)):
+                unfinished.append(condition)
+            yield notices
+        if to_try and any(condition.spec.models for condition in self._plan.conditions):
+            loop.run(repeats.side_by_side(to_try[0], to_try[-1], FEW_STEPS))
+        if to_try:
+            loop.run(repeats.imported_anew(to_try, FEW_STEPS))
+
+        twins, steps = Twins(runs, self.to_compare), FEW_STEPS
+        loop.run(twins.play(1))
+        loop.run(twins.confirm(1))
+        settled = not twins.groups
+        while unfinished or not settled:
+            if not settled:
+                settled = loop.run(twins.play(steps))
+                yield (notices := twins.notices())
+            steps *= GROWTH
+            # Of the long runs, the first and the last stand for all.
+            ends = {c.identity: c for c in unfinished[:1] + unfinished[-1:]}.values()
+            unfinished = [c for c in ends if not loop.run(repeats.twice(c, steps))]
+            yield notices

@@ -1,0 +1,1 @@
+"""Estimates a sweep's calls, cost and time, for `plan`."""

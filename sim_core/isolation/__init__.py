@@ -1,0 +1,1 @@
+"""Runs a policy in a process of its own."""

@@ -1,0 +1,249 @@
+"""The far end of `isolation`: the agent that holds a group's policy for each run in progress."""
+
+import contextlib
+import functools
+import gc
+import os
+import pickle
+import queue
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Hashable, Iterator
+from time import monotonic
+from typing import Any
+
+import numpy as np
+from cloudpickle import dumps
+from numpy.random import Generator
+
+from sim_core.env.rows import Now
+from sim_core.errors import RunFailed
+from sim_core.experiment.spec import Plugins
+from sim_core.isolation.protocol import (
+    Answer,
+    Done,
+    Draws,
+    Failed,
+    Order,
+    Query,
+    Reference,
+    Unknown,
+)
+from sim_core.launcher.behavior import Behavior, action
+from sim_core.plugins.registry import installed_packages
+from sim_core.plugins.sources import imported
+from sim_core.policies.policy import Observations, Policy
+from sim_core.store.state import NotData, decode_state, encode_state
+
+# A checkpoint is due once this many times its own cost has passed since the last.
+WORK_PER_CHECKPOINT = 20
+
+
+class Host(Behavior):
+    """Policies run in one thread, which can wait for the world while the agent goes on replying."""
+
+    def __init__(self, plugins: Plugins) -> None:
+        self._plugins = plugins
+
+    def on_setup(self) -> None:
+        self._tenants: dict[int, Tenant] = {}
+        self._messages: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._importing: contextlib.ExitStack | None = None
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def on_shutdown(self) -> None:
+        if self._importing:
+            self._importing.close()
+
+    @action
+    def receive(self, message: bytes) -> Any:
+        """Take a pickled `Order` or `Answer`, and return what the policy comes to next."""
+        self._messages.put(message)
+        return self._replies.get()
+
+    def _work(self) -> None:
+        while True:
+            try:
+                reply = self._obey(self._messages.get())
+            except SystemExit as leaving:
+                os._exit(leaving.code if isinstance(leaving.code, int) else 1)
+            except RunFailed as failure:
+                reply = Failed(str(failure))
+            except BaseException:
+                reply = Failed(traceback.format_exc().rstrip())
+            self._replies.put(reply)
+
+    def _obey(self, message: bytes) -> Done | Failed | Unknown:
+        if not self._importing:  # Not in on_setup, where a crash would fail no request.
+            with contextlib.ExitStack() as stack:
+                _, self._watch = stack.enter_context(imported(self._plugins, installed_packages()))
+                self._importing = stack.pop_all()
+        order: Order = pickle.loads(message)
+        if not isinstance(order, Order):  # An answer to the life before this one.
+            return Unknown()
+        if order.verb == "build":
+            self._tenants[order.slot] = Tenant(order.serial, self._ask)
+        tenant = self._tenants.get(order.slot)
+        if not (tenant and tenant.serial == order.serial):
+            return Unknown()
+        return tenant.obey(order)._replace(inputs=self._watch.take_news())
+
+    def _ask(self, query: Query) -> Answer:
+        self._replies.put(query)
+        answer = pickle.loads(self._messages.get())
+        if not isinstance(answer, Answer):
+            os._exit(1)  # Its run has given the order up, and the next one needs the thread.
+        return answer
+
+
+class Tenant:
+    """One run's policy. Its public methods, but for `obey` and `ask`, are the verbs of orders."""
+
+    policy: Policy
+
+    def __init__(self, serial: int, ask: Callable[[Query], Answer]) -> None:
+        self.serial = serial
+        self._ask = ask
+        self._asking = threading.Lock()
+        self._now = Now()
+        self._streams: list[Generator] = []
+        self._copies: list[tuple[str, Any, bytes | None]] = []
+        self._seen: Observations | None = None
+        self._due = 0.0
+
+    def obey(self, order: Order) -> Done:
+        """Carry out an order."""
+        vars(self._now).update(vars(order.now))
+        if order.verb != "build":
+            self.policy.action_type = order.action_type
+        self._uses_globals = order.draws.of_globals is not None
+        order.draws.follow(self._streams)
+        self._copies.clear()
+        value = dumps(getattr(self, order.verb)(*order.arguments))
+        self._check_copies()
+        draws, checkpoint = self._draws(), None
+        if order.ends_step and (began := monotonic()) >= self._due:
+            with contextlib.suppress(Exception):  # The run finds out if it ever needs the state.
+                checkpoint = self._encoded()
+            self._due = monotonic() + WORK_PER_CHECKPOINT * (monotonic() - began)
+        return Done(value, draws, checkpoint)
+
+    def ask(self, target: int, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a method of a part of the world, in the run's process."""
+        with self._asking:
+            answer = self._ask(Query(dumps((target, method, args, kwargs)), self._draws()))
+            answer.draws.follow(self._streams)
+        if answer.seen:
+            fresh = pickle.loads(answer.seen)
+            for slot in Observations.__slots__:
+                setattr(self._seen, slot, getattr(fresh, slot))
+        if answer.error:
+            raise answer.error
+        if isinstance(value := answer.value, Reference):
+            return Remote(self, value)
+        mutable = isinstance(value, Generator) or not isinstance(value, Hashable)
+        if method == "__getattr__" and mutable:
+            if type(value) is np.ndarray:
+                value = value.copy("K")  # Its views then refer to it, and not to a buffer.
+            self._copies.append((f"the world's {args[0]}", value, dumps(value)))
+        return value
+
+    def build(self, cls: type[Policy], given: dict[str, Any], world: Reference) -> None:
+        """Make the policy, as `Component.build` did in the run's process."""
+        self.policy = cls.with_attributes(given | {"now": self._now, "world": Remote(self, world)})
+
+    def set_up(self) -> list[dict[str, str]]:
+        """Set the policy up, and return its personas, which it may have added to."""
+        self.policy.checked_setup()
+        return self.policy.personas
+
+    def hold(self, rng: Generator) -> None:
+        """Keep a stream for good, since the policy may keep it too."""
+        self._streams.append(rng)
+
+    def decide(self, method: str, seen: bytes, stream: int) -> Any:
+        """Call `decide` or `infer`."""
+        self._seen = pickle.loads(seen)
+        self._copies.append(("`seen`", self._seen, None))
+        actions = getattr(self.policy, method)(self._seen, self._streams[stream])
+        self._seen = None
+        return actions
+
+    def call(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call any other method."""
+        return getattr(self.policy, method)(*args, **kwargs)
+
+    def learn(self, *outcomes: Any) -> None:
+        """Call `learn`, whose result no run reads."""
+        self.policy.learn(*outcomes)
+
+    def read(self, name: str) -> list[Any]:
+        """Return an attribute in a list, which is empty if there is none."""
+        return [getattr(self.policy, name)] if hasattr(self.policy, name) else []
+
+    def save(self) -> bytes | str:
+        """Return a checkpoint, or what keeps there from being one."""
+        try:
+            return self._encoded()
+        except NotData as error:
+            return str(error)
+
+    def restore(self, checkpoint: bytes) -> None:
+        """Take back what `save` returned."""
+        self._streams, state = decode_state(checkpoint)
+        self.policy.set_state(state)
+
+    def _encoded(self) -> bytes:
+        return encode_state((self._streams, self.policy.get_state()))
+
+    def _draws(self) -> Draws:
+        return Draws.of(self._streams, self._uses_globals)
+
+    def _check_copies(self) -> None:
+        """Refuse what would work on the world's own data, and silently does not on a copy."""
+        while self._copies:
+            name, value, before = self._copies.pop()
+            where = f"The isolated policy {self.policy.name} has only a copy of {name}"
+            if before and dumps(value) != before:
+                raise RunFailed(f"{where}, and changes it. Have a tool or a method do that.")
+            alone = object()
+            if sys.getrefcount(value) > sys.getrefcount(alone):
+                gc.collect()
+            if sys.getrefcount(value) > sys.getrefcount(alone):
+                raise RunFailed(f"{where}, and keeps it. Keep a copy of the values instead.")
+
+
+class Remote:
+    """The world, or a part of it, as an isolated policy has it. Each use is a `Query`."""
+
+    def __init__(self, tenant: Tenant, reference: Reference) -> None:
+        ask = functools.partial(tenant.ask, reference.number)
+        vars(self).update(_remote_ask=ask, _remote_kind=reference.kind)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:  # For isinstance.
+        return self._remote_kind
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if callable(getattr(self._remote_kind, name, None)):
+            return functools.partial(self._remote_ask, name)
+        return self._remote_ask("__getattr__", name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._remote_ask("__setattr__", name, value)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._remote_ask("__getitem__", key)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._remote_ask("__iter__")
+
+    def __reduce__(self) -> Any:
+        raise RunFailed(
+            "An isolated policy reaches the world through self.world, and cannot copy a part of "
+            "it or pass one on. Use a module's name, as in self.world['ledger']."
+        )

@@ -1,0 +1,1 @@
+"""Carries out a pack of runs in one process, and commits them."""

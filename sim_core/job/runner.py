@@ -1,0 +1,333 @@
+"""One attempt at a pack of runs. The env actor and the local workers both call `run_job`."""
+
+import asyncio
+import contextlib
+import os
+import sys
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from time import monotonic, process_time
+from typing import Any
+
+import uvloop
+
+from sim_core import process_tuning
+from sim_core.engine.forks import ArmHistory, Branch
+from sim_core.engine.population import Roster
+from sim_core.engine.simulation import Simulation
+from sim_core.errors import Disrupted, Fenced, Paused, RunFailed, StoreUnwritable
+from sim_core.experiment.forks import MAX_ARMS
+from sim_core.experiment.schema import Model
+from sim_core.experiment.spec import Condition, Run, fingerprint
+from sim_core.isolation.workers import Backend, Isolation
+from sim_core.job import messages
+from sim_core.job.client import Link
+from sim_core.job.committer import Committer
+from sim_core.llm import keys
+from sim_core.llm.calls import Calls
+from sim_core.llm.endpoint import Endpoint
+from sim_core.plugins.input_ledger import InputLedger
+from sim_core.plugins.registry import Registry, registry_with
+from sim_core.plugins.shared_generators import SharedGenerators
+from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.compatibility import check_compatibility
+from sim_core.store.disk import Folder
+from sim_core.store.frames import Damaged, load
+from sim_core.store.journal import History, Journal
+from sim_core.store.records import Progress
+from sim_core.store.state import UnknownClass
+from sim_core.store.writer import CommitWriter, read_checkpoint
+
+GRACE_S = 4.0
+TICK_S = 0.1
+# The journal's thread waits this long for the interpreter after each of its system calls.
+SWITCH_S = 0.0005
+MAX_RUNS_AT_ONCE = 2048
+MAX_ERROR_CHARACTERS = 50_000
+
+
+def _exit_at_once() -> None:
+    os._exit(1)
+
+
+def run_job(
+    folder: Folder,
+    attempt: str,
+    on_orphaned: Callable[[], None] = _exit_at_once,
+    on_ray: Backend | None = None,
+) -> None:
+    """Carry out an attempt's ticket. `on_orphaned` is called in a thread if the owner hangs up."""
+    ticket = load(folder, messages.ticket_name(attempt), messages.Ticket)
+    has_users_code = any(condition.code for condition in ticket.conditions)
+    if not (has_users_code or ticket.plugins.entries):  # This process's next attempt may use them.
+        process_tuning.spare_pandas()
+    with registry_with(ticket.plugins) as registry, contextlib.suppress(Fenced):
+        job = _Job(folder, attempt, ticket, registry, on_ray)
+        with process_tuning.collecting_as_usual() if has_users_code else contextlib.nullcontext():
+            uvloop.run(job.run(on_orphaned))
+
+
+class _Job:
+    def __init__(
+        self,
+        folder: Folder,
+        attempt: str,
+        ticket: messages.Ticket,
+        registry: Registry,
+        on_ray: Backend | None,
+    ) -> None:
+        self.ticket = ticket
+        codes = sorted({condition.code for condition in ticket.conditions} - {""})
+        is_remote = ticket.host != "127.0.0.1"
+        self._inputs = InputLedger(folder, attempt, codes, registry.watch, is_remote=is_remote)
+        self._shared = SharedGenerators(ticket.plugins)
+        self._writer = _Writer(folder, attempt, self._inputs)
+        self.committer = Committer(self._writer, ticket.tables, ticket.otlp, self.notice)
+        self.stopping = False
+        self._folder = folder
+        self._registry = registry
+        self._isolation = Isolation(ticket.plugins, self.notice, self._inputs.add, on_ray)
+        self._journal = Journal(folder, attempt)
+        self._runs = [Run.of(ticket.conditions[index], n) for index, n in ticket.runs]
+        self._collector = process_tuning.Collector()
+        self._endpoints: dict[str, Endpoint] = {}
+        self._prepared: dict[str, tuple[Blueprint, Roster, dict[str, Endpoint]]] = {}
+
+    async def run(self, on_orphaned: Callable[[], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.link = Link(self.ticket, self._stop, on_orphaned)
+        bye = None
+        try:
+            self.link.listen()
+            os.environ.update(self.link.variables)
+            await self._run_all()
+            bye = messages.Bye()
+        except* StoreUnwritable as errors:
+            bye = messages.Bye(str(errors.exceptions[0]))
+        except* Fenced:
+            pass
+        except* Disrupted as errors:
+            self.notice(str(errors.exceptions[0]))
+            raise errors.exceptions[0] from None
+        finally:
+            for endpoint in self._endpoints.values():
+                await endpoint.close()
+            self._isolation.close()
+            self.committer.close()
+            self.link.close(bye)
+
+    def notice(self, text: str) -> None:
+        self.link.send(messages.Notice(text))
+
+    def _stop(self) -> None:
+        self.stopping = True
+        self.committer.due = 0.0
+        self._loop.call_soon_threadsafe(self._hurry)
+
+    def _hurry(self) -> None:
+        for endpoint in self._endpoints.values():
+            endpoint.hurry(GRACE_S)
+
+    async def _run_all(self) -> None:
+        # Runs that share a history take turns, so that the later ones find its replies journaled.
+        # So do the arms of a fork.
+        histories: dict[str, list[Run]] = defaultdict(list)
+        for run in self._runs:
+            histories[run.trunk].append(run)
+        specs = [condition.spec for condition in self.ticket.conditions if condition.spec.models]
+        models = [Model(**settings) for spec in specs for settings in spec.models.values()]
+        keys.protect(models)
+        if models:
+            process_tuning.allow_open_files()  # Each call in flight has a connection.
+            sys.setswitchinterval(SWITCH_S)
+        # Twice the calls that may be in flight, so that runs between steps leave no slot idle.
+        wanted = 2 * max((model.limits.concurrency for model in models), default=0)
+        fewest = max(min((spec.model_agents for spec in specs), default=1), 1)
+        at_once = min(max(-(-wanted // fewest), 1), MAX_RUNS_AT_ONCE, len(histories))
+        if at_once > 1 and any(map(self._is_exclusive, self.ticket.conditions)):
+            at_once = 1
+        queue = iter(histories.values())
+        async with asyncio.TaskGroup() as group:
+            clock = group.create_task(self._commit_while_waiting())
+            await asyncio.wait([group.create_task(self._work(queue)) for _ in range(at_once)])
+            clock.cancel()
+        self.committer.commit()
+        self._writer.close()
+        await self._journal.close()
+
+    def _is_exclusive(self, condition: Condition) -> bool:
+        blueprint = Blueprint(condition.spec, self._registry, self.ticket.data)
+        return any(blueprint.module(recipe).exclusive() for recipe in blueprint.modules)
+
+    def _checkpoint_of(self, run: Run) -> bytes | None:
+        progress = self.ticket.resume.get(run.run_id)
+        if progress is None or progress.checkpoint is None:
+            return None
+        try:
+            return read_checkpoint(self._folder, progress.checkpoint)
+        except Damaged as damage:
+            self.notice(f"{damage.name} is damaged. Its runs start over.")
+            return None
+
+    async def _commit_while_waiting(self) -> None:
+        while True:
+            used = process_time()
+            await asyncio.sleep(TICK_S)
+            is_lull = process_time() - used < TICK_S / 4
+            if monotonic() >= self.committer.due + (0 if is_lull else self.committer.slack):
+                self.committer.commit()
+
+    async def _work(self, queue: Iterator[list[Run]]) -> None:
+        for runs in queue:
+            histories = {
+                name: History(
+                    self._journal, self.ticket.replies.pop(name, ()), shared=len(runs) > 1
+                )
+                for name in {runs[0].trunk, *(run.history for run in runs)}
+            }
+            branches: dict[str, Branch] = {}
+            for run in runs:
+                if self.stopping:
+                    return
+                history = histories[run.history]
+                if run.trunk != run.history:
+                    history = ArmHistory(run.trunk, histories[run.trunk], history, run.own_from)
+                await self._run_one(run, history, branches)
+                if monotonic() >= self.committer.due:
+                    self.committer.commit()
+                self._collector.after_run()
+
+    async def _run_one(self, run: Run, history: History, branches: dict[str, Branch]) -> None:
+        simulation, turn, error = None, _Turn(self, run), None
+        try:
+            turn.begin()
+            self._check_plugins(run)
+            blueprint, everyone, endpoints = self._prepare(run.condition)
+            accepted = run.condition.code in self.ticket.accepted
+            calls = Calls(run, history, endpoints, code_accepted=accepted)
+            simulation = Simulation(run, blueprint, everyone, calls, turn)
+            checkpoint = self._checkpoint_of(run)
+            branch = branches.get(run.control_id) if branches and not checkpoint else None
+            try:
+                simulation.start(branch or checkpoint)
+            except UnknownClass:  # It is in a file that the run imports late.
+                if not checkpoint:
+                    raise
+                simulation.leave("paused")
+                simulation = Simulation(run, blueprint, everyone, calls, turn)
+                simulation.start(None)
+            finally:
+                self._shared.mark()
+                self.committer.follow(simulation, 0 if branch else simulation.step)
+            await simulation.finish(branches)
+            self._check_plugins(run)
+            self.committer.end(simulation, "done")
+        except (Disrupted, Fenced, StoreUnwritable):
+            raise
+        except Paused:
+            assert simulation
+            self.committer.end(simulation, "paused")
+        except RunFailed as failure:
+            error = str(failure)
+        except BaseException:  # A plug-in's sys.exit included.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            error = traceback.format_exc().rstrip()
+        finally:
+            turn.end()
+            if run.condition.spec.models:
+                self.link.send(messages.Ended(run.run_id))
+        if error is not None:
+            error = _shortened(keys.redact(error))
+            if simulation:
+                self.committer.end(simulation, "failed", error)
+            else:
+                code = run.condition.code
+                self.committer.add(
+                    Progress(run.run_id, run.history, "failed", 0, 0, code, None, error)
+                )
+
+    def _check_plugins(self, run: Run) -> None:
+        if run.condition.code:
+            self._inputs.check()
+            if run.condition.repeatable:
+                self._shared.check()
+
+    def _prepare(self, condition: Condition) -> tuple[Blueprint, Roster, dict[str, Endpoint]]:
+        if condition.identity not in self._prepared:
+            if (
+                not condition.control or len(self._prepared) > MAX_ARMS + 1
+            ):  # Only a fork's arms take turns.
+                self._prepared.clear()
+            blueprint = Blueprint(
+                condition.spec, self._registry, self.ticket.data, self._isolation.wrap
+            )
+            check_compatibility(blueprint)
+            endpoints = {}
+            for name, settings in condition.spec.models.items():
+                key = fingerprint([name, settings])
+                if key not in self._endpoints:
+                    self._endpoints[key] = Endpoint(name, Model(**settings), self.link)
+                endpoints[name] = self._endpoints[key]
+            everyone = Roster(list(blueprint.groups.values()))
+            self._prepared[condition.identity] = (blueprint, everyone, endpoints)
+        return self._prepared[condition.identity]
+
+
+class _Writer(CommitWriter):
+    """Commits no run before the files and packages that it has used are on record."""
+
+    def __init__(self, folder: Folder, attempt: str, inputs: InputLedger) -> None:
+        super().__init__(folder, attempt)
+        self._inputs = inputs
+
+    def commit(self, *contents: Any, **named: Any) -> None:
+        self._inputs.save()
+        super().commit(*contents, **named)
+
+
+class _Turn:
+    """One run's use of the job's process, timed against `run_timeout`."""
+
+    def __init__(self, job: _Job, run: Run) -> None:
+        self._job = job
+        self._run_id = run.run_id
+        self._seconds_left = job.ticket.run_timeout
+        self._slack = job.committer.slack if run.condition.spec.models else 0.0
+        self._began = 0.0
+
+    @property
+    def due(self) -> float:
+        return 0.0 if self._job.stopping else self._job.committer.due + self._slack
+
+    def between_steps(self) -> None:
+        if self._job.stopping:
+            raise Paused
+        with self.waiting():
+            self._job.committer.commit()
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        self.end()
+        try:
+            yield
+        finally:
+            self.begin()
+
+    def notice(self, text: str) -> None:
+        self._job.notice(text)
+
+    def begin(self) -> None:
+        self._began = monotonic()
+        self._job.link.computing(self._run_id, self._seconds_left)
+
+    def end(self) -> None:
+        self._job.link.computing(None)
+        if self._seconds_left is not None:
+            self._seconds_left -= monotonic() - self._began
+
+
+def _shortened(text: str) -> str:
+    half = MAX_ERROR_CHARACTERS // 2
+    return text if len(text) <= 2 * half else f"{text[:half]}\n[...]\n{text[-half:]}"

@@ -1,0 +1,23 @@
+"""A worker of the local engine: a launched agent that runs one attempt after another."""
+
+from sim_core import process_tuning
+from sim_core.launcher.behavior import Behavior, action
+
+
+class JobRunner(Behavior):
+    """`out` is the sweep's output folder."""
+
+    def __init__(self, out: str) -> None:
+        self._out = out
+
+    def on_setup(self) -> None:
+        process_tuning.collect_rarely()
+
+    @action
+    def run(self, attempt: str) -> None:
+        """Carry out an attempt's ticket."""
+        # Here, so that the command does not wait for them before it starts its workers.
+        from sim_core.job.runner import run_job
+        from sim_core.store.layout import open_folder
+
+        run_job(open_folder(self._out), attempt)

@@ -1,0 +1,1 @@
+"""Finds, imports and watches the classes that users write."""

@@ -1,0 +1,117 @@
+"""Comparisons in words. A sentence claims no more than the test behind it."""
+
+import numpy as np
+
+from sim_core.analysis.effects import NO_VARIANCE, Effect
+from sim_core.analysis.inference import ALPHA
+from sim_core.analysis.naming import listed
+from sim_core.report.contrasts import RESAMPLED, Contrast
+from sim_core.report.wording import Writer, number_format, p_clause
+
+
+def changes(one: Contrast) -> dict[int, float]:
+    """Return the differences of the levels at which something was changed."""
+    unchanged = RESAMPLED if one.varied.factor.path is None else None
+    return {at: diff for at, diff in one.differences().items() if one.names[at] != unchanged}
+
+
+def weight(one: Contrast) -> tuple[bool, float]:
+    """Return whether a factor clearly matters, and its largest difference."""
+    level = _strongest(one)
+    return one.is_clear(level) or _trends(one), abs(changes(one)[level])
+
+
+def headline(metric: str, found: list[Contrast]) -> str:
+    """Return the one line that says what a metric goes with."""
+    by_verb: dict[str, list[str]] = {}
+    for one in (one for one in found if weight(one)[0]):
+        verb, what = _relation(one)
+        by_verb.setdefault(verb, []).append(what)
+    tested = [one.effects[at] for one in found for at in changes(one)]
+    uneven = any(effect.diff_range for effect in tested)
+    titles = [one.varied.title for one in found]
+    if by_verb:
+        opening = "In one replicate, " if any(map(_trends, found)) else "On average, " * uneven
+        clauses = (f"{verb} {listed(whats, 4)}" for verb, whats in by_verb.items())
+        return f"{opening}{metric} {', and '.join(clauses)}"
+    if uneven:
+        return f"{metric} depends on how the factors are combined"
+    if all(effect.p is None for effect in tested) and not any(one.trend for one in found):
+        return f"{metric} by {listed(titles, 4)}: means, without a test"
+    return f"{metric} shows no clear change with {listed(titles, 4, 'or')}"
+
+
+def sentence(metric: str, one: Contrast, others: list[str], write: Writer) -> str:
+    """Return a factor's largest clear difference, or else its largest."""
+    level, title = _strongest(one), one.varied.title
+    effect, base = one.effects[level], one.effects[one.baseline]
+    opening = f"Over all values of {listed(others, 3)}, final" if others else "Final"
+    if all(not diff and one.effects[at].why == NO_VARIANCE for at, diff in changes(one).items()):
+        return f"{opening} {metric} averages the same whatever {title} is."
+    ours, theirs = (one.varied.quoted(one.names[at]) for at in (level, one.baseline))
+    if one.varied.is_named:
+        theirs, ours = f"in {theirs}", f"in {ours}"
+    else:
+        theirs, ours = f"when {title} is {theirs}", f"when it is {ours}"
+    text = f"{opening} {metric} averages {write(base.mean)} {theirs}, "
+    text += f"and {write(effect.mean)} {ours}: "
+    # Where runs are missing, the difference is of those that can be matched.
+    apart = (effect.mean or 0) - (base.mean or 0)
+    text += "a difference" if np.isclose(apart, effect.diff or 0) else "a matched difference"
+    text += f" of {write(effect.diff, True)}{_certainty(effect, write)}."
+    if one.trend:
+        rho, p = one.trend
+        text += f" The rank correlation is {number_format(1)(rho, True)} ({p_clause(p)})."
+    elif effect.p is not None or effect.why == NO_VARIANCE:
+        text += _among_levels(one)
+    if effect.diff_range:
+        low, high = (write(end, True) for end in effect.diff_range)
+        text += f" Depending on {listed(others, 3)}, it runs from {low} to {high}."
+    return text
+
+
+def _trends(one: Contrast) -> bool:
+    return one.trend is not None and one.trend[1] < ALPHA
+
+
+def _strongest(one: Contrast) -> int:
+    diffs = changes(one)
+    return max(diffs, key=lambda at: (one.is_clear(at), abs(diffs[at])))
+
+
+def _relation(one: Contrast) -> tuple[str, str]:
+    """Return how the metric goes with a factor that clearly matters."""
+    diffs, varied = changes(one), one.varied
+    if varied.at is not None:
+        steps = np.diff([diffs.get(at, 0) for at in one.order if at in diffs or at == one.baseline])
+        if (steps >= 0).all() or (steps <= 0).all():
+            return "rises with" if steps.sum() > 0 else "falls with", varied.title
+    elif varied.is_named:
+        sides = {
+            side: listed([varied.quoted(one.names[at]) for at in levels], 3)
+            for side, sign in (("higher", 1), ("lower", -1))
+            if (levels := [at for at in diffs if one.is_clear(at) and sign * diffs[at] > 0])
+        }
+        where = " and ".join(f"{side} in {names}" for side, names in sides.items())
+        return "ends", f"{where} than in {varied.quoted(one.names[one.baseline])}"
+    return "depends on", varied.title
+
+
+def _among_levels(one: Contrast) -> str:
+    levels = len(diffs := changes(one))
+    clear = sum(map(one.is_clear, diffs))
+    if levels == 1:
+        return "" if clear else " Chance could explain that."
+    if not clear:
+        return f" That is the largest of {levels} differences, and chance could explain it."
+    if clear == 1:
+        return f" Of {levels} differences from the baseline, it is the only clear one."
+    how_many = f"{clear} of {levels}" if clear < levels else f"All {clear}" if clear > 2 else "Both"
+    return f" {how_many} differences from the baseline are clear, and this is the largest."
+
+
+def _certainty(effect: Effect, write: Writer) -> str:
+    if effect.p is None:
+        return " in every replicate" * (effect.why == NO_VARIANCE)
+    interval = f"{write(effect.diff_low)} to {write(effect.diff_high)}"
+    return f" (95% interval {interval}; {p_clause(effect.p)})"

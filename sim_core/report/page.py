@@ -1,0 +1,90 @@
+"""Puts the sections, their style and their scripts into one HTML file."""
+
+import base64
+import functools
+import hashlib
+import importlib.util
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pyarrow.dataset as ds
+from markupsafe import Markup
+
+from sim_core.analysis.snapshot import Snapshot
+from sim_core.analysis.status import summarise
+from sim_core.errors import InputError
+from sim_core.report.answer import answer
+from sim_core.report.figures import CATEGORIES, as_json
+from sim_core.report.heading import heading
+from sim_core.report.health import health
+from sim_core.report.outline import Outline
+from sim_core.report.pictures import galleries
+from sim_core.report.responses import responses
+from sim_core.report.trajectories import trajectories
+from sim_core.report.transcripts import transcripts
+from sim_core.store.datasets import dataset
+
+_ASSETS = Path(__file__).with_name("assets")
+
+
+def page(snapshot: Snapshot, version: str) -> bytes:
+    """Return the report. Raises `InputError`."""
+    folder, view, outline = snapshot.folder, snapshot.view, Outline(snapshot)
+    found = answer(outline)
+    outline.metrics.sort(key=lambda metric: metric not in found.clear)
+    with tempfile.TemporaryDirectory(prefix="simsweep-") as scratch:
+
+        @functools.cache
+        def table(name: str) -> ds.Dataset:
+            return dataset(folder, view, name, Path(scratch))
+
+        sections: dict[str, Any] = {
+            "heading": heading(outline),
+            "answer": found,
+            "trajectories": trajectories(outline, table),
+            "responses": responses(outline),
+            "galleries": galleries(outline, table),
+            "health": health(outline, summarise(folder, view)),
+            "transcripts": transcripts(outline, table),
+        }
+    own = "\n".join(_asset(f"{name}.js") for name in ("figures", "pictures", "transcripts"))
+    scripts = [_plotly(), own.encode()]
+    parts = {"policy": _policy(scripts), "style": _asset("report.css")}
+    html = _template().render(sections | parts, colours=CATEGORIES, version=version).encode()
+    # The scripts' megabytes stay bytes. Through the template, they would be copied many times.
+    body, *end = html.rpartition(b"</body>")
+    return b"".join([body, *(p for s in scripts for p in (b"<script>", s, b"</script>\n")), *end])
+
+
+def _asset(name: str) -> str:
+    return (_ASSETS / name).read_text("utf-8")
+
+
+def _plotly() -> bytes:
+    """Return the plotly.js that the Python package ships, without importing that."""
+    package = importlib.util.find_spec("plotly")
+    if package is None or package.origin is None:
+        raise InputError("The report needs the package plotly. Install simsweep again.")
+    script = (Path(package.origin).parent / "package_data" / "plotly.min.js").read_bytes()
+    return script.replace(b"\r\n", b"\n")  # As a browser does before it checks the hash.
+
+
+def _policy(scripts: list[bytes]) -> str:
+    """Return a Content-Security-Policy under which only `scripts` run, and nothing is fetched."""
+    digests = (base64.b64encode(hashlib.sha256(script).digest()) for script in scripts)
+    allowed = " ".join(f"'sha256-{digest.decode()}'" for digest in digests)
+    return (
+        f"default-src 'none'; script-src {allowed}; style-src 'unsafe-inline'; "
+        "img-src data: blob:; base-uri 'none'; form-action 'none'"
+    )
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["json"] = lambda value: Markup(as_json(value).decode())
+    return environment.from_string(_asset("page.html"))

@@ -1,0 +1,26 @@
+"""Writes a folder's report, and knows when the one there is still right."""
+
+import contextlib
+import importlib.metadata
+
+import msgspec
+
+from sim_core.analysis.snapshot import Snapshot
+from sim_core.store.frames import checksum
+
+REPORT = "report.html"
+
+
+def write_report(snapshot: Snapshot, *, unless_current: bool = False) -> None:
+    """Write `REPORT`, or leave it `unless_current`. Raises `InputError` and `StoreUnwritable`."""
+    version = importlib.metadata.version("simsweep")
+    folder, view, progress = snapshot.folder, snapshot.view, snapshot.progress
+    shown = msgspec.json.encode([version, view.given.plan, view.given.pause, view.live, progress])
+    # At the end, so that a file that was cut short does not pass.
+    stamp = f"\n<!-- simsweep report, format 1, of results {checksum(shown)} -->\n".encode()
+    with contextlib.suppress(OSError):
+        if unless_current and folder.read(REPORT).endswith(stamp):
+            return
+    from sim_core.report.page import page
+
+    folder.replace(REPORT, page(snapshot, version) + stamp)

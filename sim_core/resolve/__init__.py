@@ -1,0 +1,1 @@
+"""Turns an experiment's conditions and plug-ins into run specs with ids."""

@@ -1,0 +1,146 @@
+"""A spec with its names looked up and its parameters checked: what its runs are built from."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+from sim_core.actions import NO_ACTION, ActionType
+from sim_core.env.asking import Asker
+from sim_core.env.component import Kind, table_parameters
+from sim_core.env.module import Module
+from sim_core.env.rows import Now
+from sim_core.env.streams import stream
+from sim_core.env.world import World
+from sim_core.experiment.events import AskLimits, Clock, Event, Personas
+from sim_core.experiment.mistakes import validate
+from sim_core.experiment.spec import Spec, Table
+from sim_core.plugins.registry import Registry
+from sim_core.policies.learner import Learner
+from sim_core.policies.model_policy import (
+    templates_in,
+)
+from sim_core.policies.policy import Policy
+from sim_core.policies.policy_set import PolicySet
+from sim_core.policies.templates import variables_in
+from sim_core.resolve import personas, trained
+from sim_core.resolve.components import Recipe, changes_of, recipe_of
+
+
+class Blueprint:
+    """Builds the worlds and policies of a condition's runs, once `check_compatibility` has passed.
+
+    `isolate` moves a policy into another process. A user's mistake raises `Mistake`.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        registry: Registry,
+        data: Mapping[str, Table],
+        isolate: Callable[[Policy, str], Policy] | None = None,
+    ) -> None:
+        self.spec = spec
+        self.isolated = {group.name: group.isolation for group in spec.groups if group.isolation}
+        self._isolate = isolate
+        self.data = data
+        self.groups: dict[str, range] = {}
+        self.n_agents = 0
+        for group in spec.groups:
+            self.groups[group.name] = range(self.n_agents, self.n_agents + group.count)
+            self.n_agents += group.count
+        self.modules = [
+            recipe_of(part, registry.modules, "module", ("environment", part.name))
+            for part in spec.modules
+        ]
+        self.policies = [
+            recipe_of(group.policy, registry.policies, "policy", ("agents", group.name, "policy"))
+            for group in spec.groups
+        ]
+        self.recipes: list[Recipe[Any]] = [*self.modules, *self.policies]
+        self.events = [validate(Event, event, ()) for event in spec.events]
+        self.changes = changes_of(self.events, self.recipes, registry.policies)
+        self.personas = [
+            validate(Personas, g.personas, ()) if g.personas else None for g in spec.groups
+        ]
+        later = [recipe for change in self.changes.values() for recipe in change.recipes.values()]
+        self.all_recipes = self.recipes + later
+        self.uses_horizon = any(
+            cls.uses_horizon
+            or any("steps" in variables_in(text) for text in templates_in(cls, params).values())
+            for cls, params, _ in self.all_recipes
+        )
+        self.action_type: ActionType = NO_ACTION
+        self.actor: int | None = None
+
+    def world(self, replicate: int, *, uses_globals: bool = False) -> World:
+        """Return a new world, set up for its first step."""
+        spec, now = self.spec, Now()
+        if spec.clock is not None:
+            clock = Clock(**spec.clock)
+            now.start, now.tick = (
+                datetime.fromisoformat(clock.start),
+                timedelta(seconds=clock.seconds),
+            )
+        world = World(self.groups, now, uses_globals=uses_globals)
+        world.model_names = list(spec.models)
+        world.group_streams = {g: stream(spec.seed, replicate, f"group {g}") for g in self.groups}
+        for recipe in self.modules:
+            rng = stream(spec.seed, replicate, f"module {recipe.cls.name}")
+            world.modules.append(self.module(recipe, rng=rng, world=world, now=now))
+        world.actor = None if self.actor is None else world.modules[self.actor]
+        if spec.coder:
+            limits, seed = AskLimits(**spec.ask), f"{spec.seed} {replicate}"
+            world.asker = Asker(world, limits, spec.coder, spec.writer or spec.coder, seed)
+        for module in world.modules:
+            module.checked_setup()
+        return world
+
+    def new_policies(self, world: World, replicate: int) -> PolicySet:
+        """Return a new policy for each group, set up for its first step."""
+        return PolicySet(
+            {
+                group: self.new_policy(recipe, group, world, replicate, self.action_type)
+                for group, recipe in zip(self.groups, self.policies, strict=True)
+            }
+        )
+
+    def new_policy(
+        self,
+        recipe: Recipe[Policy],
+        group: str,
+        world: World,
+        replicate: int,
+        action_type: ActionType,
+    ) -> Policy:
+        """Return a new policy for a group, set up for its first step."""
+        cast = []
+        if given := self.personas[list(self.groups).index(group)]:
+            rng = stream(self.spec.seed, replicate, f"personas {group}")
+            cast = personas.cast(given, self.data, len(self.groups[group]), rng)
+        policy = self.policy(recipe, group, action_type, world=world, now=world.now, personas=cast)
+        start_from = policy.start_from if isinstance(policy, Learner) else None
+        if self._isolate and group in self.isolated:
+            policy = self._isolate(policy, self.isolated[group])
+        policy.checked_setup()
+        if start_from:
+            policy.set_learned(trained.state_for(self.data[start_from], replicate, action_type))
+        return policy
+
+    def module(self, recipe: Recipe[Module], **live: Any) -> Module:
+        """Return a module that is not set up."""
+        return self._build(recipe, n_agents=self.n_agents, groups=dict(self.groups), **live)
+
+    def policy(
+        self, recipe: Recipe[Policy], group: str, action_type: ActionType, **live: Any
+    ) -> Policy:
+        """Return a policy that is not set up."""
+        return self._build(
+            recipe, group=group, agents=self.groups[group], action_type=action_type, **live
+        )
+
+    def _build(self, recipe: Recipe[Kind], **provided: Any) -> Kind:
+        for name in table_parameters(recipe.cls):
+            if key := getattr(recipe.params, name):
+                provided[name] = self.data[key]
+        horizon = self.spec.steps if self.uses_horizon else None
+        return recipe.cls.build(recipe.params, horizon=horizon, **provided)

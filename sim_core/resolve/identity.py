@@ -1,0 +1,132 @@
+"""Decides what enters a run's id: only what can change its result, and differs from its default."""
+
+import contextlib
+import functools
+from typing import Any, cast
+
+from pydantic import BaseModel
+
+from sim_core.experiment.schema import OPERATIONAL_OF_MODEL, Model
+from sim_core.experiment.spec import fingerprint
+from sim_core.policies.model_policy import (
+    ModelPolicy,
+    calls_only_to_decide,
+    templates_in,
+)
+from sim_core.policies.prompts import survey_ending
+from sim_core.resolve.addressees import respondents
+from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.components import Recipe, swap_key
+from sim_core.worlds.outside import PettingZoo
+
+
+def identify(blueprint: Blueprint) -> tuple[str, str]:
+    """Return a condition's `identity` and `lineage`."""
+    spec = blueprint.spec
+    judging: list[float | None] = []
+
+    def policy(recipe: Recipe[Any]) -> dict[str, Any]:
+        described = _describe(recipe)
+        if issubclass(recipe.cls, ModelPolicy):
+            params = described["params"]
+            # The model enters by its settings, not by what the file calls it.
+            if "model" in params:
+                params["model"] = model_identity(Model(**spec.models[params["model"]]))
+            if not calls_only_to_decide(recipe.cls):  # Its code may name any of them.
+                described["models"] = {
+                    k: model_identity(Model(**m)) for k, m in spec.models.items()
+                }
+            # This only judges a run, so changing it must not cost the run's replies.
+            judging.append(params.pop("max_invalid", None))
+        return described
+
+    groups = [
+        {"name": group.name, "count": group.count, "policy": policy(recipe)}
+        | ({"personas": group.personas} if group.personas else {})
+        for group, recipe in zip(spec.groups, blueprint.policies, strict=True)
+    ]
+    events = list(spec.events)
+    for number, change in blueprint.changes.items():
+        swapped = (r for position, r in change.recipes.items() if position not in change.keys)
+        swaps = {swap_key(str(recipe.path[1])): policy(recipe) for recipe in swapped}
+        events[number] = events[number] | {"set": events[number]["set"] | swaps}
+    history: dict[str, Any] = {
+        "seed": spec.seed,
+        "modules": list(map(_describe, blueprint.modules)),
+        "groups": groups,
+    }
+    optional = {
+        "events": sorted(events, key=lambda event: event["at"]),
+        "roles": _roles(blueprint),
+        "clock": spec.clock,
+        "ask": spec.ask,
+        "coder": spec.coder and model_identity(Model(**spec.models[spec.coder])),
+        "writer": spec.writer and model_identity(Model(**spec.models[spec.writer])),
+    }
+    history |= {key: value for key, value in optional.items() if value}
+    if blueprint.uses_horizon:
+        history["steps"] = spec.steps
+    rest: dict[str, Any] = {
+        "steps": spec.steps,
+        "record": [spec.record_decisions, spec.record_every],
+    }
+    # Not in the history, whose replies to decisions still hold.
+    rest |= {"surveys_keep_templates": True} if _surveys_extend_templates(blueprint) else {}
+    return fingerprint({**history, **rest, "max_invalid": judging}), fingerprint(history)
+
+
+def model_identity(model: Model) -> dict[str, Any]:
+    """Return the settings that can change a model's replies."""
+    return changed(model, OPERATIONAL_OF_MODEL)
+
+
+def changed(values: BaseModel, leaving_out: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Return the fields that differ from their defaults, as JSON data."""
+    defaults = _defaults(type(values))
+    keys = {
+        key
+        for key in values.model_fields_set - {*leaving_out}
+        if key not in defaults or not _equal(getattr(values, key), defaults[key])
+    }
+    return values.model_dump(mode="json", include=keys, exclude_defaults=False) if keys else {}
+
+
+def _surveys_extend_templates(blueprint: Blueprint) -> bool:
+    """Return whether a survey is put with templates that were written for decisions alone."""
+    return any(
+        (texts := templates_in(cls, params)) and survey_ending(*texts.values())
+        for number, event in enumerate(blueprint.events)
+        if event.survey
+        for cls, params, _ in respondents(blueprint, number).values()
+    )
+
+
+def _roles(blueprint: Blueprint) -> list[str] | None:
+    """Return whom the agents play in a PettingZoo env, unless that is the env's own order."""
+    for recipe in blueprint.modules:
+        if issubclass(recipe.cls, PettingZoo) and len(blueprint.groups) > 1:
+            # A bug in a plug-in's env recurs in the runs, which keep its traceback.
+            with contextlib.suppress(Exception, SystemExit):
+                return cast(PettingZoo, blueprint.module(recipe)).rearranged()
+    return None
+
+
+def _describe(recipe: Recipe[Any]) -> dict[str, Any]:
+    return {
+        "name": recipe.cls.name,
+        "version": recipe.cls.version,
+        "params": changed(recipe.params, getattr(recipe.cls, "operational", ())),
+    }
+
+
+def _equal(value: Any, default: Any) -> bool:
+    return bool(value == default) and isinstance(value, bool) == isinstance(default, bool)
+
+
+@functools.cache
+def _defaults(schema: type[BaseModel]) -> dict[str, Any]:
+    return {
+        key: field.get_default(call_default_factory=True)
+        for key, field in schema.model_fields.items()
+        if not field.is_required()
+    }

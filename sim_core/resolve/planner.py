@@ -1,0 +1,323 @@
+"""From an experiment file to a plan, with every condition checked."""
+
+import contextlib
+import importlib.util
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from sim_core.env.component import is_repeatable
+from sim_core.env.rows import columns_of
+from sim_core.errors import InputError, suggest
+from sim_core.experiment import secrets
+from sim_core.experiment.design import Design, Variant, column_names, show
+from sim_core.experiment.document import MAX_BYTES, read_document
+from sim_core.experiment.events import Personas
+from sim_core.experiment.forks import CONTROL, arms_of
+from sim_core.experiment.mistakes import Mistake, dotted, validate
+from sim_core.experiment.schema import MAX_AGENTS, MAX_RUNS, Experiment, reserved_in_extra_body
+from sim_core.experiment.spec import (
+    Column,
+    Condition,
+    Part,
+    Plan,
+    Plugins,
+    Spec,
+    fingerprint,
+)
+from sim_core.llm.prices import Tariff
+from sim_core.plugins.registry import Registry, registry_with
+from sim_core.plugins.sources import read_plugins
+from sim_core.resolve import personas
+from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.compatibility import check_compatibility
+from sim_core.resolve.data_files import DataFiles
+from sim_core.resolve.identity import changed, identify, model_identity
+from sim_core.resolve.idle_sets import refuse_idle_sets
+from sim_core.resolve.origin import origin_of
+from sim_core.resolve.specs import spec_of
+from sim_core.store.schemas import RUNS
+
+MAX_NOTICES = 5
+
+
+class Resolved(NamedTuple):
+    """A plan, and what the user should know about how it was read."""
+
+    plan: Plan
+    notices: list[str]
+
+
+def resolve(file: Path, sets: Sequence[str] = (), sweeps: Sequence[str] = ()) -> Resolved:
+    """Read `file` with `--set` and `--sweep` applied. Raises `InputError` for the first mistake."""
+    with resolving(file, sets, sweeps) as (resolved, _):
+        return resolved
+
+
+@contextlib.contextmanager
+def resolving(
+    file: Path, sets: Sequence[str], sweeps: Sequence[str]
+) -> Iterator[tuple[Resolved, Registry]]:
+    """Give what `resolve` returns, and the registry, while the plug-ins are imported."""
+    file = file.expanduser()
+    content = _read(file)
+    root = read_document(content, str(file))
+    design = Design(root, str(file), sets, sweeps)
+    try:
+        plugins = read_plugins(design.operation.plugins, file.parent)
+    except Mistake as mistake:
+        raise design.locate(mistake) from None
+    # Plug-ins run in the file's folder, so a path that is relative to ours would not hold.
+    files = DataFiles(file.parent.absolute() if plugins.entries else file.parent)
+    with registry_with(plugins) as registry:
+        plan, notices = Planner(design, registry, files).plan(
+            file.stem.encode(errors="replace").decode(), plugins
+        )
+        origin = origin_of(plan, content, root.value, sets, sweeps)
+        inputs = registry.watch.take_names()
+        plan = msgspec.structs.replace(plan, origin=origin, plugin_inputs=inputs)
+        yield Resolved(plan, notices), registry
+
+
+class Planner:
+    """Checks a design's conditions against a registry. `asked` is for a router's world."""
+
+    def __init__(
+        self, design: Design, registry: Registry, files: DataFiles, *, asked: bool = False
+    ) -> None:
+        self._design = design
+        self._registry = registry
+        self._files = files
+        self._asked = asked
+        try:
+            design.expand(files.table_of)
+        except Mistake as mistake:
+            raise design.locate(mistake) from None
+        self._columns = column_names(design.paths, RUNS.names)
+        self._tables: dict[str, list[Column]] = {}
+        self._personas: dict[str, Personas] = {}
+        self._notices: dict[str, None] = {}
+        self._allowed_sets: set[object] = set()
+        self._variables: set[str] = set()
+
+    def plan(self, default_name: str, plugins: Plugins) -> Resolved:
+        """Return the plan. Raises `InputError`."""
+        design, operation = self._design, self._design.operation
+        conditions: dict[str, Condition] = {}
+        repeats, labels = [], []
+        for variant in design.variants():
+            try:
+                condition, *arms = self._arms(variant)
+            except Mistake as mistake:
+                raise design.locate(mistake, variant) from None
+            if (first := conditions.setdefault(condition.identity, condition)) is not condition:
+                repeats.append(_repeated(first, condition, design))
+            conditions |= {arm.identity: arm for arm in arms if arm.identity not in conditions}
+            labels.append(first.label)
+            if arms and len(conditions) * operation.replicates > MAX_RUNS:
+                message = f"with its arms, the sweep has more than the limit of {MAX_RUNS:,} runs."
+                raise design.locate(Mistake(("fork",), message))
+        if len(repeats) > MAX_NOTICES:
+            repeats[MAX_NOTICES:] = [f"So are {len(repeats) - MAX_NOTICES} more conditions."]
+        if operation.traces.otlp and not _can_export_traces():
+            message = (
+                "traces.otlp needs a package: pip install opentelemetry-exporter-otlp-proto-http"
+            )
+            raise design.locate(Mistake(("traces", "otlp"), message))
+        self._refuse_keys()
+        data = self._files.tables
+        plan = Plan(
+            name=operation.name or default_name,
+            replicates=operation.replicates,
+            columns=self._columns,
+            paths=list(map(dotted, design.paths)),
+            conditions=list(conditions.values()),
+            plugins=plugins,
+            run_timeout=operation.run_timeout,
+            budget_usd=operation.budget.usd,
+            budget_calls=operation.budget.calls,
+            data=data,
+            tables={"agents": personas.columns_of(self._personas.values(), data), **self._tables},
+            otlp=operation.traces.otlp,
+            design=design.outline(labels),
+            files=self._files.keys,
+        )
+        return Resolved(plan, [*design.notices, *self._files.notices, *self._notices, *repeats])
+
+    def _refuse_keys(self) -> None:
+        known = secrets.known_keys(self._variables)
+        self._design.refuse_keys(known)
+        for name, key in self._files.keys.items():
+            for number, row in enumerate(self._files.tables[key].rows, 1):
+                if secrets.holds_key(" ".join(filter(None, row)), known):
+                    raise InputError(
+                        f"{name}: row {number:,} holds what looks like a key, which would be "
+                        "stored, and perhaps sent to a model. Take it out."
+                    )
+
+    def _arms(self, variant: Variant) -> list[Condition]:
+        """Return the variant's condition, or with a fork its control and then its other arms."""
+        experiment = validate(Experiment, variant.data, ())
+        _check_models(experiment)
+        self._variables.update(v for model in experiment.models.values() for v in model.variables)
+        control = self._condition(experiment, variant)
+        if experiment.fork is None:
+            return [control]
+        # Conditions that differ only in their fork share every reply that they can, but no run.
+        swept = zip(self._design.paths, control.values, strict=True)
+        apart = [experiment.fork.model_dump() for path, _ in swept if path[0] == "fork"][:1]
+        identity = fingerprint([control.identity, apart]) if apart else control.identity
+        arms = [msgspec.structs.replace(control, arm=CONTROL, identity=identity)]
+        for arm in arms_of(experiment.fork, experiment.steps, len(experiment.events)):
+            events = [*experiment.events, *arm.events]
+            try:
+                own = self._condition(experiment.model_copy(update={"events": events}), variant)
+            except Mistake as mistake:
+                raise arm.place(mistake) from None
+            parting = [arm.name, experiment.fork.at]
+            arms.append(
+                msgspec.structs.replace(
+                    own,
+                    identity=fingerprint([own.identity, parting, apart]),
+                    lineage=fingerprint([own.lineage, parting]),
+                    arm=arm.name,
+                    control=identity,
+                    trunk=control.lineage,
+                )
+            )
+        return arms
+
+    def _condition(self, experiment: Experiment, variant: Variant) -> Condition:
+        registry = self._registry
+        spec = spec_of(experiment, registry, self._files, asked=self._asked)
+        blueprint = Blueprint(spec, registry, self._files.tables)
+        if not 0 < blueprint.n_agents <= MAX_AGENTS:
+            message = f"there must be from 1 to {MAX_AGENTS:,} agents, not {blueprint.n_agents:,}."
+            raise Mistake(("agents",), message)
+        try:
+            check_compatibility(blueprint)
+        except Mistake:
+            raise
+        except (Exception, SystemExit):
+            pass  # A bug in a plug-in. It recurs in the runs, which keep its traceback.
+        refuse_idle_sets(blueprint, self._allowed_sets)
+        _check_budget(experiment, spec)
+        self._notice_twins(experiment)
+        for recipe in blueprint.modules:
+            for name, columns in columns_of(recipe.cls).items():
+                if self._tables.setdefault(name, columns) != columns:
+                    raise Mistake(recipe.path, f"two modules have a table named {name}.")
+        self._personas |= {given.model_dump_json(): given for given in blueprint.personas if given}
+
+        values = self._design.swept_values(variant)
+        label = ", ".join(f"{n}={show(v)}" for n, v in zip(self._columns, values, strict=True))
+        used = {recipe.cls for recipe in blueprint.all_recipes}
+        hashes = sorted({registry.code[cls] for cls in used & registry.code.keys()})
+        code = fingerprint(hashes)[:16] if hashes else ""
+        label = variant.label or label or "default"
+        return Condition(
+            label,
+            values,
+            _tidied(blueprint),
+            *identify(blueprint),
+            code,
+            repeatable=all(map(is_repeatable, used)),
+        )
+
+    def _notice_twins(self, experiment: Experiment) -> None:
+        for (name, one), (other_name, other) in itertools.combinations(
+            experiment.models.items(), 2
+        ):
+            is_apart = (one.api_base, one.api_base_env) != (other.api_base, other.api_base_env)
+            if is_apart and model_identity(one) == model_identity(other):
+                self._notices[
+                    f"models.{name} and models.{other_name} count as one model in run ids and "
+                    "tables, as only their addresses differ. If they are two, give each its "
+                    "own `model`."
+                ] = None
+
+
+def _read(file: Path) -> bytes:
+    try:
+        with file.open("rb") as opened:
+            return opened.read(MAX_BYTES + 1)
+    except OSError as error:
+        nearby = [path.name for path in file.parent.glob("*.y*ml")] if error.errno == 2 else []
+        hint = f" {suggest(file.name, nearby)}" if nearby else ""
+        raise InputError(f"Cannot read {file}: {error.strerror}.{hint}") from None
+
+
+def _can_export_traces() -> bool:
+    try:
+        return importlib.util.find_spec("opentelemetry.exporter.otlp.proto.http") is not None
+    except ImportError:
+        return False
+
+
+def _check_models(experiment: Experiment) -> None:
+    """Refuse what stores of earlier releases may hold, and `Model` must therefore take."""
+    for name, model in experiment.models.items():
+        secrets.refuse_secret_settings(name, model)
+        for key in reserved_in_extra_body(model.options):
+            at = ("models", name, "options", "extra_body", key)
+            raise Mistake(at, f"{dotted(at)} is set by simsweep, and cannot be an option.")
+
+
+def _check_budget(experiment: Experiment, spec: Spec) -> None:
+    for name in spec.models if experiment.budget.usd is not None else ():
+        model, at = experiment.models[name], ("models", name)
+        if not Tariff(model).known:
+            raise Mistake(
+                at,
+                f"budget.usd needs the price of {model.model}, which litellm does not know. Give "
+                f"it in {dotted(at)}, in USD per million tokens, as price: {{input: 1, output: 4}}",
+            )
+        if model.max_tokens is None:
+            raise Mistake(at, f"budget.usd needs {dotted(at)}.max_tokens, to bound a call's cost.")
+
+
+def _tidied(blueprint: Blueprint) -> Spec:
+    """Return the spec without what its id ignores, so that equal ids mean equal runs."""
+
+    def ordered(value: Any) -> Any:
+        return json.loads(json.dumps(value, sort_keys=True))
+
+    def tidy(part: Part, params: Any) -> Part:
+        return Part(part.name, ordered({key: part.params[key] for key in changed(params)}))
+
+    spec, replace = blueprint.spec, msgspec.structs.replace
+    return replace(
+        spec,
+        modules=[tidy(p, r.params) for p, r in zip(spec.modules, blueprint.modules, strict=True)],
+        groups=[
+            replace(group, policy=tidy(group.policy, recipe.params))
+            for group, recipe in zip(spec.groups, blueprint.policies, strict=True)
+        ],
+        events=ordered(sorted(spec.events, key=lambda event: event["at"])) if spec.events else [],
+    )
+
+
+def _repeated(first: Condition, again: Condition, design: Design) -> str:
+    if first.spec.modules != again.spec.modules:
+        raise InputError(
+            f"{design.place}: two conditions differ only in how a module reaches its env. "
+            "That changes no run's result, and cannot be swept."
+        )
+    if [g.isolation for g in first.spec.groups] != [g.isolation for g in again.spec.groups]:
+        raise InputError(
+            f"{design.place}: two conditions differ only in a group's isolation. "
+            "That changes no run's result, and cannot be swept."
+        )
+    if list(first.spec.models.values()) != list(again.spec.models.values()):
+        raise InputError(
+            f"{design.place}: two conditions differ only in a model's address, key, "
+            "price, limits or transport. Those change no run's result, and cannot be swept. "
+            "If they are two models, give each its own name in `model`."
+        )
+    return (
+        f"{show(again.label, 80)} is the same condition as {show(first.label, 80)}, and runs once."
+    )

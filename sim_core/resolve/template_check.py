@@ -1,0 +1,71 @@
+"""Checks, before any run, that templates name parameters and attributes which exist."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from sim_core.env.world import parameters_by_name
+from sim_core.errors import suggest
+from sim_core.experiment.document import KeyPath
+from sim_core.experiment.mistakes import Mistake, dotted
+from sim_core.experiment.spec import Table
+from sim_core.policies import templates
+from sim_core.policies.model_policy import (
+    templates_in,
+)
+from sim_core.resolve import personas
+from sim_core.resolve.addressees import addressees
+from sim_core.resolve.builder import Blueprint
+
+
+def check_templates(blueprint: Blueprint, data: Mapping[str, Table]) -> None:
+    """Raise `Mistake` for a prompt, a `tell` or a question that could not be filled in."""
+    for at, text, event in _texts(blueprint):
+        try:
+            if isinstance(event, tuple):
+                templates.check(text, (*templates.PROMPT_VARIABLES, *event))
+            else:
+                is_template = templates.is_template(text)
+                templates.check(text, templates.EVENT_VARIABLES, filled_in=is_template)
+                if not is_template:
+                    continue
+                _check_attributes(text, blueprint, event, data)
+            if paths := templates.members_read(text, "world"):
+                modules = {recipe.cls.name: vars(recipe.params) for recipe in blueprint.modules}
+                for path in paths:
+                    _check_parameter(path, modules)
+        except ValueError as error:
+            raise Mistake(at, f"{dotted(at)}: {error}") from None
+
+
+def _texts(blueprint: Blueprint) -> Iterator[tuple[KeyPath, str, int | tuple[str, ...]]]:
+    """Yield each text with its place, and its event's position or its policy's own variables."""
+    for cls, params, at in blueprint.all_recipes:
+        for key, text in templates_in(cls, params).items():
+            yield (*at, key), text, getattr(cls, "template_variables", ())
+    for number, event in enumerate(blueprint.events):
+        if event.tell:
+            yield ("events", number, "tell"), event.tell, number
+        for name, question in (event.survey or {}).items():
+            yield ("events", number, "survey", name, "question"), question.question, number
+
+
+def _check_parameter(path: tuple[str, ...], modules: Mapping[str, Mapping[str, Any]]) -> None:
+    known, (name, *rest) = parameters_by_name(modules), path
+    if name not in known:
+        if owners := [f"world.{module}.{name}" for module, of in modules.items() if name in of]:
+            raise ValueError(f"several modules have {name}. Write {' or '.join(owners)}.")
+        raise ValueError(f"the world has no parameter {name!r}. {suggest(name, known)}")
+    if rest and known[name] is modules.get(name) and rest[0] not in known[name]:
+        raise ValueError(f"{name} has no parameter {rest[0]!r}. {suggest(rest[0], known[name])}")
+
+
+def _check_attributes(
+    text: str, blueprint: Blueprint, event: int, data: Mapping[str, Table]
+) -> None:
+    addressed = addressees(blueprint, event)
+    by_group = zip(blueprint.groups, blueprint.personas, strict=True)
+    given = [of for group, of in by_group if of and group in addressed]
+    for name, *_ in templates.members_read(text, "persona"):
+        known = [column.name for column in personas.columns_of(given, data)]
+        if personas.column_name(name) not in known:
+            raise ValueError(f"no persona of those addressed has {name!r}. {suggest(name, known)}")

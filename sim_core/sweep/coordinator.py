@@ -1,0 +1,409 @@
+"""A sweep in progress, as held by the one process that owns its folder."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+
+from sim_core.errors import StoreUnwritable
+from sim_core.experiment.schema import Model
+from sim_core.experiment.spec import Condition, Plan, Run
+from sim_core.job.messages import Ticket, ticket_name
+from sim_core.lanes import TOKEN_VARIABLE
+from sim_core.llm import keys
+from sim_core.llm.permits import gate_of
+from sim_core.store import layout
+from sim_core.store.compaction import compact
+from sim_core.store.disk import Folder
+from sim_core.store.frames import Damaged, save
+from sim_core.store.opening import last_given
+from sim_core.store.records import RELEASE, Given, Progress
+from sim_core.store.view import View
+from sim_core.store.writer import CommitWriter
+from sim_core.sweep import capacity
+from sim_core.sweep.budget import Budget
+from sim_core.sweep.failures import record_failures
+from sim_core.sweep.job_server import Line, Switchboard
+from sim_core.sweep.limiter import Gate
+from sim_core.sweep.packing import Pack, pack_runs
+from sim_core.sweep.permit_scheduler import AGAIN, Grants, Halt
+from sim_core.sweep.recovery import PluginChoice, recover, remove_orphans, seal
+from sim_core.sweep.reported_models import ModelChoice, ReportedModels
+from sim_core.sweep.set_aside import SetAside
+
+LOOPBACK = "127.0.0.1"
+LOOK_S = 0.25
+# The memory to allow for the command with its services, and for each job of a small world.
+LOCAL_BYTES = (250_000_000, 250_000_000)
+RAY_BYTES = (1_000_000_000, 400_000_000)
+
+
+def usable_cores() -> int:
+    """Return the number of cores to keep busy with worker processes."""
+    return default_workers(local=True)
+
+
+def default_workers(*, local: bool) -> int:
+    """Return one job for each core, as far as the memory goes with that engine."""
+    shared, each = LOCAL_BYTES if local else RAY_BYTES
+    return max(min(capacity.core_limit(), (capacity.memory_limit() - shared) // each), 1)
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a sweep is carried out. `host` is this machine's address as the jobs reach it.
+
+    With `only`, just the runs of those ids are carried out, and the controls of their forks.
+    Such a pilot never takes rows out of the tables. `is_all_here` says that a cluster starts out
+    on this machine alone, though other nodes may join it. With `redo_older`, the runs that another
+    release made are computed again.
+    """
+
+    workers: int = field(default_factory=usable_cores)
+    runs_per_job: int | None = None
+    changed_plugins: PluginChoice | None = None
+    changed_models: ModelChoice | None = None
+    redo_older: bool = False
+    host: str = LOOPBACK
+    only: frozenset[str] | None = None
+    is_all_here: bool = False
+
+    @property
+    def lends_secrets(self) -> bool:
+        """Whether the jobs on this machine get the command's keys and credentials."""
+        return self.is_all_here or self.host == LOOPBACK
+
+
+class Attempt(NamedTuple):
+    """One job's go at a pack. `name` names its ticket and its logs."""
+
+    name: str
+    line: Line
+
+
+class Tally(NamedTuple):
+    """How far this command has come. `work` is the share done of what it found to do."""
+
+    ended: int
+    failed: int
+    total: int
+    work: float
+    calls: int
+    cost_usd: float | None
+
+
+@contextlib.contextmanager
+def own(
+    folder: Folder, plan: Plan, options: Options, notice: Callable[[str], None]
+) -> Iterator["Sweep"]:
+    """Own `folder` for `plan`. Raises `InputError` if it is busy, foreign or too new."""
+    with layout.owned(folder) as mended:
+        for name in mended:
+            notice(f"{name} is damaged or missing. It is written anew.")
+        sweep = Sweep(folder, plan, options, notice)
+        try:
+            yield sweep
+        finally:
+            sweep.close()
+
+
+class Sweep:
+    """Hands out attempts and takes in what they commit. Any thread may call it."""
+
+    def __init__(
+        self, folder: Folder, plan: Plan, options: Options, notice: Callable[[str], None]
+    ) -> None:
+        self.folder, self.plan, self.options = folder, plan, options
+        self._show, self._said = notice, set[str]()
+        self._lock = threading.RLock()
+        earlier = last_given(folder)
+        self.view, self._journal, spent, self._last_attempt = recover(
+            folder, plan, options.changed_plugins, self.notice
+        )
+        self._budget = Budget(folder, spent, plan.budget_calls, plan.budget_usd)
+        self._reported = ReportedModels(
+            self.view.given, self._journal.reported(), options.changed_models, self._save_given
+        )
+        self._journal.accepted = self._reported.accepted
+        self._start_over(self._outdated_runs())
+        reused = sum(self.view.status(run) == "done" for run in self.view.runs)
+        self.view.given = msgspec.structs.replace(self.view.given, reused=reused)
+        # What the tables and the report show.
+        self.shown = self.view if earlier is None else self._view_to_show(earlier)
+        # A run that failed in an earlier command gets another try.
+        self._todo = {r.run_id: r for r in self.view.runs if self.view.status(r) != "done"}
+        self._in_scope = len(self.view.runs)
+        if options.only is not None:
+            chosen = [run for run in self.view.runs if run.run_id in options.only]
+            wanted = options.only | {run.control_id for run in chosen}
+            self._todo = {key: run for key, run in self._todo.items() if key in wanted}
+            self._in_scope = len(wanted)
+        self._found_to_do = len(self._todo)
+        self._shares: dict[str, float] = {}
+        self._failed = 0
+        self._open: dict[str, float] = {}  # When each attempt was last looked at.
+        self._compacted = False
+
+        named = self._models_to_call()
+        self._variables = keys.variables_of(model for _, model in named)
+        if token := os.environ.get(TOKEN_VARIABLE):
+            self._variables[TOKEN_VARIABLE] = token
+        keys.protect(model for _, model in named)
+        self._save_given()
+        gates = {gate_of(name, model): Gate(name, model) for name, model in named}
+        runs = self._todo.copy()
+        self._set_aside = SetAside(lambda run_id: _in_words(runs[run_id].condition))
+        self._grants = Grants(gates, self._budget, self._reported, self._set_aside, self.notice)
+        self.board = Switchboard(options.host, self._grants, self.notice)
+        if self._reported.new:
+            self.stop(Halt("refused", self._reported.question()))
+
+    @property
+    def halt(self) -> Halt | None:
+        """Why the sweep is stopping short, or will end with runs left, if it is."""
+        if self._set_aside and not self._grants.halt:
+            return Halt("paused", f"{self._set_aside.explanation()} {AGAIN}")
+        return self._grants.halt
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether the user has asked it to stop."""
+        return self.halt is not None and self.halt.kind == "interrupted"
+
+    def stop(self, halt: Halt) -> None:
+        """Send no more model calls."""
+        self.board.halt(halt)
+
+    def notice(self, text: str) -> None:
+        """Tell the user something, once."""
+        if text not in self._said:
+            self._said.add(text)
+            self._show(keys.redact(text))
+
+    def packs(self) -> list[Pack]:
+        """Return the runs that are left, in packs. Those that have started come first."""
+        with self._lock:
+            runs = sorted(self._todo.values(), key=lambda run: self.step_of(run) == 0)
+        return pack_runs(runs, self.options.workers, self.options.runs_per_job)
+
+    @property
+    def left(self) -> int:
+        """The number of runs that are still to do."""
+        return len(self._todo)
+
+    def left_in(self, pack: Pack) -> list[Run]:
+        """Return the runs that a job could now get on with."""
+        halt = self._grants.halt
+        if halt and (pack.calls_models or halt.kind in ("interrupted", "broken")):
+            return []
+        with self._lock:
+            left = (run for run in pack.runs if run.run_id in self._todo)
+            return [run for run in left if run.run_id not in self._set_aside]
+
+    def step_of(self, run: Run) -> int:
+        """Return the step of the checkpoint from which `run` would continue, or 0."""
+        progress = self.view.progress(run)
+        return progress.step if progress and progress.checkpoint else 0
+
+    def begin(self, runs: list[Run], *, watched: bool, held: bool = False) -> Attempt:
+        """Write the ticket of a job for `runs`. Raises `StoreUnwritable`."""
+        conditions = {run.condition.identity: run.condition for run in runs}
+        position = {identity: index for index, identity in enumerate(conditions)}
+        histories = {h for r in runs if r.condition.spec.models for h in (r.history, r.trunk)}
+        # Keys do not cross a network. The nodes of a remote cluster need their own.
+        line = self.board.expect(
+            {}, self._variables if self.options.lends_secrets else {}, held=held
+        )
+        with self._lock:
+            name = self._next_attempt()
+            ticket = Ticket(
+                host=self.options.host,
+                port=self.board.port,
+                token=line.token,
+                conditions=list(conditions.values()),
+                runs=[(position[run.condition.identity], run.replicate) for run in runs],
+                resume={p.run_id: p for r in runs if (p := self.view.progress(r)) and p.checkpoint},
+                replies={history: self._journal.places(history) for history in histories},
+                accepted=self.view.given.accepted,
+                plugins=self.plan.plugins,
+                data=self.plan.data,
+                tables=self.plan.tables,
+                otlp=self.plan.otlp,
+                run_timeout=self.plan.run_timeout,
+                watched=watched or self.plan.run_timeout is not None,
+            )
+            save(self.folder, ticket_name(name), ticket, private=True)
+            self._open[name] = 0.0
+        return Attempt(name, line)
+
+    def end(self, attempt: Attempt) -> None:
+        """Fence an attempt off, and take in all it committed. Raises `StoreUnwritable`."""
+        self.board.cut(attempt.line)
+        try:
+            seal(self.folder, attempt.name)  # Outside the lock: in a bucket, it is many requests.
+            with self._lock:
+                self._journal.add(attempt.name)
+        finally:
+            with self._lock:
+                self._open.pop(attempt.name, None)
+                self._take_in([attempt.name])
+
+    def fail(self, runs: list[Run], error: str) -> None:
+        """Record that runs failed in a way that their job could not report."""
+        with self._lock:
+            writer = self._own_attempt()
+            record_failures(writer, self.view, self._journal, runs, error)
+            self._take_in([writer.attempt])
+
+    def tally(self) -> Tally:
+        """Take in the latest commits, and return how far the sweep is."""
+        with self._lock:
+            try:
+                self._take_in(self._due())
+            except StoreUnwritable as error:  # A bucket can also fail to be read.
+                self.stop(Halt("broken", str(error)))
+            total, left = self._in_scope, len(self._todo)
+            work = (self._found_to_do - left + sum(self._shares.values())) / (
+                self._found_to_do or 1
+            )
+        return Tally(
+            total - left, self._failed, total, work, self._grants.replies, self._grants.cost_usd
+        )
+
+    def compact(self) -> None:
+        """Bring `tables/` up to date. Raises `StoreUnwritable`."""
+        with self._lock:
+            if self._compacted:
+                return
+            self._compacted, view = True, self.shown
+        try:
+            try:
+                replaced = compact(self.folder, view)
+            except Damaged:
+                for name in view.catalog.verify(run.run_id for run in view.runs):
+                    self.stop(
+                        Halt("broken", f"{name} is damaged. Run the same command to mend it.")
+                    )
+                replaced = compact(self.folder, view)
+        except BaseException:
+            self._compacted = False
+            raise
+        for name in replaced:
+            self.notice(f"{name} was damaged or missing. It is written anew.")
+
+    def close(self) -> None:
+        """Stop serving jobs, and store what `status` will want to know."""
+        self.board.close()
+        # None of this is needed to resume, so a full disk must not hide why the sweep stopped.
+        with contextlib.suppress(StoreUnwritable):
+            self._budget.close()
+            remove_orphans(self.folder, self.view.catalog)
+            self._reported.is_redoing &= bool(self._todo)
+            if self.halt:
+                self.view.given = msgspec.structs.replace(self.view.given, pause=self.halt.message)
+            if self.halt or self.view.given.redoing_models:
+                self._save_given()
+
+    def _save_given(self) -> None:
+        for view in (self.view, self.shown):
+            view.given = self._reported.noted_in(view.given)
+        save(self.folder, layout.EXPERIMENT, self.shown.given)
+
+    def _outdated_runs(self) -> list[Progress]:
+        """Return the stored runs that the user wants made anew, for their model or release."""
+        view, options = self.view, self.options
+        wanted = (run for run in view.runs if options.changed_models or view.status(run) != "done")
+        models = [model for _, model in _models_of(wanted)]
+        keys.protect(models)
+        redone = self._reported.apply_choice(models, self._budget)
+        # Runs that are no part of this experiment may come back into it.
+        stored = {run_id: state.progress for run_id, state in view.catalog.states.items()}
+        outdated = {run_id for run_id, progress in stored.items() if redone & progress.usage.keys()}
+        for run in (run for run in view.runs if run.run_id in stored):
+            names = {settings["model"] for settings in run.condition.spec.models.values()}
+            if redone & names or (options.redo_older and stored[run.run_id].release != RELEASE):
+                outdated.add(run.run_id)
+        return [stored[run_id] for run_id in sorted(outdated)]
+
+    def _start_over(self, runs: list[Progress]) -> None:
+        if runs:
+            writer = self._own_attempt()
+            anew = (Progress(p.run_id, p.history, "paused", 0, 0, release=RELEASE) for p in runs)
+            writer.commit(list(anew), {}, {})
+            self.view.catalog.refresh([writer.attempt])
+
+    def _own_attempt(self) -> CommitWriter:
+        """Return the writer of an attempt that has no job."""
+        name = self._next_attempt()
+        layout.journal_log(self.folder, name).seal()  # An attempt without one has lost it.
+        return CommitWriter(self.folder, name)
+
+    def _view_to_show(self, earlier: Given) -> View:
+        """Return our view, or for a pilot that of the `earlier` experiment if ours lacks rows."""
+        others = self.view.catalog.states.keys() - {run.run_id for run in self.view.runs}
+        hidden = others and sum(run.run_id in others for run in earlier.plan.runs())
+        if not hidden:
+            return self.view
+        if self.options.only is None:
+            self.notice(
+                f"{hidden:,} earlier run(s) are not part of this experiment, and leave the tables. "
+                "They stay in the store, and come back with their conditions."
+            )
+            return self.view
+        self.notice(
+            f"{hidden:,} earlier run(s) are not part of this experiment, so the tables stay as "
+            "they are. `run` reuses the pilot's runs. To look at them first, give another --out."
+        )
+        given = msgspec.structs.replace(
+            self.view.given, plan=earlier.plan, reused=earlier.reused, pause=earlier.pause
+        )
+        return View(given, self.view.catalog)
+
+    def _next_attempt(self) -> str:
+        self._last_attempt += 1
+        return f"{self._last_attempt:06}"
+
+    def _due(self) -> list[str]:
+        """Return the open attempts to look at now: in a bucket, one at a time, in turn."""
+        if not self.folder.is_remote:
+            return sorted(self._open)
+        if not self._open or time.monotonic() < max(self._open.values()) + LOOK_S:
+            return []
+        name = min(self._open, key=self._open.__getitem__)
+        self._open[name] = time.monotonic()
+        return [name]
+
+    def _take_in(self, attempts: list[str]) -> None:
+        for progress in self.view.catalog.refresh(attempts):
+            self._compacted = False
+            if progress.status in ("done", "failed"):
+                self._failed += progress.status == "failed"
+                self._todo.pop(progress.run_id, None)
+                self._shares.pop(progress.run_id, None)
+            elif run := self._todo.get(progress.run_id):
+                self._shares[run.run_id] = progress.step / run.condition.spec.steps
+
+    def _models_to_call(self) -> list[tuple[str, Model]]:
+        named = _models_of(self._todo.values())
+        for name, model in named if self.options.lends_secrets else ():
+            keys.require_variables(name, model)
+        return named
+
+
+def _models_of(runs: Iterable[Run]) -> list[tuple[str, Model]]:
+    """Return the distinct models of these runs, with their names in the file."""
+    distinct = {
+        (name, msgspec.json.encode(settings)): settings
+        for condition in {id(run.condition): run.condition for run in runs}.values()
+        for name, settings in condition.spec.models.items()
+    }
+    return [(name, Model(**settings)) for (name, _), settings in distinct.items()]
+
+
+def _in_words(condition: Condition) -> str:
+    return condition.label + f" (arm {condition.arm})" * bool(condition.arm)
