@@ -25,7 +25,7 @@ from sim_core.cluster.embedded import EmbeddedRay
 from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Plan
 from sim_core.job import messages
-from sim_core.llm.permits import Outcome, Request, gate_of
+from sim_core.llm.permits import PermitRequest, RequestOutcome, limiter_key
 from sim_core.resolve.planner import resolve
 from sim_core.store import layout
 from sim_core.store.disk import Folder
@@ -33,7 +33,7 @@ from sim_core.store.log import Log
 from sim_core.store.records import Progress
 from sim_core.store.s3 import Bucket
 from sim_core.store.writer import CommitWriter
-from sim_core.sweep.coordinator import LOOPBACK, Options, Sweep, own
+from sim_core.sweep.coordinator import LOOPBACK, Options, SweepCoordinator, own
 
 PERMITS, COMMITS, RUNS = 5000, 100, 20_000
 MODEL = {"model": "openai/none", "api_base": "http://127.0.0.1:1/v1", "transport": "direct"}
@@ -64,7 +64,7 @@ def _plan(scratch: Path, policy: str, **changes: int) -> Plan:
     return resolve(file).plan
 
 
-def _sweep(folder: Folder, plan: Plan) -> contextlib.AbstractContextManager[Sweep]:
+def _sweep(folder: Folder, plan: Plan) -> contextlib.AbstractContextManager[SweepCoordinator]:
     return own(folder, plan, Options(), print)
 
 
@@ -81,24 +81,27 @@ def _cost(what: str, times: int = 1) -> Iterator[None]:
     )
 
 
-def _permits(sweep: Sweep) -> None:
+def _permits(sweep: SweepCoordinator) -> None:
     """One at a time, which is the dearest way: the command handles what arrives together."""
-    gate = gate_of("main", Model.model_validate(MODEL))
-    request, encode = Request(gate, "none", "run", 1, 100, 0.0), msgspec.json.encode
-    with socket.create_connection((LOOPBACK, sweep.board.port)) as job, job.makefile("rb") as lines:
+    limiter = limiter_key("main", Model.model_validate(MODEL))
+    request, encode = PermitRequest(limiter, "none", "run", 1, 100, 0.0), msgspec.json.encode
+    with (
+        socket.create_connection((LOOPBACK, sweep.server.port)) as job,
+        job.makefile("rb") as lines,
+    ):
         job.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        job.sendall(encode(messages.Hello(sweep.board.expect({}).token)) + b"\n")
+        job.sendall(encode(messages.Hello(sweep.server.expect({}).token)) + b"\n")
         lines.readline()
         began = time.process_time() - time.thread_time()  # Without this thread, which is the job.
         for number in range(PERMITS):
-            job.sendall(encode(messages.Ask(number, request)) + b"\n")
-            assert msgspec.json.decode(lines.readline(), type=messages.Verdict).granted
-            job.sendall(encode(messages.Settle(number, Outcome(100, 0.0))) + b"\n")
+            job.sendall(encode(messages.PermitWanted(number, request)) + b"\n")
+            assert msgspec.json.decode(lines.readline(), type=messages.PermitAnswer).granted
+            job.sendall(encode(messages.PermitReturned(number, RequestOutcome(100, 0.0))) + b"\n")
         cpu = time.process_time() - time.thread_time() - began
     print(f"A permit, in the command: {1000 * cpu / PERMITS:.3g} ms of CPU")
 
 
-def _storage(sweep: Sweep) -> None:
+def _storage(sweep: SweepCoordinator) -> None:
     folder, (run,) = sweep.folder, sweep.view.runs
     attempt = sweep.begin([run], watched=False)
     writer, log = CommitWriter(folder, attempt.name), Log(folder, "store/tmp/log")
@@ -131,7 +134,7 @@ def _runs(folder: Folder, plan: Plan) -> None:
     print(f"A run, in the command: {grown / RUNS / 1000:.2g} KB")
 
 
-def _job_start(sweep: Sweep) -> None:
+def _job_start(sweep: SweepCoordinator) -> None:
     with contextlib.closing(EmbeddedRay(1)) as ray:
         ray.wait_until_up(lambda: False)
         # A first job, so that what Ray starts only once is not counted.

@@ -11,7 +11,7 @@ from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.context import FlowRunContext
 from prefect.logging import get_run_logger
 
-from sim_core.sweep.coordinator import Tally
+from sim_core.sweep.coordinator import SweepProgress
 from sim_core.sweep.permit_scheduler import AGAIN, Halt
 from tasks.context import current
 
@@ -68,7 +68,7 @@ class _Reporter:
             )
 
 
-def _wording(tally: Tally) -> str:
+def _wording(tally: SweepProgress) -> str:
     parts = [f"{tally.ended:,} of {tally.total:,} runs ended"]
     parts += [f"{tally.failed:,} failed"] if tally.failed else []
     parts += [f"{tally.calls:,} model calls"] if tally.calls else []

@@ -196,7 +196,7 @@ class EmbeddedPrefect(_Server):
         return Path(self._held.enter_context(tempfile.TemporaryDirectory()))
 
 
-class LastingPrefect(_Server):
+class PersistentPrefect(_Server):
     """The server of `simsweep up`, with a scheduler and a web UI."""
 
     def __init__(self, home: Path, access: Access) -> None:

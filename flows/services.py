@@ -18,9 +18,9 @@ from sim_core import offline
 from sim_core.cluster.ahead import dismiss, jobs_ahead
 from sim_core.cluster.embedded import EmbeddedRay
 from sim_core.cluster.jobs_api import Cluster
-from sim_core.cluster.persistent import LastingRay
+from sim_core.cluster.persistent import PersistentRay
 from sim_core.errors import InputError, ServiceError, SimsweepError
-from sim_core.sweep.coordinator import Sweep
+from sim_core.sweep.coordinator import SweepCoordinator
 from sim_core.sweep.permit_scheduler import AGAIN, Halt
 from tasks.context import Context, current
 
@@ -35,7 +35,7 @@ _QUIET = {
 }
 
 
-def find_services(sweep: Sweep, cluster: Cluster | None) -> Services | None:
+def find_services(sweep: SweepCoordinator, cluster: Cluster | None) -> Services | None:
     """Return the services of `simsweep up`, if this command needs them and can use them."""
     try:
         services = service_discovery.find()
@@ -74,7 +74,7 @@ def connect() -> Services | None:
 
 
 def run_with_prefect(
-    sweep: Sweep, cluster: Cluster | None, services: Services | None, notices: list[str]
+    sweep: SweepCoordinator, cluster: Cluster | None, services: Services | None, notices: list[str]
 ) -> None:
     """Run all that is left of `sweep`. It sets Prefect's variables, so call it once per process.
 
@@ -106,16 +106,16 @@ def run_with_prefect(
             _run_flow(Context(sweep, cluster, {p.number: p for p in packs}, notices, waiting))
 
 
-def _ray(sweep: Sweep, services: Services | None) -> Cluster:
+def _ray(sweep: SweepCoordinator, services: Services | None) -> Cluster:
     if not services:
         return EmbeddedRay(sweep.options.workers)
-    return LastingRay(
+    return PersistentRay(
         services.ray_address, services.ray_token, services.variables, service_discovery.is_kept
     )
 
 
 @contextlib.contextmanager
-def _minding(sweep: Sweep) -> Iterator[None]:
+def _minding(sweep: SweepCoordinator) -> Iterator[None]:
     """Show `down` that the sweep is running, and stop it in order if the services are going."""
     over = threading.Event()
 

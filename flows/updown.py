@@ -17,7 +17,7 @@ from typing import IO
 import msgspec
 
 from flows import service_discovery
-from flows.server import START_S, Access, LastingPrefect
+from flows.server import START_S, Access, PersistentPrefect
 from flows.service_discovery import Services
 from sim_core import offline
 from sim_core.child_process import Tethered, free_port, python_module
@@ -87,8 +87,8 @@ def _lock_file() -> IO[bytes]:
         return (service_discovery.folder() / "lock").open("ab")
     except OSError as error:
         raise InputError(
-            f"Cannot write to {service_discovery.folder()}: {error.strerror}. Set SIMSWEEP_HOME to a "
-            "folder that you can write to."
+            f"Cannot write to {service_discovery.folder()}: {error.strerror}. Set SIMSWEEP_HOME "
+            "to a folder that you can write to."
         ) from None
 
 
@@ -99,8 +99,8 @@ def _take(lock: IO[bytes]) -> bool:
         return False
     except OSError:
         raise InputError(
-            f"{service_discovery.folder()} is on a file system without file locks (flock), by which "
-            "commands find the services. Set SIMSWEEP_HOME to a folder on a local disk."
+            f"{service_discovery.folder()} is on a file system without file locks (flock), by "
+            "which commands find the services. Set SIMSWEEP_HOME to a folder on a local disk."
         ) from None
     return True
 
@@ -158,9 +158,9 @@ def _keep_up() -> None:
     with contextlib.ExitStack() as stack:
         access = _access()
         home = service_discovery.folder() / "prefect"
-        prefect = stack.enter_context(contextlib.closing(LastingPrefect(home, access)))
+        prefect = stack.enter_context(contextlib.closing(PersistentPrefect(home, access)))
         ray = stack.enter_context(contextlib.closing(EmbeddedRay(UNCOUNTED_CORES)))
-        worker = stack.enter_context(contextlib.closing(_Worker(prefect.environment)))
+        worker = stack.enter_context(contextlib.closing(_ScheduleWorker(prefect.environment)))
         prefect.wait_until_up(lambda: False)
         ray.wait_until_up(lambda: False)
         worker.wait_until_up()
@@ -186,7 +186,7 @@ def _keep_up() -> None:
                 time.sleep(1)  # For a tick to record its end.
 
 
-class _Worker:
+class _ScheduleWorker:
     """The process that runs the schedules' ticks. It waits for Prefect by itself."""
 
     def __init__(self, environment: dict[str, str]) -> None:

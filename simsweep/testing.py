@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from sim_core.dry_run.offline_run import Host, blueprint_of, simulation_of
+from sim_core.dry_run.offline_run import OfflineHost, offline_builder
 from sim_core.dry_run.scripted import ModelCall, ScriptedJournal, ScriptedModel
 from sim_core.dry_run.stand_in import made_up_arguments
 from sim_core.engine.batches import to_batches
@@ -24,8 +24,8 @@ from sim_core.errors import RunFailed
 from sim_core.experiment.spec import Run
 from sim_core.llm.calls import Calls
 from sim_core.policies.policy import Policy
-from sim_core.resolve.builder import Blueprint
-from sim_core.resolve.compatibility import check_compatibility
+from sim_core.resolve.builder import RunBuilder
+from sim_core.resolve.compatibility import checked_builder
 from sim_core.router.hosting import plan_for
 from sim_core.store.parquet import conform
 from sim_core.store.schemas import SHARDED
@@ -54,12 +54,11 @@ def check_module(
     a tool's name and its arguments. `beside` has any modules that it needs, with their parameters.
     """
     plan, registry = plan_for({module: params, **(beside or {})}, agents, clock={})
-    blueprint = Blueprint(plan.conditions[0].spec, registry, plan.data)
-    check_compatibility(blueprint)
+    builder = checked_builder(plan.conditions[0].spec, registry, plan.data)
 
     def play(checkpoint: bytes | None = None, after: int = 0) -> Iterator[tuple[bytes, str]]:
         streams.seed_globals(0, 0)
-        world = blueprint.world(0, uses_globals=True)
+        world = builder.world(0, uses_globals=True)
         with contextlib.ExitStack() as stack:
             for part in world.modules:
                 stack.callback(part.teardown)
@@ -67,7 +66,7 @@ def check_module(
                 _restore(world, checkpoint)
             world.sink.take()
             for world.now.step in range(after + 1, steps + 1):
-                happened = _step(world, blueprint, calls)
+                happened = _step(world, builder, calls)
                 yield _saved(world), happened
                 if world.done():
                     return
@@ -102,12 +101,12 @@ def check_policy(
     given = {"policy": {"type": policy, **(params or {})}, "personas": personas}
     plan, registry = plan_for(world, agents, given, steps=steps, models=settings)
     condition = replace(plan.conditions[0], code="a plug-in's")
-    blueprint, journal = blueprint_of(condition.spec, registry, plan), ScriptedJournal()
+    builder, journal = offline_builder(condition.spec, registry, plan), ScriptedJournal()
 
     async def play(checkpoint: bytes | None) -> tuple[Simulation, list[bytes], list[str]]:
         run, saved, digests = Run.of(condition, 0), [], []
-        calls = Calls(run, journal, scripted.endpoints(blueprint))
-        simulation, ended = simulation_of(run, blueprint, calls, Host()), False
+        calls = Calls(run, journal, scripted.endpoints(builder))
+        simulation, ended = Simulation(run, builder, calls, OfflineHost()), False
         try:
             simulation.start(checkpoint)
             while not ended:
@@ -140,7 +139,7 @@ def check_policy(
     return pa.Table.from_batches([conform(b, schema).cast(schema) for b in batches], schema)
 
 
-def _step(world: World, blueprint: Blueprint, calls: Sequence[Call]) -> str:
+def _step(world: World, builder: RunBuilder, calls: Sequence[Call]) -> str:
     """Take a step that depends on its number alone, and return all that it showed."""
     choices, shown = random.Random(world.now.step), []
     tools = world.toolbox.tools
@@ -167,7 +166,7 @@ def _step(world: World, blueprint: Blueprint, calls: Sequence[Call]) -> str:
     agents = agents if world.actor else agents[:0]
     fields = world.observe()
     shown.append(repr(fields))
-    actions = blueprint.action_type.sample(len(agents), np.random.default_rng(world.now.step))
+    actions = builder.action_type.sample(len(agents), np.random.default_rng(world.now.step))
     shown.append(world.step(agents, actions).tolist())
     with _unchanged(world, "rules or recount"):
         shown += [world.rules(), *map(world.recount, range(world.n_agents))]

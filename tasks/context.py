@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sim_core.cluster.ahead import Waiting
 from sim_core.cluster.jobs_api import Cluster
-from sim_core.sweep.coordinator import Sweep
+from sim_core.sweep.coordinator import SweepCoordinator
 from sim_core.sweep.packing import Pack
 
 
@@ -15,7 +15,7 @@ class Context(NamedTuple):
     `waiting` has the jobs that were submitted ahead, and that no task has taken over.
     """
 
-    sweep: Sweep
+    sweep: SweepCoordinator
     cluster: Cluster
     packs: dict[int, Pack]
     notices: list[str]

@@ -21,7 +21,7 @@ MOST_SPANS = 100
 _SPAN = re.compile(r"(\d{1,10})|(\d{0,10})(?::|-|\.\.)(\d{0,10})")
 
 
-class Outcomes(NamedTuple):
+class RunOutcomes(NamedTuple):
     """`values` has an entry for each of the view's runs, NaN unless it is done and has a number.
 
     `counts` has how many steps went into each.
@@ -33,7 +33,7 @@ class Outcomes(NamedTuple):
     counts: Codes
 
 
-def outcomes(snapshot: Snapshot, metric: str | None, steps: str | None = None) -> Outcomes:
+def outcomes(snapshot: Snapshot, metric: str | None, steps: str | None = None) -> RunOutcomes:
     """Return a metric's final values, or its means over `steps`. Raises `InputError`.
 
     The metric `steps` is how long a run lasted. None stands for the only metric.
@@ -53,7 +53,7 @@ def outcomes(snapshot: Snapshot, metric: str | None, steps: str | None = None) -
         if counts.any():
             values[~done] = math.nan
             over = "all steps" if steps == "all" else f"steps {steps}"
-            return Outcomes(metric, f"mean of {metric} over {over}", values, counts)
+            return RunOutcomes(metric, f"mean of {metric} over {over}", values, counts)
         if metric in names:
             last = snapshot.steps[done].max()
             raise InputError(
@@ -62,10 +62,10 @@ def outcomes(snapshot: Snapshot, metric: str | None, steps: str | None = None) -
             )
     ones = np.ones(len(done), np.intp)
     if metric in names:
-        return Outcomes(metric, f"final {metric}", snapshot.finals(metric), ones)
+        return RunOutcomes(metric, f"final {metric}", snapshot.finals(metric), ones)
     if metric == LENGTH and not spans:
         lengths = np.where(done, snapshot.steps, math.nan)
-        return Outcomes(metric, "number of steps", lengths, ones)
+        return RunOutcomes(metric, "number of steps", lengths, ones)
     known = names if spans else [*names, LENGTH]
     raise InputError(f"There is no metric {brief(metric)}. {choices(metric, known)}")
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sim_core.analysis.inference import Codes
-from sim_core.analysis.outcomes import Outcomes, outcomes
+from sim_core.analysis.outcomes import RunOutcomes, outcomes
 from sim_core.analysis.snapshot import Snapshot
 from sim_core.analysis.sobol import sobol_indices
 from sim_core.errors import InputError
@@ -127,7 +127,7 @@ def _sets(
     return sets
 
 
-def _refuse_gaps(view: View, measured: Outcomes, conditions: Codes) -> None:
+def _refuse_gaps(view: View, measured: RunOutcomes, conditions: Codes) -> None:
     replicates = view.given.plan.replicates
     rows = (conditions[:, None] * replicates + np.arange(replicates)).ravel()
     gaps = [view.runs[row] for row in rows[~np.isfinite(measured.values[rows])]]

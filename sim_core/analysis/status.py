@@ -77,7 +77,7 @@ class Summary:
         }
 
 
-class Means(NamedTuple):
+class ConditionMeans(NamedTuple):
     """Per condition: its swept values and arm, finished runs, and metrics' mean final values."""
 
     header: list[str]
@@ -111,7 +111,7 @@ def summarise(folder: Folder, view: View) -> Summary:
     )
 
 
-def condition_means(view: View, most_conditions: int, most_metrics: int) -> Means:
+def condition_means(view: View, most_conditions: int, most_metrics: int) -> ConditionMeans:
     """Return the means of the first conditions. A run without a value for a metric is left out."""
     plan = view.given.plan
     conditions = plan.conditions[:most_conditions]
@@ -127,7 +127,7 @@ def condition_means(view: View, most_conditions: int, most_metrics: int) -> Mean
         means = [sum(of_one) / len(of_one) if of_one else None for of_one in values]
         rows.append([*condition.values, *[condition.arm] * forked, len(runs), *means])
     header = [*plan.columns, *["arm"] * forked, "runs", *names]
-    return Means(header, rows, names, len(every) - len(names))
+    return ConditionMeans(header, rows, names, len(every) - len(names))
 
 
 def _usage(view: View) -> dict[str, Usage]:

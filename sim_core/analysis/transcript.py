@@ -20,7 +20,7 @@ from sim_core.store.view import View
 _TABLES = ("calls", "tool_calls", "asks", "surveys", "decisions")
 
 
-class Source(NamedTuple):
+class RowSource(NamedTuple):
     """The rows of one run, from step `first` to step `last`."""
 
     run_id: str
@@ -68,20 +68,20 @@ def transcript(folder: Folder, run_id: str, step: int | None, agent: int | None)
     }
 
 
-def whole(run: Run) -> Source:
+def whole(run: Run) -> RowSource:
     """Return all of a run's own steps."""
-    return Source(run.run_id, 0, math.inf)
+    return RowSource(run.run_id, 0, math.inf)
 
 
-def call_sources(view: View, runs: Sequence[Run]) -> list[list[Source]]:
+def call_sources(view: View, runs: Sequence[Run]) -> list[list[RowSource]]:
     """Return where each run's calls are listed: those that runs share are under one of them."""
     lister = {run.history: run.run_id for run in view.callers()}
     found = []
     for run in runs:
         progress = view.progress(run)
         last = progress.step + (progress.status != "done") if progress else 0
-        shared = Source(lister.get(run.trunk, run.control_id), 0, min(run.own_from - 1, last))
-        own = Source(lister.get(run.history, run.run_id), run.own_from, last)
+        shared = RowSource(lister.get(run.trunk, run.control_id), 0, min(run.own_from - 1, last))
+        own = RowSource(lister.get(run.history, run.run_id), run.own_from, last)
         found.append([shared, own] if run.own_from else [own])
     return found
 

@@ -15,7 +15,7 @@ class EnvActor:
     """Imports the engine only when it runs, so that the job's driver need not."""
 
     def run(self, folder: Folder, attempt: str) -> None:
-        """Step every run of an attempt's ticket, which is plain data, to its end."""
+        """Step every run of an attempt's job spec, which is plain data, to its end."""
         # Ray's handler raises SystemExit wherever the code is, which would fail an innocent run.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         # Plug-ins run in the user's folder, whose files must not shadow what is imported later.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sim_core.cluster.jobs_api import Cluster, RayJob
 from sim_core.errors import StoreUnwritable
-from sim_core.sweep.coordinator import Attempt, Sweep
+from sim_core.sweep.coordinator import Attempt, SweepCoordinator
 from sim_core.sweep.packing import Pack
 
 MOST_AHEAD = 16
@@ -19,13 +19,15 @@ class Waiting(NamedTuple):
     job: RayJob
 
 
-def submit_pack(sweep: Sweep, cluster: Cluster, pack: Pack, attempt: str) -> RayJob:
+def submit_pack(sweep: SweepCoordinator, cluster: Cluster, pack: Pack, attempt: str) -> RayJob:
     """Submit the job of one attempt at a pack."""
     return cluster.submit(f"pack{pack.number}-{attempt}", "run", str(sweep.folder.root), attempt)
 
 
 @contextlib.contextmanager
-def jobs_ahead(sweep: Sweep, cluster: Cluster, packs: list[Pack]) -> Iterator[dict[Pack, Waiting]]:
+def jobs_ahead(
+    sweep: SweepCoordinator, cluster: Cluster, packs: list[Pack]
+) -> Iterator[dict[Pack, Waiting]]:
     """Give waiting jobs for the first `packs`, if the cluster is up. Those left in it are ended."""
     waiting: dict[Pack, Waiting] = {}
     try:
@@ -37,7 +39,7 @@ def jobs_ahead(sweep: Sweep, cluster: Cluster, packs: list[Pack]) -> Iterator[di
         dismiss(sweep, waiting)
 
 
-def dismiss(sweep: Sweep, waiting: dict[Pack, Waiting]) -> None:
+def dismiss(sweep: SweepCoordinator, waiting: dict[Pack, Waiting]) -> None:
     """End the waiting jobs."""
     while waiting:
         attempt, job = waiting.popitem()[1]

@@ -23,7 +23,7 @@ from sim_core import offline, process_tuning
 from sim_core.cluster import addresses
 from sim_core.cluster.lifeline import OWNER
 from sim_core.errors import InputError, ServiceError
-from sim_core.sweep.coordinator import LOOPBACK, Sweep, default_workers
+from sim_core.sweep.coordinator import LOOPBACK, SweepCoordinator, default_workers
 from sim_core.sweep.local import job_environment
 from sim_core.sweep.permit_scheduler import AGAIN
 
@@ -56,7 +56,7 @@ class Cluster:
             ) from None
         self._name = uuid.uuid4().hex[:8]
         self._nodes: list[dict[str, Any]] = []
-        self._sweep: Sweep | None = None
+        self._sweep: SweepCoordinator | None = None
         self.environment = job_environment()
 
     @property
@@ -94,7 +94,7 @@ class Cluster:
         dashboard = urlsplit(self.address).hostname or LOOPBACK
         return addresses.way_back(dashboard, nodes, has_cores=bool(self.cores))
 
-    def attach(self, sweep: Sweep) -> None:
+    def attach(self, sweep: SweepCoordinator) -> None:
         """Let the jobs submitted from now on ask `sweep` for the settings of its store."""
         self._sweep = sweep
         process_tuning.allow_open_files()  # Every job keeps a connection.
@@ -161,8 +161,8 @@ class Cluster:
         host, settings = sweep.options.host, sweep.folder.settings
         # Credentials do not cross a network, as the models' keys do not.
         secret = settings(with_credentials=True) if sweep.options.lends_secrets else {}
-        line = sweep.board.expect(settings(with_credentials=False), secret)
-        return {OWNER: json.dumps([host, sweep.board.port, line.token])}
+        line = sweep.server.expect(settings(with_credentials=False), secret)
+        return {OWNER: json.dumps([host, sweep.server.port, line.token])}
 
 
 class RayJob:

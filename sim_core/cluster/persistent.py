@@ -14,7 +14,7 @@ from sim_core.errors import ServiceError
 from sim_core.sweep.permit_scheduler import AGAIN
 
 
-class LastingRay(Cluster):
+class PersistentRay(Cluster):
     """Its jobs get this command's environment in place of `inherited`, the variables it has."""
 
     is_embedded = True

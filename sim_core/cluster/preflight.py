@@ -26,7 +26,7 @@ from sim_core.plugins.files import unlisted_files
 from sim_core.plugins.registry import registry_with
 from sim_core.store.disk import SCRATCH, Folder
 from sim_core.store.frames import load, save
-from sim_core.sweep.coordinator import Sweep
+from sim_core.sweep.coordinator import SweepCoordinator
 
 NODES_S = 120.0
 MOST_FINDINGS = 5
@@ -43,7 +43,7 @@ class _Needs(Struct, frozen=True):
     numpy: str
 
 
-def inspect_nodes(cluster: Cluster, sweep: Sweep, cancelled: Callable[[], bool]) -> None:
+def inspect_nodes(cluster: Cluster, sweep: SweepCoordinator, cancelled: Callable[[], bool]) -> None:
     """Raise `InputError` if a node could not carry out a job of `sweep`. It takes one Ray job.
 
     From then on the cluster's jobs get the store's settings from `sweep`, and check their node's
@@ -116,13 +116,13 @@ def examine_all(folder: Folder, name: str) -> str | None:
     return _verdict(problems, warnings) if problems or warnings else None
 
 
-def _needs(sweep: Sweep) -> _Needs:
+def _needs(sweep: SweepCoordinator) -> _Needs:
     models = (model for c in sweep.plan.conditions for model in c.spec.models.values())
     named = {variable for model in models for variable in Model(**model).variables}
     host, plugins = sweep.options.host, sweep.plan.plugins
     variables = [] if sweep.options.lends_secrets else sorted(named)
     unlisted = unlisted_files(plugins)
-    return _Needs(host, sweep.board.port, plugins, variables, unlisted, version("numpy"))
+    return _Needs(host, sweep.server.port, plugins, variables, unlisted, version("numpy"))
 
 
 def _examine(folder: Folder, name: str, has_cores: bool) -> tuple[str | None, list[str]]:

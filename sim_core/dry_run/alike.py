@@ -11,7 +11,7 @@ from sim_core.experiment.spec import Condition, Plan
 from sim_core.policies.model_policy import (
     ModelPolicy,
 )
-from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.builder import RunBuilder
 from sim_core.resolve.identity import model_identity
 
 MOST_CONDITIONS = 24
@@ -65,7 +65,7 @@ class Twins:
         """Part the groups that were played with fewer agents, by a few steps with all."""
         groups: list[list[Condition]] = []
         for group in self.groups:
-            if self._runs.blueprint(group[0]).n_agents < sum(g.count for g in group[0].spec.groups):
+            if self._runs.builder(group[0]).n_agents < sum(g.count for g in group[0].spec.groups):
                 played = {
                     c.identity: (await self._runs.played(c, steps, small=False)).close()
                     for c in group[:MOST_NAMED]
@@ -105,17 +105,15 @@ class Twins:
 
     def _unseen(self, condition: Condition) -> list[Any]:
         """Return the settings whose effect a dry run cannot show."""
-        plan, spec, blueprint = self._runs.plan, condition.spec, self._runs.blueprint(condition)
+        plan, spec, builder = self._runs.plan, condition.spec, self._runs.builder(condition)
         swept = zip(plan.paths, condition.values, strict=True)
         return [
             [value for path, value in swept if path.partition(".")[0] in _OF_THE_FILE],
             {name: model_identity(Model(**settings)) for name, settings in spec.models.items()},
             [(group.name, group.count) for group in spec.groups],
-            _of_model_policies(blueprint, _OF_A_POLICY),
+            _of_model_policies(builder, _OF_A_POLICY),
             # Stand-ins call no tool, and a parameter may show only in what one does.
-            [spec.modules, [e for e in spec.events if "set" in e]]
-            if uses_tools(blueprint)
-            else None,
+            [spec.modules, [e for e in spec.events if "set" in e]] if uses_tools(builder) else None,
             condition.arm,
         ]
 
@@ -125,7 +123,7 @@ class Twins:
             repr(
                 [
                     [event for event in c.spec.events if event["at"] > step],
-                    _of_model_policies(self._runs.blueprint(c), ("history", "memory_tokens")),
+                    _of_model_policies(self._runs.builder(c), ("history", "memory_tokens")),
                 ]
             )
             for c in group
@@ -150,9 +148,9 @@ def _differing(group: list[Condition]) -> list[int]:
     return [n for n, values in enumerate(columns) if any(value != values[0] for value in values)]
 
 
-def _of_model_policies(blueprint: Blueprint, keys: tuple[str, ...]) -> list[list[Any]]:
+def _of_model_policies(builder: RunBuilder, keys: tuple[str, ...]) -> list[list[Any]]:
     return [
         [getattr(params, key, None) for key in keys]
-        for cls, params, _ in blueprint.all_recipes
+        for cls, params, _ in builder.all_configs
         if issubclass(cls, ModelPolicy)
     ]

@@ -8,15 +8,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from sim_core.engine.population import Roster
-from sim_core.engine.simulation import Simulation
 from sim_core.errors import RunFailed
 from sim_core.experiment.design import show
 from sim_core.experiment.spec import Condition, Plan, Run, Spec
-from sim_core.llm.calls import Calls
 from sim_core.plugins.registry import Registry
-from sim_core.resolve.builder import Blueprint
-from sim_core.resolve.compatibility import check_compatibility
+from sim_core.resolve.builder import RunBuilder
+from sim_core.resolve.compatibility import checked_builder
 from sim_core.store.disk import Folder
 from sim_core.store.journal import History, Journal, JournalIndex, Key
 from sim_core.store.records import Entry
@@ -24,7 +21,7 @@ from sim_core.store.records import Entry
 CANDIDATES = 400
 
 
-class Host:
+class OfflineHost:
     """Hosts one run at a time. It has nothing to do between steps unless `due` is set."""
 
     due = math.inf
@@ -39,7 +36,7 @@ class Host:
         pass
 
 
-class Recorded(History):
+class RecordedReplies(History):
     """A run's journaled replies, and no others. `found` and `missed` count lookups by step."""
 
     def __init__(self, run: Run, folder: Folder, index: JournalIndex) -> None:
@@ -72,17 +69,11 @@ def history_at(run: Run, step: int) -> str:
     return run.history if step >= run.own_from else run.trunk
 
 
-def blueprint_of(spec: Spec, registry: Registry, plan: Plan) -> Blueprint:
-    """Return a checked blueprint whose agents all run in this process."""
+def offline_builder(spec: Spec, registry: Registry, plan: Plan) -> RunBuilder:
+    """Return a checked builder whose agents all run in this process."""
     groups = [replace(group, isolation=None) for group in spec.groups]
-    blueprint = Blueprint(replace(spec, groups=groups), registry, plan.data)
-    check_compatibility(blueprint)
-    return blueprint
-
-
-def simulation_of(run: Run, blueprint: Blueprint, calls: Calls, host: Host) -> Simulation:
-    """Return a simulation that is not started."""
-    return Simulation(run, blueprint, Roster(list(blueprint.groups.values())), calls, host)
+    builder = checked_builder(replace(spec, groups=groups), registry, plan.data)
+    return builder
 
 
 def cause_of(error: BaseException) -> str:

@@ -9,9 +9,8 @@ import numpy as np
 import xxhash
 from msgspec.structs import replace
 
-from sim_core.dry_run.offline_run import Host, blueprint_of
-from sim_core.dry_run.stand_in import StandIn, made_up_arguments
-from sim_core.engine.population import Roster
+from sim_core.dry_run.offline_run import OfflineHost, offline_builder
+from sim_core.dry_run.stand_in import MadeUpReplies, made_up_arguments
 from sim_core.engine.simulation import Simulation
 from sim_core.env import streams
 from sim_core.experiment.schema import Model
@@ -22,7 +21,7 @@ from sim_core.plugins.registry import Registry
 from sim_core.policies.model_policy import (
     ModelPolicy,
 )
-from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.builder import RunBuilder
 from sim_core.store.journal import History, Key
 from sim_core.store.records import Entry
 
@@ -34,7 +33,7 @@ class OutOfTime(BaseException):
     """The time for dry runs is used up."""
 
 
-class Step(NamedTuple):
+class StepHashes(NamedTuple):
     """Hashes of a step's prompts, which is empty if there were none, and of the results so far."""
 
     prompts: str
@@ -59,22 +58,22 @@ class DryRun(Simulation):
     """
 
     def __init__(
-        self, run: Run, blueprint: Blueprint, deadline: float, *, try_tools: bool = False
+        self, run: Run, builder: RunBuilder, deadline: float, *, try_tools: bool = False
     ) -> None:
         def action_schema() -> Schema:
             return next(iter(self.policies.values())).action_type.schema()
 
         self._stand_ins = {
-            name: StandIn(name, Model(**settings), action_schema, cautious=False)
-            for name, settings in blueprint.spec.models.items()
+            name: MadeUpReplies(name, Model(**settings), action_schema, cautious=False)
+            for name, settings in builder.spec.models.items()
         }
         self._replies = _NoReplies()
         calls = Calls(run, self._replies, dict(self._stand_ins))
-        super().__init__(run, blueprint, Roster(list(blueprint.groups.values())), calls, Host())
+        super().__init__(run, builder, calls, OfflineHost())
         self._deadline = deadline
-        self._tries_tools = try_tools and uses_tools(blueprint)
+        self._tries_tools = try_tools and uses_tools(builder)
         self._globals: tuple[Any, ...] | None = None
-        self.steps: dict[int, Step] = {}
+        self.steps: dict[int, StepHashes] = {}
         self.ended = self.failed = False
 
     def begin(self, checkpoint: bytes | None = None) -> "DryRun":
@@ -128,7 +127,9 @@ class DryRun(Simulation):
             f"{e.agent} {e.reply.served_by} {e.prompt_hash}" for e in self._replies.asked
         )
         self._replies.asked.clear()
-        self.steps[step] = Step(_hash(asked) if asked else "", _hash([self.recorder.digest, shown]))
+        self.steps[step] = StepHashes(
+            _hash(asked) if asked else "", _hash([self.recorder.digest, shown])
+        )
 
     def _call_tools(self, step: int) -> list[Any]:
         world, choices, results = self.world, random.Random(step), []
@@ -142,11 +143,11 @@ class DryRun(Simulation):
         return results
 
 
-def uses_tools(blueprint: Blueprint) -> bool:
+def uses_tools(builder: RunBuilder) -> bool:
     """Return whether a model may call the world's tools."""
-    return bool(blueprint.spec.coder) or any(
+    return bool(builder.spec.coder) or any(
         issubclass(cls, ModelPolicy) and vars(params)["tools"]
-        for cls, params, _ in blueprint.all_recipes
+        for cls, params, _ in builder.all_configs
     )
 
 
@@ -155,11 +156,11 @@ class DryRuns:
 
     def __init__(self, plan: Plan, registry: Registry, deadline: float) -> None:
         self.plan, self.registry, self.deadline = plan, registry, deadline
-        self._blueprints: dict[tuple[str, bool], Blueprint] = {}
+        self._builders: dict[tuple[str, bool], RunBuilder] = {}
 
-    def blueprint(self, condition: Condition, *, small: bool = True) -> Blueprint:
-        """Return the condition's blueprint: if `small` and the world allows it, with few agents."""
-        if (key := (condition.identity, small)) not in self._blueprints:
+    def builder(self, condition: Condition, *, small: bool = True) -> RunBuilder:
+        """Return the condition's builder: if `small` and the world allows it, with few agents."""
+        if (key := (condition.identity, small)) not in self._builders:
             spec = condition.spec
             groups = [
                 replace(g, count=min(g.count, FEW_MODEL_AGENTS if spec.models else FEW_AGENTS))
@@ -167,12 +168,12 @@ class DryRuns:
             ]
             if small and groups != spec.groups:
                 with contextlib.suppress(Exception):
-                    self._blueprints[key] = blueprint_of(
+                    self._builders[key] = offline_builder(
                         replace(spec, groups=groups), self.registry, self.plan
                     )
-            if key not in self._blueprints:
-                self._blueprints[key] = blueprint_of(spec, self.registry, self.plan)
-        return self._blueprints[key]
+            if key not in self._builders:
+                self._builders[key] = offline_builder(spec, self.registry, self.plan)
+        return self._builders[key]
 
     async def played(
         self,
@@ -184,17 +185,15 @@ class DryRuns:
         try_tools: bool = False,
     ) -> DryRun:
         """Return a run that is played to the step `until`, and not closed."""
-        run, blueprint = Run.of(condition, replicate), self.blueprint(condition, small=small)
-        played = (
-            await DryRun(run, blueprint, self.deadline, try_tools=try_tools).begin().play(until)
-        )
+        run, builder = Run.of(condition, replicate), self.builder(condition, small=small)
+        played = await DryRun(run, builder, self.deadline, try_tools=try_tools).begin().play(until)
         if (
             played.failed
             and not played.steps
-            and blueprint.n_agents < sum(g.count for g in condition.spec.groups)
+            and builder.n_agents < sum(g.count for g in condition.spec.groups)
         ):
             played.close()  # The world needs all its agents.
-            self._blueprints[condition.identity, small] = self.blueprint(condition, small=False)
+            self._builders[condition.identity, small] = self.builder(condition, small=False)
             return await self.played(condition, until, replicate, small=small, try_tools=try_tools)
         return played
 

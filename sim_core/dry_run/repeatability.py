@@ -56,16 +56,16 @@ class Repeats:
         (await again.play(steps)).close()
         self._compare(again, "played twice", _CHANCE, _GLOBALS, _OUTSIDE)
         if checkpoint:
-            blueprint = self._runs.blueprint(condition)
-            resumed = DryRun(first.run, blueprint, self._runs.deadline, try_tools=True)
+            builder = self._runs.builder(condition)
+            resumed = DryRun(first.run, builder, self._runs.deadline, try_tools=True)
             (await resumed.begin(checkpoint).play(steps)).close()
             self._compare(resumed, "resumed from a checkpoint", _GLOBALS, _CHANCE, _UNSAVED)
         return first.ended
 
     async def side_by_side(self, condition: Condition, other: Condition, steps: int) -> None:
         """Play a run by turns with another, as a job does with runs that wait for a model."""
-        blueprints = [self._runs.blueprint(one) for one in (condition, other)]
-        if any(b.module(recipe).exclusive() for b in blueprints for recipe in b.modules):
+        builders = [self._runs.builder(one) for one in (condition, other)]
+        if any(b.module(config).exclusive() for b in builders for config in b.modules):
             return
         run = await self._runs.played(condition, 0, try_tools=True)
         beside = await self._runs.played(other, 0, self._other_replicate, try_tools=True)
@@ -97,8 +97,8 @@ class Repeats:
         step = next((n for n, made in run.steps.items() if first.get(n, made) != made), None)
         if step is None:
             return
-        recipes = self._runs.blueprint(condition).all_recipes
-        names = sorted({r.cls.__name__ for r in recipes if r.cls in self._runs.registry.code})
+        configs = self._runs.builder(condition).all_configs
+        names = sorted({r.cls.__name__ for r in configs if r.cls in self._runs.registry.code})
         of = f" of {condition.label}" if len(self._runs.plan.conditions) > 1 else ""
         suspects = [*_suspects(self._runs.plan.plugins)][:MOST_SUSPECTS]
         lines = [

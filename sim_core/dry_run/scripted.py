@@ -6,12 +6,12 @@ import json
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sim_core.dry_run.stand_in import StandIn
+from sim_core.dry_run.stand_in import MadeUpReplies
 from sim_core.experiment.schema import Model
 from sim_core.llm.calls import as_text
-from sim_core.llm.endpoint import Answer, Caller, Endpoint
+from sim_core.llm.endpoint import Endpoint, ModelResponse, RequestOrigin
 from sim_core.llm.transport import Prompt
-from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.builder import RunBuilder
 from sim_core.store.journal import History, Key
 from sim_core.store.records import Entry, Reply
 
@@ -45,9 +45,9 @@ class ScriptedModel:
             for purpose, of in lists.items()
         }
 
-    def endpoints(self, blueprint: Blueprint) -> dict[str, Endpoint]:
+    def endpoints(self, builder: RunBuilder) -> dict[str, Endpoint]:
         """Return what stands in for each of a condition's models."""
-        schema, models = blueprint.action_type.schema, blueprint.spec.models.items()
+        schema, models = builder.action_type.schema, builder.spec.models.items()
         return {name: _ScriptedEndpoint(self, name, Model(**m), schema) for name, m in models}
 
     def reply_to(self, call: ModelCall) -> str | None:
@@ -58,13 +58,13 @@ class ScriptedModel:
         return reply if reply is None or isinstance(reply, str) else json.dumps(reply)
 
 
-class _ScriptedEndpoint(StandIn):
+class _ScriptedEndpoint(MadeUpReplies):
     def __init__(self, script: ScriptedModel, name: str, model: Model, schema: Any) -> None:
         super().__init__(name, model, schema, cautious=False)
         self._script = script
 
     @contextlib.asynccontextmanager
-    async def answer(self, prompt: Prompt, caller: Caller) -> AsyncIterator[Answer]:
+    async def answer(self, prompt: Prompt, caller: RequestOrigin) -> AsyncIterator[ModelResponse]:
         step, agent, purpose = caller.place[2:5]
         call = ModelCall(self._name, step, agent, purpose, as_text(prompt.messages))
         async with super().answer(prompt, caller) as made_up:

@@ -7,7 +7,7 @@ import re
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from sim_core.llm.endpoint import Answer, Caller, Endpoint
+from sim_core.llm.endpoint import Endpoint, ModelResponse, RequestOrigin
 from sim_core.llm.transport import Prompt, Schema
 from sim_core.store.records import Reply
 
@@ -19,7 +19,7 @@ CODE_TOKENS = 80
 _SENTENCE = "This is about as long as a short reason or answer."
 
 
-class StandIn(Endpoint):
+class MadeUpReplies(Endpoint):
     """Stands in for the model `name`, and reports that name with estimated tokens.
 
     `action_schema` is for prompts that have none. A `cautious` one picks the lowest of everything.
@@ -39,7 +39,7 @@ class StandIn(Endpoint):
         self._rng = self._rng and random.Random(number)
 
     @contextlib.asynccontextmanager
-    async def answer(self, prompt: Prompt, caller: Caller) -> AsyncIterator[Answer]:
+    async def answer(self, prompt: Prompt, caller: RequestOrigin) -> AsyncIterator[ModelResponse]:
         """Give a reply that uses no tool."""
         if prompt.schema or prompt.tools:
             schema = prompt.schema or {
@@ -53,7 +53,7 @@ class StandIn(Endpoint):
         size = sum(len((message["content"] or "").encode()) for message in prompt.messages)
         size += len(json.dumps(prompt.tools)) if prompt.tools else 0
         read = round(size / BYTES_PER_TOKEN) + TOKENS_PER_MESSAGE * len(prompt.messages)
-        yield Answer(Reply(text, "stop", self._name, read, written), False, None, 0.0)
+        yield ModelResponse(Reply(text, "stop", self._name, read, written), False, None, 0.0)
 
     def _example(self, schema: Schema) -> Any:
         rng, kind = self._rng, schema.get("type")

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from sim_core.actions import Array, Choice, Structured
-from sim_core.engine.population import Roster
+from sim_core.engine.population import ActiveAgents
 from sim_core.engine.recorder import NO_VALUE_BITS, Rows
 from sim_core.env.rows import Chunk
 from sim_core.experiment.spec import Column
@@ -168,17 +168,17 @@ def _agents(runs: list[Rows], of_personas: list[Column]) -> list[pa.Array]:
         for persona in rows.agents[0][1] or [{}] * len(rows.agents[0][0].agents)
     ]
     return [
-        _run_ids(runs, 1, [len(roster.agents) for roster in rosters]),
+        _run_ids(runs, 1, [len(active.agents) for active in rosters]),
         *_agents_and_groups(rosters, runs[0].groups),
         # As text, since a later condition's personas may make a column of numbers one of text.
         *(pa.array([one.get(c.name) or None for one in personas], TEXT) for c in of_personas),
     ]
 
 
-def _agents_and_groups(rosters: Sequence[Roster], groups: Sequence[str]) -> list[pa.Array]:
-    repeats = [(roster, len([*same])) for roster, same in itertools.groupby(rosters)]
+def _agents_and_groups(rosters: Sequence[ActiveAgents], groups: Sequence[str]) -> list[pa.Array]:
+    repeats = [(active, len([*same])) for active, same in itertools.groupby(rosters)]
     agents, group = (
-        np.frombuffer(b"".join(of(roster).tobytes() * n for roster, n in repeats), dtype)
+        np.frombuffer(b"".join(of(active).tobytes() * n for active, n in repeats), dtype)
         for of, dtype in ((attrgetter("agents"), np.intp), (attrgetter("group"), np.int32))
     )
     return [_array(agents), _words(group, groups)]

@@ -20,7 +20,7 @@ from sim_core.policies.model_policy import (
 from sim_core.policies.persona import Persona, flag_columns
 from sim_core.policies.policy import Policy
 from sim_core.resolve.addressees import addressees, respondents
-from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.builder import RunBuilder
 
 Converse = Callable[[Sequence[Dialogue[Any]]], Awaitable[list[Any]]]
 
@@ -30,17 +30,17 @@ class Events:
 
     def __init__(
         self,
-        blueprint: Blueprint,
+        builder: RunBuilder,
         world: World,
         population: Population,
         before_swap: Callable[[Policy], None],
     ) -> None:
         self._before_swap = before_swap
-        self._blueprint = blueprint
+        self._builder = builder
         self._world = world
         self._population = population
         self.due: dict[int, list[tuple[int, Event]]] = defaultdict(list)
-        for number, event in enumerate(blueprint.events):
+        for number, event in enumerate(builder.events):
             self.due[event.at].append((number, event))
 
     async def happen(self, converse: Converse) -> None:
@@ -76,8 +76,8 @@ class Events:
         """Give a row to every agent of each survey that the run has ended too early for."""
         for step in sorted(step for step in self.due if step > self._world.now.step):
             for number, event in self.due[step]:
-                for group in respondents(self._blueprint, number) if event.survey else ():
-                    for agent in self._blueprint.groups[group]:
+                for group in respondents(self._builder, number) if event.survey else ():
+                    for agent in self._builder.groups[group]:
                         for name in sorted(event.survey or ()):
                             self._world.sink.log(
                                 "surveys", step, agent=agent, question=name, status="not_reached"
@@ -85,29 +85,29 @@ class Events:
 
     def repeat_sets(self, until: int) -> None:
         """Give a resumed run the parameters that it had, which no checkpoint holds."""
-        for number in self._blueprint.changes:
-            if self._blueprint.events[number].at <= until:
+        for number in self._builder.changes:
+            if self._builder.events[number].at <= until:
                 self._set(number)
 
     def _set(self, number: int) -> None:
-        change, world, population = self._blueprint.changes[number], self._world, self._population
+        change, world, population = self._builder.changes[number], self._world, self._population
         parts: list[Component] = [*world.modules, *population.policies.values()]
         for position, keys in change.keys.items():
             for key in keys:
-                parts[position].set_parameter(key, getattr(change.recipes[position].params, key))
+                parts[position].set_parameter(key, getattr(change.configs[position].params, key))
         population.follow_action_type(world)
-        for position, recipe in sorted(change.recipes.items()):
+        for position, config in sorted(change.configs.items()):
             if position in change.keys:
                 parts[position].retune()
             else:
                 group = population.groups[position - len(world.modules)]
                 self._before_swap(population.policies[group])
-                population.swap(group, recipe)
+                population.swap(group, config)
 
     def _tell(self, number: int, text: str) -> None:
-        for group, recipe in addressees(self._blueprint, number).items():
+        for group, config in addressees(self._builder, number).items():
             policy = self._population.policies[group]
-            listens = recipe.cls.hear is not Policy.hear
+            listens = config.cls.hear is not Policy.hear
             if not (listens or isinstance(policy, ModelPolicy)):
                 continue
             wordings = self._worded(text, policy)[: None if _is_personal(text) else 1]
@@ -120,7 +120,7 @@ class Events:
         world = self._world
         world.present()  # Modules describe the step to those who will act in it.
         asked: list[tuple[int, str, str, Dialogue[tuple[Any, str]]]] = []
-        for group in respondents(self._blueprint, number):
+        for group in respondents(self._builder, number):
             policy = self._population.policies[group]
             assert isinstance(policy, ModelPolicy)
             for name, question in (event.survey or {}).items():

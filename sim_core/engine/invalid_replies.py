@@ -4,43 +4,45 @@ import math
 from collections import Counter, defaultdict
 
 from sim_core.actions import NO_ACTION, Array
-from sim_core.engine.population import Population, Roster
+from sim_core.engine.population import ActiveAgents, Population
 from sim_core.engine.recorder import Recorder
 from sim_core.policies.model_policy import (
     ModelPolicy,
 )
 from sim_core.policies.policy import Status
-from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.builder import RunBuilder
 
 
-class Tally:
+class InvalidReplyCounter:
     """`decided` and `unusable` are by the `max_invalid` that they count against."""
 
     def __init__(
-        self, blueprint: Blueprint, population: Population, recorder: Recorder, own_from: int
+        self, builder: RunBuilder, population: Population, recorder: Recorder, own_from: int
     ) -> None:
         self._own_from = own_from
-        self._spec = blueprint.spec
+        self._spec = builder.spec
         self._population = population
         self._recorder = recorder
         self._groups: dict[float, set[range]] = defaultdict(set)
-        for cls, params, path in blueprint.all_recipes if self._spec.models else ():
+        for cls, params, path in builder.all_configs if self._spec.models else ():
             if issubclass(cls, ModelPolicy):
-                self._groups[vars(params)["max_invalid"]].add(blueprint.groups[str(path[1])])
+                self._groups[vars(params)["max_invalid"]].add(builder.groups[str(path[1])])
         self.decided: Counter[float] = Counter()
         self.unusable: Counter[float] = Counter()
 
-    def add(self, step: int, roster: Roster, status: Array | None, steps_left: int) -> str | None:
+    def add(
+        self, step: int, active: ActiveAgents, status: Array | None, steps_left: int
+    ) -> str | None:
         """Count a step, and say why the run fails if it is now certain to have too many bad."""
-        for seat in roster.seats:
-            policy = self._population.policies[self._population.groups[seat.group]]
+        for members in active.by_group:
+            policy = self._population.policies[self._population.groups[members.group]]
             if not isinstance(policy, ModelPolicy):
                 continue
-            counts = Counter(() if status is None else status[seat.span].tolist())
+            counts = Counter(() if status is None else status[members.span].tolist())
             unusable = counts[Status.FALLBACK] + counts[Status.INVALID]
             # An idle agent was not asked, unless using tools is all that there is to do.
             has_only_tools = policy.action_type is NO_ACTION and policy.tools
-            decided = len(seat.agents) - (0 if has_only_tools else counts[Status.IDLE])
+            decided = len(members.agents) - (0 if has_only_tools else counts[Status.IDLE])
             if decided and step >= self._own_from:
                 name = policy.model or next(iter(self._spec.models))
                 usage = self._recorder.usage_of(self._spec.models[name]["model"])

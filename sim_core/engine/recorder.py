@@ -8,7 +8,7 @@ import msgspec
 import xxhash
 
 from sim_core.actions import ActionType, Array, Choice, Structured
-from sim_core.engine.population import Roster
+from sim_core.engine.population import ActiveAgents
 from sim_core.env.rows import Chunk
 from sim_core.env.world import Metrics
 from sim_core.errors import RunFailed, brief
@@ -30,8 +30,10 @@ class Rows(NamedTuple):
     run_id: str
     action_type: ActionType
     groups: tuple[str, ...]
-    agents: list[tuple[Roster, list[Mapping[str, str]]]]  # With the personas, if any has one.
-    decisions: list[tuple[int, Roster, bytes, bytes, bytes]]  # Step, actions, status, rewards.
+    agents: list[tuple[ActiveAgents, list[Mapping[str, str]]]]  # With the personas, if any has one.
+    decisions: list[
+        tuple[int, ActiveAgents, bytes, bytes, bytes]
+    ]  # Step, actions, status, rewards.
     metrics: list[tuple[int, tuple[str, ...], bytes]]
     calls: list[Entry]
     chunks: list[Chunk]
@@ -73,7 +75,7 @@ class Recorder:
     def add_step(
         self,
         step: int,
-        roster: Roster,
+        active: ActiveAgents,
         actions: Array,
         status: bytes,
         rewards: Array,
@@ -84,7 +86,7 @@ class Recorder:
         """Add a step to the digest, and to the rows if kept. The arguments must not change."""
         layout = self._layouts.get(tuple(metrics)) or self._lay_out(metrics)
         self._steps.append(
-            (step, roster, actions, status, rewards, metrics, layout, keep_metrics, keep_decisions)
+            (step, active, actions, status, rewards, metrics, layout, keep_metrics, keep_decisions)
         )
         self._backlog += 1 + len(status) + len(metrics)
         if self._backlog >= _BACKLOG:
@@ -94,7 +96,7 @@ class Recorder:
         """Work the added steps into `digest`, `rows` and `size`."""
         steps, self._steps, self._backlog = self._steps, [], 0
         digest, rows, size = self._digest, self._rows, 0
-        for step, roster, actions, status, rewards, metrics, layout, keep, with_rows in steps:
+        for step, active, actions, status, rewards, metrics, layout, keep, with_rows in steps:
             names, names_hash, packer = layout
             try:
                 values = packer.pack(*map(metrics.get, names))
@@ -104,13 +106,13 @@ class Recorder:
             if with_rows or len(status) < _MANY:
                 done, got = actions.tobytes(), rewards.tobytes()
                 digest = xxhash.xxh3_128_digest(
-                    b"".join((digest, roster.hash, status, done, got, names_hash, values))
+                    b"".join((digest, active.hash, status, done, got, names_hash, values))
                 )
                 if with_rows:
-                    rows.decisions.append((step, roster, done, status, got))
+                    rows.decisions.append((step, active, done, status, got))
                     size += 5 * len(done) + _ROW_OVERHEAD
             else:
-                chain = xxhash.xxh3_128(digest + roster.hash)
+                chain = xxhash.xxh3_128(digest + active.hash)
                 arrays = actions.ravel().data, rewards.ravel().data
                 for part in (status, *arrays, names_hash, values):
                     chain.update(part)
@@ -120,7 +122,7 @@ class Recorder:
                 size += 3 * len(values) + _ROW_OVERHEAD
         self._digest, self.size = digest, self.size + size
 
-    def add_agents(self, everyone: Roster, policies: Sequence[Policy]) -> None:
+    def add_agents(self, everyone: ActiveAgents, policies: Sequence[Policy]) -> None:
         """Add the rows of the table `agents`."""
         personas: list[Mapping[str, str]] = []
         if any(policy.personas for policy in policies):

@@ -12,10 +12,11 @@ import msgspec
 import numpy as np
 import xxhash
 
+from sim_core.actions import Array
 from sim_core.engine.events import Events
 from sim_core.engine.forks import MAX_SHARED_BYTES, Branch
-from sim_core.engine.invalid_replies import Tally
-from sim_core.engine.population import Population, Roster, with_bystanders
+from sim_core.engine.invalid_replies import InvalidReplyCounter
+from sim_core.engine.population import ActiveAgents, Population, all_agents, with_bystanders
 from sim_core.engine.recorder import Recorder, Rows
 from sim_core.env import streams
 from sim_core.env.dialogue import Dialogue, converse
@@ -28,7 +29,7 @@ from sim_core.llm.calls import Calls
 from sim_core.policies.generation import CUT_OFF_ADVICE
 from sim_core.policies.policy import Decisions, PendingDecisions, Policy, Status
 from sim_core.resolve import trained
-from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.builder import RunBuilder
 from sim_core.store.records import FIRST_RELEASE, RELEASE, Counts
 from sim_core.store.state import NotData, decode_state, encode_state
 
@@ -38,7 +39,7 @@ _NO_COUNTS = Counts()
 _Result = TypeVar("_Result")
 
 
-class Host(Protocol):
+class RunHost(Protocol):
     """What a simulation needs of the job that runs it."""
 
     @property
@@ -61,22 +62,20 @@ class Simulation:
     `checkpoint` is the state after `step` whenever the host is in control, or None.
     """
 
-    def __init__(
-        self, run: Run, blueprint: Blueprint, everyone: Roster, calls: Calls, host: Host
-    ) -> None:
+    def __init__(self, run: Run, builder: RunBuilder, calls: Calls, host: RunHost) -> None:
         self.run = run
         self.step = 0
         self.release = RELEASE  # That which made its first step.
         self.final_metrics: Metrics = {}
         self.checkpoint: bytes | None = None
-        self.recorder = Recorder(run.run_id, blueprint.action_type, list(blueprint.groups))
+        self.recorder = Recorder(run.run_id, builder.action_type, list(builder.groups))
         # From the run's id, so that every process that works on the run adds to the same trace.
         self.root = Span(xxhash.xxh3_128_hexdigest(run.run_id.encode()), run.run_id)
-        self._blueprint = blueprint
-        self._everyone = self._roster = everyone
+        self._builder = builder
+        self._everyone = self._active = all_agents(tuple(builder.groups.values()))
         self._calls = calls
         self._host = host
-        self._waits = bool(blueprint.spec.models)
+        self._waits = bool(builder.spec.models)
         self._uses_globals = bool(run.condition.code)
         self._can_save = True
         self._began = time.time()
@@ -85,17 +84,20 @@ class Simulation:
 
     def start(self, checkpoint: bytes | Branch | None) -> None:
         """Build the world and the policies, and bring them to `checkpoint` if there is one."""
-        blueprint, replicate = self._blueprint, self.run.replicate
+        builder, replicate = self._builder, self.run.replicate
         if self._uses_globals:
-            streams.seed_globals(blueprint.spec.seed, replicate)
-        self.world = blueprint.world(replicate, uses_globals=self._uses_globals)
-        self._population = Population(blueprint, self.world, replicate)
+            streams.seed_globals(builder.spec.seed, replicate)
+        self.world = builder.world(replicate, uses_globals=self._uses_globals)
+        self._population = Population(builder, self.world, replicate)
         self.policies = self._population.policies
-        self._events = Events(blueprint, self.world, self._population, self._keep_learned)
-        self._tally = Tally(blueprint, self._population, self.recorder, self._own_from)
+        self._has_turns, self._may_end = (bool(self.world.defining(m)) for m in ("present", "done"))
+        self._events = Events(builder, self.world, self._population, self._keep_learned)
+        self._invalid_replies = InvalidReplyCounter(
+            builder, self._population, self.recorder, self._own_from
+        )
         state = decode_state(checkpoint) if isinstance(checkpoint, bytes) else {}
         # A fault of another release may have touched the steps so far. The journal has the replies.
-        is_suspect = self._waits or (self._uses_globals and self.world.defining("present"))
+        is_suspect = self._waits or (self._uses_globals and self._has_turns)
         if state and is_suspect and state.get("release") != RELEASE:
             checkpoint = None
         if checkpoint is None:
@@ -115,7 +117,7 @@ class Simulation:
 
     async def finish(self, branches: dict[str, Branch]) -> None:
         """Run to the end. The first arm to reach its fork leaves a branch there for the others."""
-        fork_at = self._blueprint.spec.fork_at or 0
+        fork_at = self._builder.spec.fork_at or 0
         if self.step == 0 and fork_at > 1:
             self._past = Branch(b"", [], 0)
             if await self.advance(until=fork_at - 1):
@@ -149,89 +151,88 @@ class Simulation:
 
         Raises `Paused`, `RunFailed`, or whatever a plug-in raises.
         """
-        spec, world, population, host = (
-            self._blueprint.spec,
-            self.world,
-            self._population,
-            self._host,
-        )
-        recorder, waits, learns = self.recorder, self._waits, population.learning
-        sink, eventful = world.sink, self._events.due
-        roster, varies = self._everyone, world.defining("present")
-        may_end, now = world.defining("done"), world.now
-        decide, observe = population.decide, world.actor.observe if world.actor else dict
-        steps, every, with_rows = spec.steps, spec.record_every, spec.record_decisions
-        for step in range(self.step + 1, (until or spec.steps) + 1):
-            now.step = step
-            if waits:
-                world.tracer.step, began = new_span(self.root), time.time()
-            if step in eventful:
+        world, population = self.world, self._population
+        for step in range(self.step + 1, (until or self._builder.spec.steps) + 1):
+            world.now.step = step
+            if self._waits:
+                world.tracer.step, self._step_began = new_span(self.root), time.time()
+            if step in self._events.due:
                 await self._events.happen(self.converse)
-            if varies:
-                roster = self._present()
-            answers = decide(step, roster, observe())
-            if waits:
+
+            active = self._present() if self._has_turns else self._everyone
+            answers = population.decide(step, active, world.observe())
+            if self._waits:
                 await self._deliberate(answers)
-            actions, status = population.join(roster, answers)
-            if status is None:
-                rewards = world.step(roster.agents, actions.copy())
-            else:
-                acted = status < Status.INVALID
-                rewards = world.step(roster.agents[acted], actions[acted])
-            if roster.present is not None:
-                roster, actions, status = with_bystanders(
-                    self._blueprint.groups.values(), roster, actions, status, rewards
-                )
-                rewards = rewards[roster.agents]
-            if learns and (reflections := population.learn(step, roster, actions, status, rewards)):
+            result = self._act(active, *population.join(active, answers))
+            if population.learning and (reflections := population.learn(step, *result)):
                 await self.converse(reflections)
-            metrics = world.metrics()
-            last = (may_end and world.done()) or step == steps
-            excess = (
-                self._tally.add(step, roster, status, 0 if last else steps - step)
-                if waits
-                else None
-            )
-            keep = last or excess is not None or step % every == 0
-            recorder.add_step(
-                step,
-                roster,
-                actions,
-                roster.all_ok if status is None else status.tobytes(),
-                rewards,
-                metrics,
-                keep,
-                keep and with_rows,
-            )
-            self.step = step
-            if waits and world.tracer.step:
-                world.tracer.add("step", world.tracer.step, self.root, began, time.time())
-            if last:
-                self._events.note_unreached()
-                self._draw()
-                for policy in self.policies.values():
-                    self._keep_learned(policy)
-            if waits or sink.recorded or sink.logged:
-                self.gather()
-            if excess:
-                was_cut = any(usage.cut_off for usage in recorder.usage.values())
-                raise RunFailed(f"{excess} {CUT_OFF_ADVICE}" if was_cut else excess)
-            if last or step == until:
-                recorder.catch_up()
-                self.final_metrics, self.rewards = metrics, (roster.agents, rewards)
-                return last
-            if waits:
-                # Now, because other runs may commit, or the sweep pause, while this one waits.
-                self._snapshot()
-            if monotonic() >= host.due or recorder.size >= COMMIT_BYTES:
-                if not waits:
-                    self._snapshot()
-                host.between_steps()
+
+            metrics, has_ended = self._record(step, *result)
+            if has_ended or step == until:
+                self.recorder.catch_up()
+                self.final_metrics, self.rewards = metrics, (result[0].agents, result[-1])
+                return has_ended
+            self._between_steps()
         return True
+
+    def _act(
+        self, active: ActiveAgents, actions: Array, status: Array | None
+    ) -> tuple[ActiveAgents, Array, Array | None, Array]:
+        """Step the world, and return the agents that had a part, their actions and rewards."""
+        if status is None:
+            rewards = self.world.step(active.agents, actions.copy())
+        else:
+            acted = status < Status.INVALID
+            rewards = self.world.step(active.agents[acted], actions[acted])
+        if active.present is None:
+            return active, actions, status, rewards
+        groups = self._builder.groups.values()
+        active, actions, status = with_bystanders(groups, active, actions, status, rewards)
+        return active, actions, status, rewards[active.agents]
+
+    def _record(
+        self, step: int, active: ActiveAgents, actions: Array, status: Array | None, rewards: Array
+    ) -> tuple[Metrics, bool]:
+        """Add a step to the digest and the rows. Return its metrics, and whether it is the last."""
+        world, spec, excess = self.world, self._builder.spec, None
+        metrics = world.metrics()
+        last = (self._may_end and world.done()) or step == spec.steps
+        if self._waits:
+            excess = self._invalid_replies.add(
+                step, active, status, 0 if last else spec.steps - step
+            )
+        keep = last or excess is not None or step % spec.record_every == 0
+        codes = active.all_ok if status is None else status.tobytes()
+        self.recorder.add_step(
+            step, active, actions, codes, rewards, metrics, keep, keep and spec.record_decisions
+        )
+        self.step = step
+        if self._waits and (span := world.tracer.step):
+            world.tracer.add("step", span, self.root, self._step_began, time.time())
+        if last:
+            self._events.note_unreached()
+            self._draw()
+            for policy in self.policies.values():
+                self._keep_learned(policy)
+        if self._waits or world.sink.recorded or world.sink.logged:
+            self.gather()
+        if excess:
+            was_cut = any(usage.cut_off for usage in self.recorder.usage.values())
+            raise RunFailed(f"{excess} {CUT_OFF_ADVICE}" if was_cut else excess)
+        return metrics, last
+
+    def _between_steps(self) -> None:
+        """Take a checkpoint and let the host commit, if either is due."""
+        is_due = monotonic() >= self._host.due or self.recorder.size >= COMMIT_BYTES
+        # Other runs may commit, or the sweep pause, while this one waits for a model.
+        if is_due or self._waits:
+            self._snapshot()
+        if is_due:
+            self._host.between_steps()
 
     async def converse(self, dialogues: Sequence[Dialogue[_Result]]) -> list[_Result]:
         """Run dialogues within the step in progress, and return their results."""
-        step, spec = self.world.now.step, self._blueprint.spec
+        step, spec = self.world.now.step, self._builder.spec
         order = functools.cache(
             lambda: streams.stream(spec.seed, self.run.replicate, f"waves {step}")
         )
@@ -277,7 +278,7 @@ class Simulation:
         )
         for index, dialogues in thinking.items():
             actions, status = zip(*(next(results) for _ in dialogues), strict=True)
-            dtype = self._blueprint.action_type.dtype
+            dtype = self._builder.action_type.dtype
             answers[index] = Decisions(np.array(actions, dtype), np.array(status, np.uint8))
 
     def _list_calls(self) -> None:
@@ -299,12 +300,12 @@ class Simulation:
         if policy.learned:
             trained.keep(policy, self.world.sink, self._host.notice)
 
-    def _present(self) -> Roster:
+    def _present(self) -> ActiveAgents:
         if (present := self.world.present()) is None:
             return self._everyone
-        if self._roster.present is None or not np.array_equal(present, self._roster.present):
-            self._roster = Roster(list(self._blueprint.groups.values()), present)
-        return self._roster
+        if self._active.present is None or not np.array_equal(present, self._active.present):
+            self._active = ActiveAgents(list(self._builder.groups.values()), present)
+        return self._active
 
     def encode(self) -> bytes:
         """Return a checkpoint of the run as it stands between steps. Raises `NotData`."""
@@ -314,7 +315,7 @@ class Simulation:
             "release": self.release,
             "counts": msgspec.to_builtins(self.world.counts),
             "recorder": self.recorder.get_state(),
-            "tally": (self._tally.decided, self._tally.unusable),
+            "tally": (self._invalid_replies.decided, self._invalid_replies.unusable),
             "modules": [(module.rng, module.get_state()) for module in self.world.modules],
             "templates": self.world.asker and self.world.asker.templates,
             "streams": list(self.world.group_streams.values()),
@@ -349,7 +350,7 @@ class Simulation:
             policy.set_state(own)
         self.world.group_streams = dict(zip(self.policies, state["streams"], strict=True))
         self.world.told = state.get("told", self.world.told)
-        self._tally.decided, self._tally.unusable = state["tally"]
+        self._invalid_replies.decided, self._invalid_replies.unusable = state["tally"]
         if state["globals"]:
             streams.set_globals(state["globals"])
         self.recorder.set_state(state["recorder"])

@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar, overload
 from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, create_model
 
 from sim_core.errors import brief
-from sim_core.experiment.mistakes import STRICT, Mistake, validate
+from sim_core.experiment.mistakes import STRICT, ConfigError, validate
 from sim_core.experiment.spec import canonical
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -102,7 +102,7 @@ class Tool:
         try:
             plain = json.loads(json.dumps(canonical(given), allow_nan=False, default=_from_numpy))
             return validate(self.arguments, plain, (self.name,), "argument", context=n_agents)
-        except Mistake as mistake:
+        except ConfigError as mistake:
             raise TypeError(mistake.message) from None
         except (TypeError, ValueError, RecursionError):
             raise TypeError("arguments must be finite numbers, text, lists or dicts.") from None

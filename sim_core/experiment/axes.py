@@ -12,7 +12,7 @@ from sim_core.experiment.document import KeyPath
 from sim_core.experiment.mistakes import dotted
 from sim_core.experiment.paths import ABSENT, show, value_at, value_key
 from sim_core.experiment.spec import Table
-from sim_core.experiment.sweeps import MAX_CONDITIONS, MAX_PATHS, Range, Sample
+from sim_core.experiment.sweeps import MAX_CONDITIONS, MAX_PATHS, Sample, SampleRange
 
 # No key of the file: it names the rows of a zip or table, and is a column of `runs` like a path.
 LABEL: KeyPath = ("label",)
@@ -27,7 +27,7 @@ class Swept(NamedTuple):
     values: Sequence[Any]
     place: str
     place_of: Callable[[int], str]
-    range: Range | None = None
+    range: SampleRange | None = None
 
 
 class Axis(NamedTuple):

@@ -9,7 +9,7 @@ from sim_core.errors import InputError, suggest
 from sim_core.experiment import exclusions, secrets
 from sim_core.experiment.axes import LABEL, Axis, AxisReader, Swept, always, refuse_excess
 from sim_core.experiment.document import KeyPath, Node
-from sim_core.experiment.mistakes import Mistake, dotted, validate
+from sim_core.experiment.mistakes import ConfigError, dotted, validate
 from sim_core.experiment.outline import outline_of
 from sim_core.experiment.paths import (
     ABSENT,
@@ -67,7 +67,7 @@ class Design:
                 self._set(*split_assignment(assignment, "--set"))
             fixed = {key: self._data[key] for key in OPERATIONAL if key in self._data}
             self.operation = validate(Operation, fixed, ())
-        except Mistake as mistake:
+        except ConfigError as mistake:
             raise self.locate(mistake) from None
         for assignment in sweeps:
             text, given = split_assignment(assignment, "--sweep")
@@ -132,7 +132,7 @@ class Design:
                 if column.path != LABEL and (value := column.values[picks[at]]) is not ABSENT:
                     try:
                         data = spell_out(with_value(data, column.path, value))
-                    except Mistake as mistake:
+                    except ConfigError as mistake:
                         raise InputError(f"{column.place}: {mistake.message}") from None
             if named is None:
                 yield Variant(data, picks)
@@ -153,15 +153,15 @@ class Design:
         """Raise `InputError` if the file or a flag holds one of the `known` keys, or another."""
         try:
             secrets.refuse_keys(self._data, known)
-        except Mistake as mistake:
+        except ConfigError as mistake:
             raise self.locate(mistake) from None
         for column in (column for axis in self._flags.values() for column in axis.columns):
             try:
                 secrets.refuse_keys({dotted(column.path): list(column.values)}, known)
-            except Mistake as mistake:
+            except ConfigError as mistake:
                 raise InputError(f"{column.place}: {mistake.message}") from None
 
-    def locate(self, mistake: Mistake, variant: Variant | None = None) -> InputError:
+    def locate(self, mistake: ConfigError, variant: Variant | None = None) -> InputError:
         """Return `mistake` as an error that starts with where its value was written."""
         picked = self._picked(variant) if variant else []
         picked = [(c, row) for c, row in picked if c.values[row] is not ABSENT]
@@ -202,7 +202,7 @@ class Design:
                 [f"environment.{m}.{text}" for m in modules] if isinstance(modules, dict) else []
             )
             example = f", such as {within[0]}" if within else ""
-            raise Mistake(
+            raise ConfigError(
                 path, f"the experiment has no key {path[0]!r}. Give the whole path{example}."
             )
         return path
@@ -211,14 +211,14 @@ class Design:
         try:
             path = self._path(text)
             self._data = spell_out(with_value(self._data, path, read_value(given, f"--set {text}")))
-        except Mistake as mistake:
+        except ConfigError as mistake:
             raise InputError(f"--set {text}: {mistake.message}") from None
         self._set_paths.append(path)
 
     def _sweepable(self, text: str, place: str, *, from_file: bool) -> KeyPath:
         try:
             path = self._path(text)
-        except Mistake as mistake:
+        except ConfigError as mistake:
             raise InputError(f"{place}: {mistake.message}") from None
         of_model = path[0] == "models" and len(path) > 2 and path[2] in OPERATIONAL_OF_MODEL
         if path[0] in OPERATIONAL or of_model or (path[0], *path[2:]) == ("agents", "isolation"):

@@ -32,7 +32,7 @@ _PLAIN_WORDS = {
 }
 
 
-class Mistake(Exception):
+class ConfigError(Exception):
     """Something wrong with the value at `path`. The loader adds the file and line."""
 
     def __init__(self, path: KeyPath, message: str) -> None:
@@ -49,7 +49,7 @@ def dotted(path: KeyPath) -> str:
 def validate(
     schema: type[_Model], value: Any, at: KeyPath, noun: str = "key", context: Any = None
 ) -> _Model:
-    """Return `value` as a `schema`, or raise the `Mistake` that most likely caused the rest."""
+    """Return `value` as a `schema`, or raise the `ConfigError` that most likely caused the rest."""
     try:
         # As JSON, so that a list may fill a tuple and text an enum, while "3" is still no number.
         return schema.model_validate_json(json.dumps(value, default=_spelled), context=context)
@@ -67,36 +67,36 @@ def _spelled(value: Any) -> Any:
 
 def _explain(
     error: ErrorDetails, schema: type[BaseModel], value: Any, at: KeyPath, noun: str
-) -> Mistake:
+) -> ConfigError:
     inner = _written_path(error["loc"], value)
     path, given = (*at, *inner), error["input"]
     if error["type"] == "extra_forbidden":
         key, known = str(inner[-1]), _keys_at(schema, inner[:-1])
         hint = suggest(key, known) if known else "It takes none."
-        return Mistake(path, f"{dotted(path[:-1])} has no {noun} {brief(key)}. {hint}")
+        return ConfigError(path, f"{dotted(path[:-1])} has no {noun} {brief(key)}. {hint}")
     if error["type"] == "missing":
-        return Mistake(path, f"{dotted(path)} needs the {noun} {error['loc'][-1]!r}.")
+        return ConfigError(path, f"{dotted(path)} needs the {noun} {error['loc'][-1]!r}.")
     if error["type"] in ("value_error", "assertion_error"):
         # The value stays out of the message, because it may be a pasted secret.
-        return Mistake(path, f"{dotted(path)}: {error['ctx']['error']}")
+        return ConfigError(path, f"{dotted(path)}: {error['ctx']['error']}")
     message = error["msg"]
     for jargon, plain in _PLAIN_WORDS.items():
         message = message.replace(jargon, plain)
     if error["type"] in ("too_short", "string_too_short") and not given:
-        return Mistake(path, f"{dotted(path)} must not be empty.")
+        return ConfigError(path, f"{dotted(path)} must not be empty.")
     if not message.startswith("must be"):
-        return Mistake(path, f"{dotted(path)}: {message}.")
+        return ConfigError(path, f"{dotted(path)}: {message}.")
     if {"api_key_env", "api_base_env", "headers_env"} & {*path}:
-        return Mistake(path, f"{dotted(path)} {message}.")
+        return ConfigError(path, f"{dotted(path)} {message}.")
     if isinstance(given, str) and _DECIMAL_COMMA.fullmatch(given):
         fixed = given.replace(",", ".")
         if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", given):
             fixed += f", or {given.replace(',', '')} if the comma separates thousands"
-        return Mistake(path, f"{dotted(path)}: {given} has a decimal comma. Write {fixed}.")
+        return ConfigError(path, f"{dotted(path)}: {given} has a decimal comma. Write {fixed}.")
     quote = error["type"] == "string_type" and isinstance(given, int | float)
     hint = " Put it in quotes." if quote else ""
     shown = {dict: "a mapping", list: "a list", type(None): "empty"}.get(type(given), brief(given))
-    return Mistake(path, f"{dotted(path)} {message}, not {shown}.{hint}")
+    return ConfigError(path, f"{dotted(path)} {message}, not {shown}.{hint}")
 
 
 def _written_path(location: KeyPath, value: Any) -> KeyPath:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sim_core.errors import InputError, brief, suggest
 from sim_core.experiment.document import MAX_DEPTH, Key, KeyPath, parse, resolve_scalar
-from sim_core.experiment.mistakes import Mistake, dotted
+from sim_core.experiment.mistakes import ConfigError, dotted
 from sim_core.experiment.spec import canonical
 
 MOST_LISTED = 30
@@ -21,7 +21,7 @@ def split_path(text: str, data: Any) -> KeyPath:
     """Return the keys that `text` names. A key of `data` may itself hold dots."""
     words = text.split(".")
     if "" in words or len(words) > MAX_DEPTH:
-        raise Mistake((), f"{brief(text)} is not a dotted path, such as agents.rider.count.")
+        raise ConfigError((), f"{brief(text)} is not a dotted path, such as agents.rider.count.")
     path: list[Key] = []
     while words:
         taken = 1
@@ -57,11 +57,11 @@ def with_value(data: Any, path: KeyPath, value: Any, above: KeyPath = ()) -> Any
     if isinstance(data, list) and isinstance(key, int) and key < len(data):
         return [*data[:key], with_value(data[key], rest, value, here), *data[key + 1 :]]
     if not isinstance(data, dict | None):
-        raise Mistake((*here, *rest), f"{dotted(above)} has no part {brief(key)}.")
+        raise ConfigError((*here, *rest), f"{dotted(above)} has no part {brief(key)}.")
     data = data or {}
     if rest and key not in data and above in _NAMED_BY_USER:
         message = f"{dotted(above)} has no {_NAMED_BY_USER[above]} {brief(key)}."
-        raise Mistake((*here, *rest), f"{message} {suggest(str(key), data)}")
+        raise ConfigError((*here, *rest), f"{message} {suggest(str(key), data)}")
     return {**data, key: with_value(data.get(key), rest, value, here)}
 
 

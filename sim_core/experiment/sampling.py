@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sim_core.experiment.sweeps import Range
+from sim_core.experiment.sweeps import SampleRange
 
 # Values are rounded, so that the last bits of a machine's `exp` do not reach the run ids.
 DIGITS = 9
@@ -19,7 +19,7 @@ def size_of(method: str, n: int, ranges: int) -> int:
     return n * (ranges + 2) if method == "saltelli" else n
 
 
-def draw(method: str, n: int, ranges: Sequence[Range], seed: int) -> list[list[Any]]:
+def draw(method: str, n: int, ranges: Sequence[SampleRange], seed: int) -> list[list[Any]]:
     """Return each range's value at every point.
 
     Saltelli's points come in `n` groups: A, then A with each range in turn taken from B, then B.
@@ -43,7 +43,7 @@ def _unit_points(method: str, n: int, d: int, rng: np.random.Generator) -> NDArr
     return np.where(from_b, points[:, None, d:], points[:, None, :d]).reshape(-1, d)
 
 
-def _scaled(of: Range, unit: list[float]) -> list[Any]:
+def _scaled(of: SampleRange, unit: list[float]) -> list[Any]:
     if of.choices:
         return [of.choices[min(int(u * len(of.choices)), len(of.choices) - 1)] for u in unit]
     assert of.low is not None and of.high is not None

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from sim_core.experiment.document import KeyPath
-from sim_core.experiment.mistakes import Mistake, dotted
+from sim_core.experiment.mistakes import ConfigError, dotted
 from sim_core.experiment.schema import Model
 
 # The forms of providers' keys.
@@ -48,11 +48,11 @@ def holds_key(text: str, known: list[str]) -> bool:
 
 
 def refuse_keys(data: Any, known: list[str]) -> None:
-    """Raise `Mistake` if any text in an experiment holds a key."""
+    """Raise `ConfigError` if any text in an experiment holds a key."""
     for path, value in _leaves(data):
         for depth, text in enumerate([*path, value]):
             if isinstance(text, str) and len(text) >= _SHORTEST and holds_key(text, known):
-                raise Mistake(
+                raise ConfigError(
                     path[:depth],
                     f"{dotted(path[:depth])} holds what looks like a key, which would be stored, "
                     "and perhaps sent to a model. Take it out. A model's key goes in an "
@@ -61,19 +61,19 @@ def refuse_keys(data: Any, known: list[str]) -> None:
 
 
 def refuse_secret_settings(name: str, model: Model) -> None:
-    """Raise `Mistake` if a model's `options` or `api_base` hold a secret."""
+    """Raise `ConfigError` if a model's `options` or `api_base` hold a secret."""
     for path, value in _leaves(model.options):
         if _is_secret(path, value):
             remedy = "Use api_key_env, or the provider's own environment variable."
             if "headers" in str(path[0]):
                 remedy = f"Give it as headers_env: {{{path[-1]}: VARIABLE}}."
             at = ("models", name, "options", *path)
-            raise Mistake(at, f"{dotted(at)} would put a secret in the store. {remedy}")
+            raise ConfigError(at, f"{dotted(at)} would put a secret in the store. {remedy}")
     address = urlsplit(model.api_base or "")
     # Cloudflare's addresses hold the account's id, which opens nothing.
     is_plain = (address.hostname or "").endswith(".cloudflare.com")
     if not is_plain and any(form.search(address.path) for form in (_RANDOM_WORD, _TOKEN_SEGMENT)):
-        raise Mistake(
+        raise ConfigError(
             at := ("models", name, "api_base"),
             f"{dotted(at)} seems to hold a token, and would be stored. Put the address in an "
             "environment variable, and give the variable's name as api_base_env.",

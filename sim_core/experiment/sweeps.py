@@ -15,7 +15,7 @@ ByPath = Annotated[dict[str, Any], Field(min_length=1, max_length=MAX_PATHS)]
 End = Annotated[float, Field(ge=-1e300, le=1e300)]
 
 
-class Range(Section):
+class SampleRange(Section):
     """What one path is sampled from: the numbers from `low` to `high`, or `choices`."""
 
     low: End | None = None
@@ -39,7 +39,7 @@ class Range(Section):
         return dict(zip(("low", "high"), given, strict=True))
 
     @model_validator(mode="after")
-    def _is_one_kind(self) -> "Range":
+    def _is_one_kind(self) -> "SampleRange":
         if self.choices is not None and self.model_fields_set == {"choices"}:
             return self
         if self.low is None or self.high is None or self.choices is not None:
@@ -64,7 +64,7 @@ class Sample(Section):
     method: Literal["random", "lhs", "sobol", "saltelli"] = "lhs"
     n: Annotated[int, Field(ge=1)]
     seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
-    ranges: Annotated[dict[str, Range], Field(min_length=1, max_length=MAX_PATHS)]
+    ranges: Annotated[dict[str, SampleRange], Field(min_length=1, max_length=MAX_PATHS)]
 
 
 class Sweep(Section):

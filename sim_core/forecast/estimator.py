@@ -6,21 +6,21 @@ from collections.abc import Sequence
 from time import process_time
 from typing import NamedTuple
 
-from sim_core.dry_run.offline_run import Recorded, blueprint_of, cause_of, spread
+from sim_core.dry_run.offline_run import RecordedReplies, cause_of, offline_builder, spread
 from sim_core.errors import InputError
 from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Condition, Plan, Run, fingerprint
-from sim_core.forecast.measuring import Rehearsal, Size, follow, rehearse
+from sim_core.forecast.measuring import MeasuredRun, Size, follow, measure
 from sim_core.forecast.workload import Range, calls_in, is_regular
 from sim_core.plugins.registry import Registry
-from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.builder import RunBuilder
 from sim_core.store.disk import Folder
 from sim_core.store.journal import JournalIndex
 from sim_core.sweep.reuse import journal_for
 
 # What all dry runs together may take. Other conditions are judged by the nearest that had one.
-MOST_REHEARSALS = 200
-MOST_RULE_REHEARSALS = 8
+MOST_MEASURED = 200
+MOST_RULE_RUNS_MEASURED = 8
 MOST_CALLS = 10_000
 MOST_SECONDS = 4.0
 
@@ -44,7 +44,7 @@ class Demand(NamedTuple):
         return self._replace(calls=calls, size=size, rounds=max(self.rounds, other.rounds))
 
 
-class Span(NamedTuple):
+class StepRange(NamedTuple):
     """Steps of a run whose replies are one history's. `paid` calls of the first are journaled."""
 
     run: Run
@@ -59,14 +59,14 @@ class Estimator:
     def __init__(self, plan: Plan, registry: Registry, folder: Folder, left: Sequence[Run]) -> None:
         self._plan, self._registry, self._folder = plan, registry, folder
         self._position = {c.identity: n for n, c in enumerate(plan.conditions)}
-        self._blueprint: tuple[Condition, Blueprint] | None = None
+        self._builder: tuple[Condition, RunBuilder] | None = None
         self._models: dict[str, Model] = {}
-        self._of_run: dict[str, Rehearsal] = {}
-        self._of_condition: dict[int, Rehearsal] = {}
-        self._rehearsed: dict[bool, list[int]] = {True: [], False: []}  # By whether they call.
+        self._of_run: dict[str, MeasuredRun] = {}
+        self._of_condition: dict[int, MeasuredRun] = {}
+        self._measured: dict[bool, list[int]] = {True: [], False: []}  # By whether they call.
         self.notes: list[str] = []
-        for calling, most in ((True, MOST_REHEARSALS), (False, MOST_RULE_REHEARSALS)):
-            self._rehearse([r for r in left if bool(r.condition.spec.models) == calling], most)
+        for calling, most in ((True, MOST_MEASURED), (False, MOST_RULE_RUNS_MEASURED)):
+            self._measure([r for r in left if bool(r.condition.spec.models) == calling], most)
 
     def demands(self, left: Sequence[Run]) -> list[Demand]:
         """Return what these runs will ask, with shared and journaled replies left out."""
@@ -74,7 +74,7 @@ class Estimator:
         alike: Counter[tuple[str, int, int, int]] = Counter()
         examples = {}
         for history, whole in _spans(left).items():
-            span: Span | None = whole
+            span: StepRange | None = whole
             if steps := [place.step for place in index.places(history) if not place.stale]:
                 in_time = process_time() < began + MOST_SECONDS
                 span = self._unpaid(whole, steps, index if in_time else None)
@@ -93,26 +93,26 @@ class Estimator:
                 totals[one.name, id(one.model)] = so_far.plus(one, times)
         return list(totals.values())
 
-    def estimate(self, span: Span) -> list[Demand]:
+    def estimate(self, span: StepRange) -> list[Demand]:
         """Return what one run asks of each model in these steps."""
         run, first, last, paid = span
-        blueprint, rehearsal = self._blueprint_of(run.condition), self._nearest(run)
-        regular = is_regular(blueprint)
-        opening = calls_in(blueprint, first, first) if paid or not regular else {}
+        builder, measured = self._builder_of(run.condition), self._nearest(run)
+        regular = is_regular(builder)
+        opening = calls_in(builder, first, first) if paid or not regular else {}
         paid_share = paid / max(sum(calls.likely for calls in opening.values()), paid, 1)
         if not regular:
             self._note("The world or a policy decides which calls are made, so they are a range.")
         found = []
-        for name, calls in calls_in(blueprint, first, last).items():
+        for name, calls in calls_in(builder, first, last).items():
             start = opening.get(name, Range())
-            attendance = 1 if regular or not rehearsal else rehearsal.attendance(name, first, last)
+            attendance = 1 if regular or not measured else measured.attendance(name, first, last)
             rounds = (last - first + 1) * min(attendance, 1)
             if not regular:
                 likely = calls.likely * attendance
                 least = min(start.low * min(attendance, 1), likely)
                 calls = Range(least, likely, max(calls.high, likely))
             calls = Range(*(max(number - start.likely * paid_share, 0) for number in calls))
-            size = rehearsal.typical_call(name, first, last) if rehearsal else None
+            size = measured.typical_call(name, first, last) if measured else None
             if calls.high:
                 model = self._model(run.condition.spec.models[name])
                 found.append(Demand(name, model, calls, size, rounds))
@@ -121,47 +121,49 @@ class Estimator:
     def computing_seconds(self, left: Sequence[Run]) -> float:
         """Return how long these runs compute, one after another."""
         return sum(
-            rehearsal.seconds_for(run.condition.spec.steps - max(run.own_from - 1, 0))
+            measured.seconds_for(run.condition.spec.steps - max(run.own_from - 1, 0))
             for run in left
-            if (rehearsal := self._nearest(run))
+            if (measured := self._nearest(run))
         )
 
-    def _rehearse(self, runs: list[Run], most: int) -> None:
+    def _measure(self, runs: list[Run], most: int) -> None:
         firsts = {run.condition.identity: run for run in reversed(runs)}
         conditions = [run.condition for run in reversed(firsts.values())]
         queue = _scattered([firsts[c.identity] for c in spread(conditions, most)])
         # Where chance can end a run, each replicate has a length of its own.
         if len(runs) <= most:
             others = (run for run in runs if firsts[run.condition.identity] is not run)
-            queue += [run for run in others if not is_regular(self._blueprint_of(run.condition))]
+            queue += [run for run in others if not is_regular(self._builder_of(run.condition))]
         began, calls = process_time(), 0
         for run in queue:
-            self._blueprint_of(run.condition)
-            rehearsal = self._of_run[run.run_id] = rehearse(run, self._registry, self._plan)
+            self._builder_of(run.condition)
+            measured = self._of_run[run.run_id] = measure(run, self._registry, self._plan)
             position = self._position[run.condition.identity]
-            if self._of_condition.setdefault(position, rehearsal) is rehearsal:
-                bisect.insort(self._rehearsed[bool(run.condition.spec.models)], position)
-            if rehearsal.error:
-                self._note(f"A dry run with made-up replies failed: {rehearsal.error}")
-            calls += rehearsal.calls
+            if self._of_condition.setdefault(position, measured) is measured:
+                bisect.insort(self._measured[bool(run.condition.spec.models)], position)
+            if measured.error:
+                self._note(f"A dry run with made-up replies failed: {measured.error}")
+            calls += measured.calls
             if calls >= MOST_CALLS or process_time() > began + MOST_SECONDS:
                 return
 
-    def _nearest(self, run: Run) -> Rehearsal | None:
+    def _nearest(self, run: Run) -> MeasuredRun | None:
         if run.run_id in self._of_run:
             return self._of_run[run.run_id]
         position = self._position[run.condition.identity]
-        rehearsed = self._rehearsed[bool(run.condition.spec.models)]
-        after = bisect.bisect(rehearsed, position)
-        near = rehearsed[max(after - 1, 0) : after + 1]
+        positions = self._measured[bool(run.condition.spec.models)]
+        after = bisect.bisect(positions, position)
+        near = positions[max(after - 1, 0) : after + 1]
         return self._of_condition[min(near, key=lambda n: abs(n - position))] if near else None
 
-    def _unpaid(self, span: Span, steps: list[int], index: JournalIndex | None) -> Span | None:
+    def _unpaid(
+        self, span: StepRange, steps: list[int], index: JournalIndex | None
+    ) -> StepRange | None:
         """Return the part of `span` that the journal, which has replies at `steps`, lacks."""
         run = span.run
-        recorded = index and Recorded(run, self._folder, index)
+        recorded = index and RecordedReplies(run, self._folder, index)
         # Running it finds what counting cannot: a changed prompt, an early end, a sure failure.
-        if recorded and follow(run, self._blueprint_of(run.condition), recorded):
+        if recorded and follow(run, self._builder_of(run.condition), recorded):
             if not recorded.missed:
                 return None
             step = min(recorded.missed)
@@ -173,18 +175,18 @@ class Estimator:
             return span
         return span._replace(first=step, paid=paid) if step <= span.last else None
 
-    def _blueprint_of(self, condition: Condition) -> Blueprint:
-        if self._blueprint is None or self._blueprint[0] is not condition:
+    def _builder_of(self, condition: Condition) -> RunBuilder:
+        if self._builder is None or self._builder[0] is not condition:
             try:
-                self._blueprint = (
+                self._builder = (
                     condition,
-                    blueprint_of(condition.spec, self._registry, self._plan),
+                    offline_builder(condition.spec, self._registry, self._plan),
                 )
             except (Exception, SystemExit) as error:
                 raise InputError(
                     f"Every run of {condition.label} would fail with: {cause_of(error)}"
                 ) from None
-        return self._blueprint[1]
+        return self._builder[1]
 
     def _model(self, settings: dict[str, object]) -> Model:
         if (key := fingerprint(settings)) not in self._models:
@@ -196,13 +198,13 @@ class Estimator:
             self.notes.append(text)
 
 
-def _spans(runs: Sequence[Run]) -> dict[str, Span]:
+def _spans(runs: Sequence[Run]) -> dict[str, StepRange]:
     """Return, for each history that these runs need, the longest stretch of it."""
-    spans: dict[str, Span] = {}
+    spans: dict[str, StepRange] = {}
     for run in (run for run in runs if run.condition.spec.models):
-        needed = {run.history: Span(run, max(run.own_from, 1), run.condition.spec.steps)}
+        needed = {run.history: StepRange(run, max(run.own_from, 1), run.condition.spec.steps)}
         if run.own_from > 1:
-            needed[run.trunk] = Span(run, 1, run.own_from - 1)
+            needed[run.trunk] = StepRange(run, 1, run.own_from - 1)
         for history, span in needed.items():
             if history not in spans or span.last > spans[history].last:
                 spans[history] = span

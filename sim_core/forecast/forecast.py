@@ -9,10 +9,10 @@ from sim_core.analysis.status import Summary, summarise
 from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Plan, Run
 from sim_core.forecast.estimator import Demand, Estimator
-from sim_core.forecast.observed_usage import Experience, experience_of
+from sim_core.forecast.observed_usage import ObservedUsage, observed_usage
 from sim_core.forecast.workload import ONE, Range
-from sim_core.llm.permits import gate_of
-from sim_core.llm.prices import Tariff
+from sim_core.llm.permits import limiter_key
+from sim_core.llm.prices import Pricing
 from sim_core.plugins.registry import registry_with
 from sim_core.store import layout
 from sim_core.store.catalog import Catalog
@@ -65,7 +65,7 @@ def forecast(plan: Plan, folder: Folder, *, workers: int, local: bool) -> Foreca
     with registry_with(plan.plugins) as registry:
         estimator = Estimator(plan, registry, folder, left)
         demands = estimator.demands(left)
-        known, measured = experience_of(folder, view, estimator, len(left)) if demands else ({}, 0)
+        known, measured = observed_usage(folder, view, estimator, len(left)) if demands else ({}, 0)
         computing = estimator.computing_seconds(left) / max(min(workers, len(left)), 1)
 
     models: dict[str, Need] = defaultdict(Need)
@@ -75,8 +75,8 @@ def forecast(plan: Plan, folder: Folder, *, workers: int, local: bool) -> Foreca
         model, past = demand.model, known.get(demand.model.model)
         need = _need(demand, past)
         models[model.model] = models[model.model].plus(need)
-        gate = gate_of(demand.name, model)
-        busy[gate] = busy[gate].plus(_seconds(model, need, past))
+        limiter = limiter_key(demand.name, model)
+        busy[limiter] = busy[limiter].plus(_seconds(model, need, past))
         # However many calls may be in flight, a run's steps come one after another.
         longest = _most([longest, (past.latency if past else LATENCY_S).times(demand.rounds)])
         if model.max_tokens is None and not (past and past.written):
@@ -84,7 +84,7 @@ def forecast(plan: Plan, folder: Folder, *, workers: int, local: bool) -> Foreca
                 f"{model.model} has no max_tokens, so nothing bounds a reply. The high end "
                 f"assumes {MOST_OUTPUT_TOKENS:,} tokens, which a reasoning model can exceed."
             )
-        if not Tariff(model).known:
+        if not Pricing(model).known:
             notes.append(
                 f"The price of {model.model} is unknown. Give it in models.{demand.name}, in USD "
                 "per million tokens, as price: {input: 1, output: 4}"
@@ -110,7 +110,7 @@ def _view(plan: Plan, folder: Folder) -> View:
     return View(given, stored.catalog)
 
 
-def _need(demand: Demand, past: Experience | None) -> Need:
+def _need(demand: Demand, past: ObservedUsage | None) -> Need:
     model, calls, size = demand.model, demand.calls, demand.size
     if past and past.calls != ONE:
         calls = past.calls.times(calls.likely)
@@ -125,19 +125,19 @@ def _need(demand: Demand, past: Experience | None) -> Need:
         usual = min(size.written, most)
         read = INPUT_TOKENS.times(size.read).times(calls)
         written = Range(LEAST_OUTPUT_TOKENS * usual, usual, most).times(calls)
-    tariff, cached = Tariff(model), past.cached if past else 0.0
+    pricing, cached = Pricing(model), past.cached if past else 0.0
 
     def cost(count: float, inputs: float, outputs: float) -> float:
         # A price may depend on the length of one prompt.
-        return count * (tariff.cost_of(inputs / count, outputs / count, cached * inputs / count))
+        return count * (pricing.cost_of(inputs / count, outputs / count, cached * inputs / count))
 
     counts = [max(number, 1) for number in calls]
     return Need(
-        calls, read, written, Range(*map(cost, counts, read, written)) if tariff.known else None
+        calls, read, written, Range(*map(cost, counts, read, written)) if pricing.known else None
     )
 
 
-def _seconds(model: Model, need: Need, past: Experience | None) -> Range:
+def _seconds(model: Model, need: Need, past: ObservedUsage | None) -> Range:
     """Return how long these calls hold their model's limits."""
     limits = model.limits
     at_once = Range(*[limits.concurrency] * 3)

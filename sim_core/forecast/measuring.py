@@ -8,8 +8,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from sim_core.dry_run.offline_run import Host, Recorded, blueprint_of, cause_of, simulation_of
-from sim_core.dry_run.stand_in import StandIn
+from sim_core.dry_run.offline_run import (
+    OfflineHost,
+    RecordedReplies,
+    cause_of,
+    offline_builder,
+)
+from sim_core.dry_run.stand_in import MadeUpReplies
 from sim_core.engine.simulation import Simulation
 from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Plan, Run
@@ -19,7 +24,7 @@ from sim_core.llm.endpoint import Endpoint
 from sim_core.llm.transport import Schema
 from sim_core.plugins.registry import Registry
 from sim_core.policies.prompts import UNUSABLE
-from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.builder import RunBuilder
 from sim_core.store.journal import History, Key
 from sim_core.store.records import Entry
 
@@ -44,10 +49,10 @@ class Size(NamedTuple):
 
 
 @dataclass
-class Rehearsal(History):
+class MeasuredRun(History):
     """One dry run: its calls by step and key of `models`. It is its own, empty journal."""
 
-    blueprint: Blueprint
+    builder: RunBuilder
     steps: dict[int, dict[str, Size]] = field(default_factory=lambda: defaultdict(dict))
     reached: int = 0
     ended: bool = False
@@ -68,10 +73,10 @@ class Rehearsal(History):
 
     def attendance(self, model: str, first: int, last: int) -> float:
         """Return the calls that these steps really make to a model, per call by the settings."""
-        if not (self.ended and last <= self.blueprint.spec.steps):
+        if not (self.ended and last <= self.builder.spec.steps):
             last = min(last, self.reached)
             first = first if first <= last else 1
-        expected = calls_in(self.blueprint, first, last).get(model, Range()).low
+        expected = calls_in(self.builder, first, last).get(model, Range()).low
         return self._total(model, first, last).calls / expected if expected else 1.0
 
     def typical_call(self, model: str, first: int, last: int) -> Size | None:
@@ -103,7 +108,7 @@ class Rehearsal(History):
         """Extrapolate: prompts go on growing as they last did, until the memory is full."""
         steps, growth = last - first + 1, 0.0
         if final.calls and before.calls:
-            params = [recipe.params for recipe in self.blueprint.policies]
+            params = [config.params for config in self.builder.policies]
             room = max(_number(p, "history") for p in params) + 1 - self.reached
             growing = range(first - self.reached, min(last - self.reached, room) + 1)
             ahead = (growing.start + growing.stop - 1) * len(growing) / 2
@@ -119,53 +124,53 @@ def _number(params: object, name: str) -> int:
     return value if isinstance(value, int) else 0
 
 
-def rehearse(run: Run, registry: Registry, plan: Plan) -> Rehearsal:
+def measure(run: Run, registry: Registry, plan: Plan) -> MeasuredRun:
     """Return a dry run. Raises what a plug-in raises when it is checked."""
     spec = run.condition.spec
     if spec.model_agents > MOST_AGENTS:
         groups = [replace(group, count=min(group.count, FEWER_AGENTS)) for group in spec.groups]
         try:
-            smaller = blueprint_of(replace(spec, groups=groups), registry, plan)
+            smaller = offline_builder(replace(spec, groups=groups), registry, plan)
         except Exception:
             smaller = None
         if smaller and (tried := _longest(run, smaller)).error is None:
             return tried
-    return _longest(run, blueprint_of(spec, registry, plan))
+    return _longest(run, offline_builder(spec, registry, plan))
 
 
-def follow(run: Run, blueprint: Blueprint, recorded: Recorded) -> bool:
+def follow(run: Run, builder: RunBuilder, recorded: RecordedReplies) -> bool:
     """Run from the journal, and return whether an end or a missing reply was reached in time."""
-    simulation = simulation_of(run, blueprint, Calls(run, recorded, {}), Host())
-    played = Rehearsal(blueprint)
+    simulation = Simulation(run, builder, Calls(run, recorded, {}), OfflineHost())
+    played = MeasuredRun(builder)
     asyncio.run(_play(simulation, played, MOST_SECONDS))
     return played.ended or played.error is not None
 
 
-def _longest(run: Run, blueprint: Blueprint) -> Rehearsal:
+def _longest(run: Run, builder: RunBuilder) -> MeasuredRun:
     """A game that the stand-in's own choices cut short is played again, cautiously."""
-    first = _with_stand_ins(run, blueprint, cautious=False)
-    early = first.ended and first.reached < blueprint.spec.steps
-    if not (early and first.calls) or is_regular(blueprint):
+    first = _with_stand_ins(run, builder, cautious=False)
+    early = first.ended and first.reached < builder.spec.steps
+    if not (early and first.calls) or is_regular(builder):
         return first
-    second = _with_stand_ins(run, blueprint, cautious=True)
+    second = _with_stand_ins(run, builder, cautious=True)
     return second if not second.ended or second.reached > first.reached else first
 
 
-def _with_stand_ins(run: Run, blueprint: Blueprint, *, cautious: bool) -> Rehearsal:
+def _with_stand_ins(run: Run, builder: RunBuilder, *, cautious: bool) -> MeasuredRun:
     def action_schema() -> Schema:
         return next(iter(simulation.policies.values())).action_type.schema()
 
     endpoints: dict[str, Endpoint] = {
-        name: StandIn(name, Model(**settings), action_schema, cautious=cautious)
-        for name, settings in blueprint.spec.models.items()
+        name: MadeUpReplies(name, Model(**settings), action_schema, cautious=cautious)
+        for name, settings in builder.spec.models.items()
     }
-    rehearsal = Rehearsal(blueprint)
-    simulation = simulation_of(run, blueprint, Calls(run, rehearsal, endpoints), Host())
-    asyncio.run(_play(simulation, rehearsal, MOST_SECONDS if endpoints else RULE_SECONDS))
-    return rehearsal
+    measured = MeasuredRun(builder)
+    simulation = Simulation(run, builder, Calls(run, measured, endpoints), OfflineHost())
+    asyncio.run(_play(simulation, measured, MOST_SECONDS if endpoints else RULE_SECONDS))
+    return measured
 
 
-async def _play(simulation: Simulation, into: Rehearsal, seconds: float) -> None:
+async def _play(simulation: Simulation, into: MeasuredRun, seconds: float) -> None:
     began = process_time()
     try:
         simulation.start(None)

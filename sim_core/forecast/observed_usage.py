@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow.dataset as ds
 
 from sim_core.experiment.spec import Run
-from sim_core.forecast.estimator import Estimator, Span
+from sim_core.forecast.estimator import Estimator, StepRange
 from sim_core.forecast.measuring import Size
 from sim_core.forecast.pilot import Pair, correction
 from sim_core.forecast.workload import ONE, Range
@@ -23,7 +23,7 @@ LATENCY = Range(0.5, 1, 2)
 _SUMMED = ("input_tokens", "output_tokens", "cached_tokens", "latency_s")
 
 
-class Experience(NamedTuple):
+class ObservedUsage(NamedTuple):
     """Factors for a model's estimated `calls` and tokens, which it may not have reported.
 
     `cached` is the share of input tokens that were, and `at_once` the most calls in flight.
@@ -37,9 +37,9 @@ class Experience(NamedTuple):
     at_once: int
 
 
-def experience_of(
+def observed_usage(
     folder: Folder, view: View, estimator: Estimator, runs_left: int
-) -> tuple[dict[str, Experience], int]:
+) -> tuple[dict[str, ObservedUsage], int]:
     """Return the experience with each model, by its provider's name, and how many runs gave it."""
     runs = [run for run in view.callers() if view.status(run) == "done"]
     runs = runs[:: math.ceil(len(runs) / MOST_RUNS) or 1]
@@ -47,7 +47,9 @@ def experience_of(
     seen: dict[str, list[tuple[dict[str, Any], Size]]] = defaultdict(list)
     for run in runs:
         estimated: dict[str, Size] = defaultdict(Size)
-        for demand in estimator.estimate(Span(run, max(run.own_from, 1), run.condition.spec.steps)):
+        for demand in estimator.estimate(
+            StepRange(run, max(run.own_from, 1), run.condition.spec.steps)
+        ):
             name, size = demand.model.model, demand.size or Size(1)
             estimated[name] = estimated[name].plus(Size(*(demand.calls.likely * x for x in size)))
         for name, size in estimated.items():
@@ -60,7 +62,7 @@ def experience_of(
 
 def _experience(
     runs: list[tuple[dict[str, Any], Size]], runs_left: int, at_once: int
-) -> Experience | None:
+) -> ObservedUsage | None:
     def total(column: str) -> float:
         return float(sum(row[column] or 0 for row, _ in runs))
 
@@ -72,7 +74,7 @@ def _experience(
     if not (calls := total("count_all")):
         return None
     counts = [Pair(row["count_all"], size.calls) for row, size in runs]
-    return Experience(
+    return ObservedUsage(
         calls=ONE if all(math.isclose(*pair) for pair in counts) else correction(counts, runs_left),
         read=factor("input_tokens", "read"),
         written=factor("output_tokens", "written"),

@@ -10,8 +10,8 @@ from sim_core.policies.model_policy import (
     ModelPolicy,
     calls_only_to_decide,
 )
-from sim_core.resolve.builder import Blueprint
-from sim_core.resolve.components import Recipe
+from sim_core.resolve.builder import RunBuilder
+from sim_core.resolve.components import ComponentConfig
 
 
 class Range(NamedTuple):
@@ -34,30 +34,30 @@ class Range(NamedTuple):
 ONE = Range(1, 1, 1)
 
 
-def is_regular(blueprint: Blueprint) -> bool:
+def is_regular(builder: RunBuilder) -> bool:
     """Return whether every agent decides once in every step, to the last."""
     return all(
         (cls.done, cls.present) == (Module.done, Module.present)
         if issubclass(cls, Module)
         else not issubclass(cls, ModelPolicy) or calls_only_to_decide(cls)
-        for cls, _, _ in blueprint.all_recipes
+        for cls, _, _ in builder.all_configs
     )
 
 
-def calls_in(blueprint: Blueprint, first: int, last: int) -> dict[str, Range]:
+def calls_in(builder: RunBuilder, first: int, last: int) -> dict[str, Range]:
     """Return the calls from step `first` to `last` by key of `models`, if all replies are usable.
 
     The low end has no agent use a tool, and no code written twice.
     """
-    spec, calls = blueprint.spec, defaultdict[str, Range](Range)
+    spec, calls = builder.spec, defaultdict[str, Range](Range)
     tries = AskLimits(**spec.ask).retries + 1
-    recipes: dict[int, Recipe[Any]] = dict(enumerate(blueprint.recipes))
+    configs: dict[int, ComponentConfig[Any]] = dict(enumerate(builder.configs))
 
     def callers() -> list[tuple[str, int, Any, bool]]:
         return [
-            (g.name, g.count, recipes[position].params, calls_only_to_decide(recipes[position].cls))
-            for position, g in enumerate(spec.groups, len(blueprint.modules))
-            if issubclass(recipes[position].cls, ModelPolicy)
+            (g.name, g.count, configs[position].params, calls_only_to_decide(configs[position].cls))
+            for position, g in enumerate(spec.groups, len(builder.modules))
+            if issubclass(configs[position].cls, ModelPolicy)
         ]
 
     def add(model: str | None, each: Range, count: int) -> None:
@@ -65,7 +65,7 @@ def calls_in(blueprint: Blueprint, first: int, last: int) -> dict[str, Range]:
             calls[model] = calls[model].plus(each.times(count))
 
     def decide(start: int, end: int) -> None:
-        steps, acts = min(end, last) - max(start, first) + 1, blueprint.action_type is not NO_ACTION
+        steps, acts = min(end, last) - max(start, first) + 1, builder.action_type is not NO_ACTION
         for _, agents, policy, is_known in callers():
             if not is_known:  # A dry run shows how many it makes for each of these.
                 for model in spec.models:
@@ -84,12 +84,12 @@ def calls_in(blueprint: Blueprint, first: int, last: int) -> dict[str, Range]:
                 add(spec.coder, Range(0, 1, policy.max_turns * tries), agents * steps)
 
     since, templates = 1, set[str]()
-    for number, event in sorted(enumerate(blueprint.events), key=lambda pair: pair[1].at):
+    for number, event in sorted(enumerate(builder.events), key=lambda pair: pair[1].at):
         counts = first <= event.at <= last
         if event.set:
             decide(since, event.at - 1)
             since = event.at
-            recipes |= blueprint.changes[number].recipes
+            configs |= builder.changes[number].configs
         elif event.survey:
             for group, agents, policy, _ in callers():
                 if counts and (event.to is None or group in event.to):

@@ -21,14 +21,14 @@ from sim_core.env.rows import Now
 from sim_core.errors import RunFailed
 from sim_core.experiment.spec import Plugins
 from sim_core.isolation.protocol import (
-    Answer,
     Done,
     Draws,
     Failed,
-    Order,
+    HostRequest,
     Query,
-    Reference,
+    QueryResult,
     Unknown,
+    WorldReference,
 )
 from sim_core.launcher.behavior import Behavior, action
 from sim_core.plugins.registry import installed_packages
@@ -40,14 +40,14 @@ from sim_core.store.state import NotData, decode_state, encode_state
 WORK_PER_CHECKPOINT = 20
 
 
-class Host(Behavior):
+class PolicyHost(Behavior):
     """Policies run in one thread, which can wait for the world while the agent goes on replying."""
 
     def __init__(self, plugins: Plugins) -> None:
         self._plugins = plugins
 
     def on_setup(self) -> None:
-        self._tenants: dict[int, Tenant] = {}
+        self._hosted: dict[int, HostedPolicy] = {}
         self._messages: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._importing: contextlib.ExitStack | None = None
@@ -59,7 +59,7 @@ class Host(Behavior):
 
     @action
     def receive(self, message: bytes) -> Any:
-        """Take a pickled `Order` or `Answer`, and return what the policy comes to next."""
+        """Take a pickled `HostRequest` or `QueryResult`, and return what the policy does next."""
         self._messages.put(message)
         return self._replies.get()
 
@@ -80,30 +80,30 @@ class Host(Behavior):
             with contextlib.ExitStack() as stack:
                 _, self._watch = stack.enter_context(imported(self._plugins, installed_packages()))
                 self._importing = stack.pop_all()
-        order: Order = pickle.loads(message)
-        if not isinstance(order, Order):  # An answer to the life before this one.
+        order: HostRequest = pickle.loads(message)
+        if not isinstance(order, HostRequest):  # An answer to the life before this one.
             return Unknown()
         if order.verb == "build":
-            self._tenants[order.slot] = Tenant(order.serial, self._ask)
-        tenant = self._tenants.get(order.slot)
-        if not (tenant and tenant.serial == order.serial):
+            self._hosted[order.slot] = HostedPolicy(order.serial, self._ask)
+        hosted = self._hosted.get(order.slot)
+        if not (hosted and hosted.serial == order.serial):
             return Unknown()
-        return tenant.obey(order)._replace(inputs=self._watch.take_news())
+        return hosted.obey(order)._replace(inputs=self._watch.take_news())
 
-    def _ask(self, query: Query) -> Answer:
+    def _ask(self, query: Query) -> QueryResult:
         self._replies.put(query)
         answer = pickle.loads(self._messages.get())
-        if not isinstance(answer, Answer):
+        if not isinstance(answer, QueryResult):
             os._exit(1)  # Its run has given the order up, and the next one needs the thread.
         return answer
 
 
-class Tenant:
+class HostedPolicy:
     """One run's policy. Its public methods, but for `obey` and `ask`, are the verbs of orders."""
 
     policy: Policy
 
-    def __init__(self, serial: int, ask: Callable[[Query], Answer]) -> None:
+    def __init__(self, serial: int, ask: Callable[[Query], QueryResult]) -> None:
         self.serial = serial
         self._ask = ask
         self._asking = threading.Lock()
@@ -113,7 +113,7 @@ class Tenant:
         self._seen: Observations | None = None
         self._due = 0.0
 
-    def obey(self, order: Order) -> Done:
+    def obey(self, order: HostRequest) -> Done:
         """Carry out an order."""
         vars(self._now).update(vars(order.now))
         if order.verb != "build":
@@ -141,8 +141,8 @@ class Tenant:
                 setattr(self._seen, slot, getattr(fresh, slot))
         if answer.error:
             raise answer.error
-        if isinstance(value := answer.value, Reference):
-            return Remote(self, value)
+        if isinstance(value := answer.value, WorldReference):
+            return WorldProxy(self, value)
         mutable = isinstance(value, Generator) or not isinstance(value, Hashable)
         if method == "__getattr__" and mutable:
             if type(value) is np.ndarray:
@@ -150,9 +150,11 @@ class Tenant:
             self._copies.append((f"the world's {args[0]}", value, dumps(value)))
         return value
 
-    def build(self, cls: type[Policy], given: dict[str, Any], world: Reference) -> None:
+    def build(self, cls: type[Policy], given: dict[str, Any], world: WorldReference) -> None:
         """Make the policy, as `Component.build` did in the run's process."""
-        self.policy = cls.with_attributes(given | {"now": self._now, "world": Remote(self, world)})
+        self.policy = cls.with_attributes(
+            given | {"now": self._now, "world": WorldProxy(self, world)}
+        )
 
     def set_up(self) -> list[dict[str, str]]:
         """Set the policy up, and return its personas, which it may have added to."""
@@ -215,11 +217,11 @@ class Tenant:
                 raise RunFailed(f"{where}, and keeps it. Keep a copy of the values instead.")
 
 
-class Remote:
+class WorldProxy:
     """The world, or a part of it, as an isolated policy has it. Each use is a `Query`."""
 
-    def __init__(self, tenant: Tenant, reference: Reference) -> None:
-        ask = functools.partial(tenant.ask, reference.number)
+    def __init__(self, hosted: HostedPolicy, reference: WorldReference) -> None:
+        ask = functools.partial(hosted.ask, reference.number)
         vars(self).update(_remote_ask=ask, _remote_kind=reference.kind)
 
     @property  # type: ignore[misc]

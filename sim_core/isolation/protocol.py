@@ -36,8 +36,8 @@ class Draws(NamedTuple):
             streams.set_globals(self.of_globals)
 
 
-class Order(NamedTuple):
-    """A call of a method of `Tenant`. A new `serial` in a `slot` replaces the policy there."""
+class HostRequest(NamedTuple):
+    """A call of a method of `HostedPolicy`. A new `serial` in a `slot` replaces its policy."""
 
     slot: int
     serial: int
@@ -75,7 +75,7 @@ class Query(NamedTuple):
     draws: Draws
 
 
-class Answer(NamedTuple):
+class QueryResult(NamedTuple):
     """What a `Query` gave or raised. `seen` is the pickled observations, if it changed them."""
 
     value: Any
@@ -84,7 +84,7 @@ class Answer(NamedTuple):
     seen: bytes | None
 
 
-class Reference(NamedTuple):
+class WorldReference(NamedTuple):
     """Stands for a part of the world, which stays in the run's process."""
 
     number: int

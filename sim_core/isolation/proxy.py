@@ -21,14 +21,14 @@ from sim_core.env.world import World
 from sim_core.errors import RunFailed
 from sim_core.isolation import protocol
 from sim_core.isolation.protocol import (
-    Answer,
     Done,
     Draws,
     Failed,
-    Order,
+    HostRequest,
     Query,
-    Reference,
+    QueryResult,
     Unknown,
+    WorldReference,
 )
 from sim_core.launcher.exchange import portable
 from sim_core.launcher.mailboxes import AgentDied
@@ -37,7 +37,7 @@ from sim_core.policies.policy_set import PolicySet
 from sim_core.store.state import NotData, decode_state, encode_state
 
 if TYPE_CHECKING:
-    from sim_core.isolation.workers import Worker
+    from sim_core.isolation.workers import IsolatedWorker
 
 CRASHES = 3
 MAX_LOG_BYTES = 256_000_000
@@ -53,10 +53,12 @@ class _Sent(NamedTuple):
     is_query: bool = False
 
 
-class StandIn(Policy):
+class PolicyProxy(Policy):
     """Has the methods and attributes of `policy`, which it builds again in `worker`."""
 
-    def __init__(self, policy: Policy, worker: "Worker", notice: Callable[[str], None]) -> None:
+    def __init__(
+        self, policy: Policy, worker: "IsolatedWorker", notice: Callable[[str], None]
+    ) -> None:
         shared = ("name", "learned", "group", "agents", "action_type", "world", "now", "personas")
         vars(self).update({key: getattr(policy, key) for key in shared})
         self._kind = type(policy)
@@ -172,7 +174,7 @@ class StandIn(Policy):
         return pickle.loads(reply.value)
 
     def _message(self, verb: str, arguments: tuple[Any, ...], ends_step: bool = False) -> bytes:
-        order = Order(
+        order = HostRequest(
             *self._place, verb, arguments, self.now, self.action_type, self._draws(), ends_step
         )
         return self._pickled(order)
@@ -235,9 +237,11 @@ class StandIn(Policy):
             value = getattr(part, *args) if reads else getattr(part, method)(*args, **kwargs)
             if isinstance(value, World | Component | PolicySet | Toolbox):
                 value = self._refer(value)
-            return bytes(dumps(Answer(value, None, self._draws(), self._seen_anew())))
+            return bytes(dumps(QueryResult(value, None, self._draws(), self._seen_anew())))
         except Exception as error:
-            return bytes(dumps(Answer(None, portable(error), self._draws(), self._seen_anew())))
+            return bytes(
+                dumps(QueryResult(None, portable(error), self._draws(), self._seen_anew()))
+            )
 
     def _seen_anew(self) -> bytes | None:
         """Observations are views of the world, and so show what a tool has just done."""
@@ -246,11 +250,11 @@ class StandIn(Policy):
         self._seen = (self._seen[0], content)
         return content
 
-    def _refer(self, part: Any) -> Reference:
+    def _refer(self, part: Any) -> WorldReference:
         if not any(part is known for known in self._parts):
             self._parts.append(part)
         number = next(n for n, known in enumerate(self._parts) if known is part)
-        return Reference(number, part._kind if type(part) is StandIn else type(part))
+        return WorldReference(number, part._kind if type(part) is PolicyProxy else type(part))
 
     def _draws(self) -> Draws:
         return Draws.of(self._streams, self.world.uses_globals)

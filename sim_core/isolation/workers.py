@@ -37,18 +37,20 @@ class Isolation:
         self._plugins = plugins
         self._notice = notice
         self._on_ray = on_ray
-        self._workers: dict[tuple[str, str], Worker] = {}
+        self._workers: dict[tuple[str, str], IsolatedWorker] = {}
 
     def wrap(self, policy: Policy, isolation: str) -> Policy:
         """Return a stand-in for a policy that is built, but not set up."""
-        from sim_core.isolation.proxy import StandIn  # Most jobs never pay for the launcher.
+        from sim_core.isolation.proxy import PolicyProxy  # Most jobs never pay for the launcher.
 
         if (key := (policy.group, isolation)) not in self._workers:
             if isolation == "ray" and not self._on_ray:
                 self._notice("This engine has no Ray, so `isolation: ray` runs as `process`.")
             backend = self._on_ray if isolation == "ray" and self._on_ray else _in_processes
-            self._workers[key] = Worker(policy.group, self._plugins, backend, self._on_inputs)
-        return StandIn(policy, self._workers[key], self._notice)
+            self._workers[key] = IsolatedWorker(
+                policy.group, self._plugins, backend, self._on_inputs
+            )
+        return PolicyProxy(policy, self._workers[key], self._notice)
 
     def close(self) -> None:
         """End the workers."""
@@ -56,8 +58,8 @@ class Isolation:
             self._workers.popitem()[1].close()
 
 
-class Worker:
-    """A launched `Host`. It is launched anew whenever it has used up its restarts."""
+class IsolatedWorker:
+    """A launched `PolicyHost`. It is launched anew whenever it has used up its restarts."""
 
     def __init__(
         self,
@@ -83,7 +85,7 @@ class Worker:
         return reply
 
     def _deliver(self, message: bytes) -> Any:
-        from sim_core.isolation.host import Host
+        from sim_core.isolation.host import PolicyHost
         from sim_core.launcher.mailboxes import AgentGone
 
         if self._handle:
@@ -91,7 +93,7 @@ class Worker:
                 return self._handle.action("receive", message).result()
         try:
             self._handle = self._launcher.launch(
-                Host(self._plugins), self._exchange, name=self._group
+                PolicyHost(self._plugins), self._exchange, name=self._group
             )
         except AgentGone:
             raise Disrupted("The exchange of its isolated policies was killed.") from None

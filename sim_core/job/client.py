@@ -14,7 +14,7 @@ import msgspec
 
 from sim_core.errors import Fenced, Paused
 from sim_core.job import messages
-from sim_core.llm.permits import Outcome, Request
+from sim_core.llm.permits import PermitRequest, RequestOutcome
 
 PING_S = 1.0
 MOST_UNSENT = 64
@@ -22,14 +22,17 @@ MOST_UNSENT = 64
 _DECODER = msgspec.json.Decoder(messages.FromOwner)
 
 
-class Link:
+class CoordinatorClient:
     """Connects at once, inside the event loop. Raises `Fenced` if the owner will not have it.
 
     A thread listens, so that `on_stop` and `on_orphaned` are called even while a run computes.
     """
 
     def __init__(
-        self, ticket: messages.Ticket, on_stop: Callable[[], None], on_orphaned: Callable[[], None]
+        self,
+        job_spec: messages.JobSpec,
+        on_stop: Callable[[], None],
+        on_orphaned: Callable[[], None],
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._on_stop, self._on_orphaned = on_stop, on_orphaned
@@ -38,16 +41,16 @@ class Link:
         self._waiting: dict[int, asyncio.Future[bool]] = {}
         self._unsent: list[bytes] = []
         self._flush_is_due = self._leaving = self._is_cut = False
-        self._watched = ticket.watched
+        self._watched = job_spec.watched
         try:
-            self._socket = socket.create_connection((ticket.host, ticket.port), timeout=30)
+            self._socket = socket.create_connection((job_spec.host, job_spec.port), timeout=30)
         except OSError as error:
             raise ConnectionError(
-                f"cannot reach the sweep's owner at {ticket.host}:{ticket.port}: {error}"
+                f"cannot reach the sweep's owner at {job_spec.host}:{job_spec.port}: {error}"
             ) from None
         self._socket.settimeout(None)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.send(messages.Hello(ticket.token))
+        self.send(messages.Hello(job_spec.token))
         with self._socket.makefile("rb", buffering=0) as stream:
             first = stream.readline()
         if not first:
@@ -68,20 +71,20 @@ class Link:
         self._unsent.append(messages.as_line(message))
         self._flush()
 
-    async def acquire(self, request: Request) -> int:
+    async def acquire(self, request: PermitRequest) -> int:
         """Wait for a permit and return its number. Raises `Paused` if none will come."""
         if self._is_cut:
             raise Paused
         permit = next(self._numbers)
         verdict = self._waiting[permit] = self._loop.create_future()
-        self._send_soon(messages.Ask(permit, request))
+        self._send_soon(messages.PermitWanted(permit, request))
         if not await verdict:
             raise Paused
         return permit
 
-    def release(self, permit: int, outcome: Outcome | None) -> None:
+    def release(self, permit: int, outcome: RequestOutcome | None) -> None:
         """Give a permit back. `outcome` is None if the request was cut short."""
-        self._send_soon(messages.Settle(permit, outcome))
+        self._send_soon(messages.PermitReturned(permit, outcome))
 
     def computing(self, run_id: str | None, seconds_left: float | None = None) -> None:
         """Name the run whose code executes now. After `seconds_left` of it, the process ends."""
@@ -151,11 +154,11 @@ class Link:
 
     def _refuse_all(self) -> None:
         self._is_cut = True
-        self._deliver([messages.Verdict(permit, False) for permit in self._waiting])
+        self._deliver([messages.PermitAnswer(permit, False) for permit in self._waiting])
 
     def _deliver(self, orders: list[messages.FromOwner]) -> None:
         for order in orders:
-            if isinstance(order, messages.Verdict):
+            if isinstance(order, messages.PermitAnswer):
                 verdict = self._waiting.pop(order.permit)
                 if not verdict.cancelled():
                     verdict.set_result(order.granted)

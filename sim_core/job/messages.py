@@ -1,16 +1,16 @@
-"""What passes between the sweep's owner and a job: one ticket, then lines of JSON on a socket."""
+"""What passes between the sweep's owner and a job: one job spec, then lines of JSON on a socket."""
 
 import msgspec
 from msgspec import Struct
 
 from sim_core.experiment.spec import Column, Condition, Plugins, Table
-from sim_core.llm.permits import Outcome, Request
+from sim_core.llm.permits import PermitRequest, RequestOutcome
 from sim_core.store import layout
 from sim_core.store.journal import Place
 from sim_core.store.records import Progress
 
 
-class Ticket(Struct, frozen=True):
+class JobSpec(Struct, frozen=True):
     """A job's whole task, as plain data.
 
     `runs` are pairs of a position in `conditions` and a replicate. `resume` has the progress of
@@ -35,8 +35,8 @@ class Ticket(Struct, frozen=True):
     watched: bool
 
 
-def ticket_name(attempt: str) -> str:
-    """Return where in the store an attempt's ticket is."""
+def job_spec_name(attempt: str) -> str:
+    """Return where in the store an attempt's job spec is."""
     return f"{layout.JOBS}/{attempt}"
 
 
@@ -50,18 +50,18 @@ class Hello(_Message, frozen=True):
     token: str
 
 
-class Ask(_Message, frozen=True):
+class PermitWanted(_Message, frozen=True):
     """Asks for a permit."""
 
     permit: int
-    request: Request
+    request: PermitRequest
 
 
-class Settle(_Message, frozen=True):
+class PermitReturned(_Message, frozen=True):
     """Gives a permit back."""
 
     permit: int
-    outcome: Outcome | None
+    outcome: RequestOutcome | None
 
 
 class Computing(_Message, frozen=True):
@@ -98,7 +98,7 @@ class Welcome(_Message, frozen=True):
     variables: dict[str, str]
 
 
-class Verdict(_Message, frozen=True):
+class PermitAnswer(_Message, frozen=True):
     """Grants a permit, or refuses it for good."""
 
     permit: int
@@ -109,8 +109,8 @@ class Stop(_Message, frozen=True):
     """The user interrupted the sweep."""
 
 
-FromJob = Hello | Ask | Settle | Computing | Ended | Notice | Ping | Bye
-FromOwner = Welcome | Verdict | Stop
+FromJob = Hello | PermitWanted | PermitReturned | Computing | Ended | Notice | Ping | Bye
+FromOwner = Welcome | PermitAnswer | Stop
 
 
 def as_line(message: FromJob | FromOwner) -> bytes:

@@ -14,7 +14,6 @@ import uvloop
 
 from sim_core import process_tuning
 from sim_core.engine.forks import ArmHistory, Branch
-from sim_core.engine.population import Roster
 from sim_core.engine.simulation import Simulation
 from sim_core.errors import Disrupted, Fenced, Paused, RunFailed, StoreUnwritable
 from sim_core.experiment.forks import MAX_ARMS
@@ -22,7 +21,7 @@ from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Condition, Run, fingerprint
 from sim_core.isolation.workers import Backend, Isolation
 from sim_core.job import messages
-from sim_core.job.client import Link
+from sim_core.job.client import CoordinatorClient
 from sim_core.job.committer import Committer
 from sim_core.llm import keys
 from sim_core.llm.calls import Calls
@@ -30,8 +29,8 @@ from sim_core.llm.endpoint import Endpoint
 from sim_core.plugins.input_ledger import InputLedger
 from sim_core.plugins.registry import Registry, registry_with
 from sim_core.plugins.shared_generators import SharedGenerators
-from sim_core.resolve.builder import Blueprint
-from sim_core.resolve.compatibility import check_compatibility
+from sim_core.resolve.builder import RunBuilder
+from sim_core.resolve.compatibility import checked_builder
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged, load
 from sim_core.store.journal import History, Journal
@@ -57,13 +56,15 @@ def run_job(
     on_orphaned: Callable[[], None] = _exit_at_once,
     on_ray: Backend | None = None,
 ) -> None:
-    """Carry out an attempt's ticket. `on_orphaned` is called in a thread if the owner hangs up."""
-    ticket = load(folder, messages.ticket_name(attempt), messages.Ticket)
-    has_users_code = any(condition.code for condition in ticket.conditions)
-    if not (has_users_code or ticket.plugins.entries):  # This process's next attempt may use them.
+    """Carry out an attempt. `on_orphaned` is called in a thread if the owner hangs up."""
+    job_spec = load(folder, messages.job_spec_name(attempt), messages.JobSpec)
+    has_users_code = any(condition.code for condition in job_spec.conditions)
+    if not (
+        has_users_code or job_spec.plugins.entries
+    ):  # This process's next attempt may use them.
         process_tuning.spare_pandas()
-    with registry_with(ticket.plugins) as registry, contextlib.suppress(Fenced):
-        job = _Job(folder, attempt, ticket, registry, on_ray)
+    with registry_with(job_spec.plugins) as registry, contextlib.suppress(Fenced):
+        job = _Job(folder, attempt, job_spec, registry, on_ray)
         with process_tuning.collecting_as_usual() if has_users_code else contextlib.nullcontext():
             uvloop.run(job.run(on_orphaned))
 
@@ -73,30 +74,30 @@ class _Job:
         self,
         folder: Folder,
         attempt: str,
-        ticket: messages.Ticket,
+        job_spec: messages.JobSpec,
         registry: Registry,
         on_ray: Backend | None,
     ) -> None:
-        self.ticket = ticket
-        codes = sorted({condition.code for condition in ticket.conditions} - {""})
-        is_remote = ticket.host != "127.0.0.1"
+        self.job_spec = job_spec
+        codes = sorted({condition.code for condition in job_spec.conditions} - {""})
+        is_remote = job_spec.host != "127.0.0.1"
         self._inputs = InputLedger(folder, attempt, codes, registry.watch, is_remote=is_remote)
-        self._shared = SharedGenerators(ticket.plugins)
+        self._shared = SharedGenerators(job_spec.plugins)
         self._writer = _Writer(folder, attempt, self._inputs)
-        self.committer = Committer(self._writer, ticket.tables, ticket.otlp, self.notice)
+        self.committer = Committer(self._writer, job_spec.tables, job_spec.otlp, self.notice)
         self.stopping = False
         self._folder = folder
         self._registry = registry
-        self._isolation = Isolation(ticket.plugins, self.notice, self._inputs.add, on_ray)
+        self._isolation = Isolation(job_spec.plugins, self.notice, self._inputs.add, on_ray)
         self._journal = Journal(folder, attempt)
-        self._runs = [Run.of(ticket.conditions[index], n) for index, n in ticket.runs]
+        self._runs = [Run.of(job_spec.conditions[index], n) for index, n in job_spec.runs]
         self._collector = process_tuning.Collector()
         self._endpoints: dict[str, Endpoint] = {}
-        self._prepared: dict[str, tuple[Blueprint, Roster, dict[str, Endpoint]]] = {}
+        self._prepared: dict[str, tuple[RunBuilder, dict[str, Endpoint]]] = {}
 
     async def run(self, on_orphaned: Callable[[], None]) -> None:
         self._loop = asyncio.get_running_loop()
-        self.link = Link(self.ticket, self._stop, on_orphaned)
+        self.link = CoordinatorClient(self.job_spec, self._stop, on_orphaned)
         bye = None
         try:
             self.link.listen()
@@ -135,7 +136,7 @@ class _Job:
         histories: dict[str, list[Run]] = defaultdict(list)
         for run in self._runs:
             histories[run.trunk].append(run)
-        specs = [condition.spec for condition in self.ticket.conditions if condition.spec.models]
+        specs = [condition.spec for condition in self.job_spec.conditions if condition.spec.models]
         models = [Model(**settings) for spec in specs for settings in spec.models.values()]
         keys.protect(models)
         if models:
@@ -145,7 +146,7 @@ class _Job:
         wanted = 2 * max((model.limits.concurrency for model in models), default=0)
         fewest = max(min((spec.model_agents for spec in specs), default=1), 1)
         at_once = min(max(-(-wanted // fewest), 1), MAX_RUNS_AT_ONCE, len(histories))
-        if at_once > 1 and any(map(self._is_exclusive, self.ticket.conditions)):
+        if at_once > 1 and any(map(self._is_exclusive, self.job_spec.conditions)):
             at_once = 1
         queue = iter(histories.values())
         async with asyncio.TaskGroup() as group:
@@ -157,11 +158,11 @@ class _Job:
         await self._journal.close()
 
     def _is_exclusive(self, condition: Condition) -> bool:
-        blueprint = Blueprint(condition.spec, self._registry, self.ticket.data)
-        return any(blueprint.module(recipe).exclusive() for recipe in blueprint.modules)
+        builder = RunBuilder(condition.spec, self._registry, self.job_spec.data)
+        return any(builder.module(config).exclusive() for config in builder.modules)
 
     def _checkpoint_of(self, run: Run) -> bytes | None:
-        progress = self.ticket.resume.get(run.run_id)
+        progress = self.job_spec.resume.get(run.run_id)
         if progress is None or progress.checkpoint is None:
             return None
         try:
@@ -182,7 +183,7 @@ class _Job:
         for runs in queue:
             histories = {
                 name: History(
-                    self._journal, self.ticket.replies.pop(name, ()), shared=len(runs) > 1
+                    self._journal, self.job_spec.replies.pop(name, ()), shared=len(runs) > 1
                 )
                 for name in {runs[0].trunk, *(run.history for run in runs)}
             }
@@ -199,14 +200,14 @@ class _Job:
                 self._collector.after_run()
 
     async def _run_one(self, run: Run, history: History, branches: dict[str, Branch]) -> None:
-        simulation, turn, error = None, _Turn(self, run), None
+        simulation, turn, error = None, _TimedHost(self, run), None
         try:
             turn.begin()
             self._check_plugins(run)
-            blueprint, everyone, endpoints = self._prepare(run.condition)
-            accepted = run.condition.code in self.ticket.accepted
+            builder, endpoints = self._prepare(run.condition)
+            accepted = run.condition.code in self.job_spec.accepted
             calls = Calls(run, history, endpoints, code_accepted=accepted)
-            simulation = Simulation(run, blueprint, everyone, calls, turn)
+            simulation = Simulation(run, builder, calls, turn)
             checkpoint = self._checkpoint_of(run)
             branch = branches.get(run.control_id) if branches and not checkpoint else None
             try:
@@ -215,7 +216,7 @@ class _Job:
                 if not checkpoint:
                     raise
                 simulation.leave("paused")
-                simulation = Simulation(run, blueprint, everyone, calls, turn)
+                simulation = Simulation(run, builder, calls, turn)
                 simulation.start(None)
             finally:
                 self._shared.mark()
@@ -254,24 +255,22 @@ class _Job:
             if run.condition.repeatable:
                 self._shared.check()
 
-    def _prepare(self, condition: Condition) -> tuple[Blueprint, Roster, dict[str, Endpoint]]:
+    def _prepare(self, condition: Condition) -> tuple[RunBuilder, dict[str, Endpoint]]:
         if condition.identity not in self._prepared:
             if (
                 not condition.control or len(self._prepared) > MAX_ARMS + 1
             ):  # Only a fork's arms take turns.
                 self._prepared.clear()
-            blueprint = Blueprint(
-                condition.spec, self._registry, self.ticket.data, self._isolation.wrap
+            builder = checked_builder(
+                condition.spec, self._registry, self.job_spec.data, self._isolation.wrap
             )
-            check_compatibility(blueprint)
             endpoints = {}
             for name, settings in condition.spec.models.items():
                 key = fingerprint([name, settings])
                 if key not in self._endpoints:
                     self._endpoints[key] = Endpoint(name, Model(**settings), self.link)
                 endpoints[name] = self._endpoints[key]
-            everyone = Roster(list(blueprint.groups.values()))
-            self._prepared[condition.identity] = (blueprint, everyone, endpoints)
+            self._prepared[condition.identity] = (builder, endpoints)
         return self._prepared[condition.identity]
 
 
@@ -287,13 +286,13 @@ class _Writer(CommitWriter):
         super().commit(*contents, **named)
 
 
-class _Turn:
+class _TimedHost:
     """One run's use of the job's process, timed against `run_timeout`."""
 
     def __init__(self, job: _Job, run: Run) -> None:
         self._job = job
         self._run_id = run.run_id
-        self._seconds_left = job.ticket.run_timeout
+        self._seconds_left = job.job_spec.run_timeout
         self._slack = job.committer.slack if run.condition.spec.models else 0.0
         self._began = 0.0
 

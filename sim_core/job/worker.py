@@ -15,7 +15,7 @@ class JobRunner(Behavior):
 
     @action
     def run(self, attempt: str) -> None:
-        """Carry out an attempt's ticket."""
+        """Carry out an attempt's job spec."""
         # Here, so that the command does not wait for them before it starts its workers.
         from sim_core.job.runner import run_job
         from sim_core.store.layout import open_folder

@@ -13,7 +13,7 @@ from sim_core.experiment.schema import OPERATIONAL_OF_MODEL, Model
 from sim_core.experiment.secrets import without_secrets
 from sim_core.experiment.spec import Run, fingerprint
 from sim_core.llm.completions import is_blank
-from sim_core.llm.endpoint import Caller, Endpoint
+from sim_core.llm.endpoint import Endpoint, RequestOrigin
 from sim_core.llm.faults import from_response
 from sim_core.llm.transport import SEED_OPTIONS, Messages, Prompt, body_options
 from sim_core.store.journal import History, Key
@@ -89,7 +89,7 @@ class Calls:
             endpoint = self._endpoints[model]
             calls_left = (spec.steps - step + 1) * spec.model_agents
             place = spec.seed, run.replicate, *key[:4]
-            caller = Caller(run.run_id, calls_left, step > 1 or attempt > 0, place)
+            caller = RequestOrigin(run.run_id, calls_left, step > 1 or attempt > 0, place)
             async with endpoint.answer(prompt, caller) as answer:
                 entry = Entry(
                     **own,

@@ -14,8 +14,8 @@ from sim_core.errors import Paused, RunFailed, StoreUnwritable
 from sim_core.experiment.schema import Model
 from sim_core.experiment.secrets import known_keys
 from sim_core.llm.faults import Fault
-from sim_core.llm.permits import Outcome, Permits, Request, gate_of
-from sim_core.llm.prices import Tariff
+from sim_core.llm.permits import PermitRequest, Permits, RequestOutcome, limiter_key
+from sim_core.llm.prices import Pricing
 from sim_core.llm.transport import Prompt, RequestFormat, Transport, as_json, open_transport
 from sim_core.llm.truncation import TruncationCheck, padded
 from sim_core.store.journal import reported_name
@@ -29,7 +29,7 @@ TOKENS_PER_MESSAGE = 16
 TOKENS_PER_REQUEST = 64
 
 
-class Answer(NamedTuple):
+class ModelResponse(NamedTuple):
     """A reply and the circumstances of the request that brought it."""
 
     reply: Reply
@@ -38,7 +38,7 @@ class Answer(NamedTuple):
     latency_s: float
 
 
-class Caller(NamedTuple):
+class RequestOrigin(NamedTuple):
     """Who wants a reply. `place` is the request's in the sweep, the same in every condition.
 
     `calls_left` is what the run expects to need, and `midway` says that it has had replies before.
@@ -55,9 +55,9 @@ class Endpoint:
 
     def __init__(self, name: str, model: Model, permits: Permits) -> None:
         self.model = model
-        self._gate = gate_of(name, model)
+        self._limiter = limiter_key(name, model)
         self._permits = permits
-        self._tariff = Tariff(model)
+        self._pricing = Pricing(model)
         self._transport: Transport | None = None
         self._format = RequestFormat(model)
         self._truncation = TruncationCheck(model)
@@ -73,7 +73,7 @@ class Endpoint:
         self._ticking = False
 
     @contextlib.asynccontextmanager
-    async def answer(self, prompt: Prompt, caller: Caller) -> AsyncIterator[Answer]:
+    async def answer(self, prompt: Prompt, caller: RequestOrigin) -> AsyncIterator[ModelResponse]:
         """Give a reply, and hold a permit until the block has ended.
 
         Raises `Paused` or `RunFailed`.
@@ -93,7 +93,7 @@ class Endpoint:
         )
 
     @contextlib.asynccontextmanager
-    async def _request(self, prompt: Prompt, caller: Caller) -> AsyncIterator[Answer]:
+    async def _request(self, prompt: Prompt, caller: RequestOrigin) -> AsyncIterator[ModelResponse]:
         """Send a prompt until it brings a reply, each time with a permit."""
         run_id, calls_left, midway, place = caller
         written = as_json(prompt)
@@ -105,14 +105,21 @@ class Endpoint:
         failures, with_schema = 0, prompt.schema is not None
         while True:
             bounds = (visible + self._hidden_tokens, self.model.max_tokens or 0)
-            usd, delay = self._tariff.ceiling(*bounds), self._backoff(failures)
-            request = Request(
-                self._gate, self.model.model, run_id, calls_left, sum(bounds), usd, delay, failures
+            usd, delay = self._pricing.ceiling(*bounds), self._backoff(failures)
+            request = PermitRequest(
+                self._limiter,
+                self.model.model,
+                run_id,
+                calls_left,
+                sum(bounds),
+                usd,
+                delay,
+                failures,
             )
             permit = await self._permits.acquire(request)
             with_schema &= self._takes_schema
             token_limit = self._format.token_limit
-            outcome: Outcome | None = None
+            outcome: RequestOutcome | None = None
             try:
                 answer = await self._send(
                     transport, prompt if with_schema else prompt._replace(schema=None), place
@@ -123,7 +130,9 @@ class Endpoint:
                     kind = "rejected"
                 if kind == "rejected" and not (midway or self.replies):
                     kind = "settings"
-                outcome = Outcome(used, used, fault.sent, kind, fault.message, fault.retry_after)
+                outcome = RequestOutcome(
+                    used, used, fault.sent, kind, fault.message, fault.retry_after
+                )
                 if kind == "no_schema":
                     with_schema = False
                 elif kind == "no_max_tokens":
@@ -140,11 +149,13 @@ class Endpoint:
                 self._takes_schema &= with_schema or prompt.schema is None
                 self._hidden_tokens = max(self._hidden_tokens, (reply.input_tokens or 0) - visible)
                 tokens = reply.input_tokens and reply.input_tokens + (reply.output_tokens or 0)
-                outcome = Outcome(tokens, answer.cost_usd)
+                outcome = RequestOutcome(tokens, answer.cost_usd)
                 try:
                     yield answer
                 except StoreUnwritable as error:
-                    outcome = Outcome(tokens, answer.cost_usd, fault="unsaved", message=str(error))
+                    outcome = RequestOutcome(
+                        tokens, answer.cost_usd, fault="unsaved", message=str(error)
+                    )
                     raise
                 if reply.served_by not in self._admitted:
                     await self._have_admitted(request, reply.served_by)
@@ -162,7 +173,7 @@ class Endpoint:
         if self._transport:
             await self._transport.close()
 
-    async def _have_admitted(self, request: Request, served_by: str | None) -> None:
+    async def _have_admitted(self, request: PermitRequest, served_by: str | None) -> None:
         """Raise `Paused` unless the sweep takes replies that are reported under this name."""
         if name := reported_name(self.model.model, served_by):
             question = msgspec.structs.replace(request, reported=name)
@@ -173,7 +184,7 @@ class Endpoint:
                 raise
         self._admitted.add(served_by)
 
-    async def _send(self, transport: Transport, prompt: Prompt, place: object) -> Answer:
+    async def _send(self, transport: Transport, prompt: Prompt, place: object) -> ModelResponse:
         start, sent_at = asyncio.get_running_loop().time(), time.perf_counter()
         timeout = asyncio.timeout_at(min(start + self.model.timeout, self._deadline))
         try:
@@ -196,7 +207,7 @@ class Endpoint:
         finally:
             self._timeouts.discard(timeout)
         latency = time.perf_counter() - sent_at
-        return Answer(reply, prompt.schema is not None, self._tariff.cost(reply), latency)
+        return ModelResponse(reply, prompt.schema is not None, self._pricing.cost(reply), latency)
 
     def _tick(self, due: float) -> None:
         """Leave out of the timeouts any time in which a run's step kept us from reading replies."""

@@ -9,7 +9,7 @@ from sim_core.experiment.spec import fingerprint
 from sim_core.llm.faults import Kind
 
 
-class Request(Struct, frozen=True, array_like=True):
+class PermitRequest(Struct, frozen=True, array_like=True):
     """One request, at its worst: `tokens` and `usd` are the most it can take.
 
     `calls_left` is what its run expects to need from this step on, and `delay` is its backoff
@@ -17,7 +17,7 @@ class Request(Struct, frozen=True, array_like=True):
     replies that the server reports under that name may be used.
     """
 
-    gate: str
+    limiter: str
     model: str
     run_id: str
     calls_left: int
@@ -28,7 +28,7 @@ class Request(Struct, frozen=True, array_like=True):
     reported: str | None = None
 
 
-class Outcome(Struct, frozen=True, array_like=True):
+class RequestOutcome(Struct, frozen=True, array_like=True):
     """How a request ended. `tokens` and `usd` are None where unknown, and `fault` after a reply."""
 
     tokens: int | None
@@ -42,14 +42,14 @@ class Outcome(Struct, frozen=True, array_like=True):
 class Permits(Protocol):
     """The job's side of the sweep's limits and budget."""
 
-    async def acquire(self, request: Request) -> int:
+    async def acquire(self, request: PermitRequest) -> int:
         """Wait for a permit and return its number. Raises `Paused` if none will come."""
 
-    def release(self, permit: int, outcome: Outcome | None) -> None:
+    def release(self, permit: int, outcome: RequestOutcome | None) -> None:
         """Give a permit back. `outcome` is None if the request was cut short."""
 
 
-def gate_of(name: str, model: Model) -> str:
+def limiter_key(name: str, model: Model) -> str:
     """Return a key that is the same for all conditions that share a model's limits."""
     address = model.api_base or model.api_base_env
     return fingerprint([name, address, model.limits.model_dump(), model.patience])[:8]

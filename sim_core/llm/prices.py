@@ -19,7 +19,7 @@ _SERVICE_TIERS = ("priority", "flex")
 _CACHE_WRITE = 1.25
 
 
-class Tariff:
+class Pricing:
     """A model's prices by service tier and prompt length. With none, a call costs None, never 0."""
 
     def __init__(self, model: Model) -> None:

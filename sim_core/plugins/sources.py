@@ -19,7 +19,7 @@ from pathlib import Path
 from types import ModuleType
 
 from sim_core.errors import InputError, suggest
-from sim_core.experiment.mistakes import Mistake
+from sim_core.experiment.mistakes import ConfigError
 from sim_core.experiment.spec import Plugins, Source, fingerprint
 from sim_core.plugins.files import add_file, working_folder
 from sim_core.plugins.input_watch import InputWatch, watching
@@ -31,7 +31,7 @@ _NEVER_SHADOWED = {*sys.stdlib_module_names, "simsweep", "sim_core"}
 
 
 def read_plugins(names: Sequence[str], folder: Path) -> Plugins:
-    """Read the files, and those beside them that they import. Raises `Mistake` or `InputError`.
+    """Read the files, and those beside them that they import. Raises `ConfigError` or `InputError`.
 
     A file that does not end in `.py` is data for the others.
     """
@@ -47,7 +47,9 @@ def read_plugins(names: Sequence[str], folder: Path) -> Plugins:
             reason = getattr(error, "strerror", error)
             nearby = [file.name for file in folder.glob(f"*{glob.escape(path.suffix) or '.py'}")]
             hint = f" {suggest(path.name, nearby)}" if nearby and isinstance(error, OSError) else ""
-            raise Mistake(("plugins", index), f"cannot read {given!r}: {reason}.{hint}") from None
+            raise ConfigError(
+                ("plugins", index), f"cannot read {given!r}: {reason}.{hint}"
+            ) from None
         # Under its own name where that is free, so that plug-ins can import each other.
         name = path.stem
         taken = name in _NEVER_SHADOWED or plugins.sources.get(name, source) != source
@@ -56,7 +58,7 @@ def read_plugins(names: Sequence[str], folder: Path) -> Plugins:
         plugins.entries.append(name)
         _gather(name, source, path.parent, plugins.sources)
     if plugins.files and not plugins.entries:
-        raise Mistake(("plugins", 0), "plugins lists data files, but no .py file to use them.")
+        raise ConfigError(("plugins", 0), "plugins lists data files, but no .py file to use them.")
     return plugins
 
 

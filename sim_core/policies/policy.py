@@ -15,7 +15,7 @@ from sim_core.env.rows import Now
 from sim_core.env.toolbox import Rejected
 from sim_core.env.world import World
 from sim_core.errors import InputError, RunFailed, brief, suggest
-from sim_core.experiment.mistakes import Mistake, validate
+from sim_core.experiment.mistakes import ConfigError, validate
 
 if TYPE_CHECKING:
     from sim_core.policies.policy_set import PolicySet
@@ -211,7 +211,7 @@ class Policy(Component):
             )
             policy.check()
             policy.checked_setup()
-        except Mistake as mistake:
+        except ConfigError as mistake:
             raise InputError(mistake.message) from None
         except (ValueError, RunFailed) as error:
             raise InputError(f"{cls.name}: {str(error).rstrip('.')}.") from None

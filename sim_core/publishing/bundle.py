@@ -20,7 +20,7 @@ from sim_core.errors import InputError, StoreUnwritable
 from sim_core.publishing import archive, methods, recorded_sweep
 from sim_core.publishing.inputs import Inputs
 from sim_core.publishing.privacy import Privacy
-from sim_core.publishing.recorded_sweep import JOURNAL, RELEASES, Evidence
+from sim_core.publishing.recorded_sweep import JOURNAL, RELEASES, RecordedSweep
 from sim_core.store import layout
 from sim_core.store.disk import Folder
 from sim_core.store.records import Entry
@@ -97,7 +97,7 @@ def write_bundle(folder: Folder, file: Path, *, keep_paths: bool = False) -> Bun
     return Bundled(str(file), file.stat().st_size, runs, asked.replies, inputs.notices + caveats)
 
 
-def _replies(found: Evidence, privacy: Privacy) -> Iterator[Entry]:
+def _replies(found: RecordedSweep, privacy: Privacy) -> Iterator[Entry]:
     for entry in found.replies():
         if entry.reply.served_by:  # A local server may report its model's file.
             served_by = privacy.cleaned_report(entry.reply.served_by)

@@ -32,7 +32,7 @@ class Difference(NamedTuple):
     detail: str
 
 
-class Comparison(NamedTuple):
+class TableComparison(NamedTuple):
     """How many recorded rows were compared, the runs that differ, and where the first does."""
 
     rows: int
@@ -45,7 +45,7 @@ def compare(
     recomputed: Mapping[str, ds.Dataset],
     reach: Mapping[str, int | None],
     scratch: Path,
-) -> Comparison:
+) -> TableComparison:
     """Compare all rows but those past the step that `reach` gives for an unfinished run.
 
     `reach` has every run, in order. Raises `InputError` if a recorded table cannot be read.
@@ -67,7 +67,7 @@ def compare(
             except (duckdb.Error, pa.ArrowException, OSError) as error:
                 cause = str(error).partition("\n")[0]
                 raise InputError(f"The table {name} cannot be compared: {cause}") from None
-    return Comparison(rows, len(differing), min(firsts)[1] if firsts else None)
+    return TableComparison(rows, len(differing), min(firsts)[1] if firsts else None)
 
 
 def _plainly_equal(recorded: ds.Dataset, recomputed: ds.Dataset, left_out: tuple[str, ...]) -> bool:

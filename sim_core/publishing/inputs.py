@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ruamel.yaml import YAML
 
 from sim_core.errors import InputError, brief
-from sim_core.experiment.mistakes import Mistake
+from sim_core.experiment.mistakes import ConfigError
 from sim_core.experiment.schema import MAX_RUNS, Model
 from sim_core.experiment.secrets import refuse_secret_settings
 from sim_core.experiment.spec import Origin, Plan, Plugins, Source, Table
@@ -42,7 +42,7 @@ class Inputs:
         for name, settings in (pair for spec in specs for pair in spec["models"].items()):
             try:  # A store of the first release may hold such secrets.
                 refuse_secret_settings(name, Model(**settings))
-            except Mistake as mistake:
+            except ConfigError as mistake:
                 again = "Then run the experiment again, which pays for no reply twice."
                 raise InputError(f"No bundle was written: {mistake.message} {again}") from None
         data = {key: self._table(table) for key, table in plan.data.items()}

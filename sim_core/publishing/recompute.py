@@ -8,14 +8,20 @@ from time import monotonic
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sim_core.dry_run.offline_run import Host, Recorded, blueprint_of, cause_of, simulation_of
+from sim_core.dry_run.offline_run import (
+    OfflineHost,
+    RecordedReplies,
+    cause_of,
+    offline_builder,
+)
+from sim_core.engine.simulation import Simulation
 from sim_core.errors import InputError, StoreUnwritable
 from sim_core.experiment.spec import Plan, Run
 from sim_core.job.committer import Committer
 from sim_core.llm.calls import Calls
 from sim_core.llm.transport import Prompt
 from sim_core.plugins.registry import Registry, registry_with
-from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.builder import RunBuilder
 from sim_core.resolve.identity import identify
 from sim_core.store.disk import Folder
 from sim_core.store.frames import load, save
@@ -24,7 +30,7 @@ from sim_core.store.records import Entry, Progress
 from sim_core.store.writer import CommitWriter
 
 
-class Order(Struct, frozen=True):
+class ReplayOrder(Struct, frozen=True):
     """`runs` has a condition's position, a replicate, and the step to stop after if not the end."""
 
     plan: Plan
@@ -51,10 +57,10 @@ def receipt_name(attempt: str) -> str:
 def recompute(store: str, attempt: str) -> None:
     """Carry out an order, and commit the runs as a job would."""
     folder = Folder(Path(store))
-    order = load(folder, order_name(attempt), Order)
+    order = load(folder, order_name(attempt), ReplayOrder)
     try:
         with registry_with(order.plan.plugins) as registry:
-            receipt = asyncio.run(_Worker(folder, attempt, order.plan, registry).work(order))
+            receipt = asyncio.run(_ReplayWorker(folder, attempt, order.plan, registry).work(order))
     except (InputError, StoreUnwritable) as error:
         receipt = Receipt(str(error))
     save(folder, receipt_name(attempt), receipt)
@@ -69,18 +75,18 @@ class _AsAsked(Calls):
         return entry
 
 
-class _Worker(Host):
+class _ReplayWorker(OfflineHost):
     def __init__(self, folder: Folder, attempt: str, plan: Plan, registry: Registry) -> None:
         self._folder, self._plan, self._registry = folder, plan, registry
         self._index = JournalIndex(folder)
         self._committer = Committer(CommitWriter(folder, attempt), plan.tables, None, self.notice)
-        self._blueprints: dict[str, Blueprint] = {}
+        self._builders: dict[str, RunBuilder] = {}
         self._redefined = False
 
     def between_steps(self) -> None:
         self._committer.commit()
 
-    async def work(self, order: Order) -> Receipt:
+    async def work(self, order: ReplayOrder) -> Receipt:
         for position, replicate, until in order.runs:
             await self._run(Run.of(self._plan.conditions[position], replicate), until)
             if monotonic() >= self._committer.due:
@@ -91,8 +97,8 @@ class _Worker(Host):
     async def _run(self, run: Run, until: int | None) -> None:
         simulation = None
         try:
-            calls = _AsAsked(run, Recorded(run, self._folder, self._index), {})
-            simulation = simulation_of(run, self._blueprint(run), calls, self)
+            calls = _AsAsked(run, RecordedReplies(run, self._folder, self._index), {})
+            simulation = Simulation(run, self._builder(run), calls, self)
             self._committer.follow(simulation)
             simulation.start(None)
             await simulation.advance(until)
@@ -109,13 +115,13 @@ class _Worker(Host):
         else:
             self._committer.end(simulation, "done")
 
-    def _blueprint(self, run: Run) -> Blueprint:
+    def _builder(self, run: Run) -> RunBuilder:
         condition = run.condition
-        if condition.identity not in self._blueprints:
-            blueprint = blueprint_of(condition.spec, self._registry, self._plan)
-            self._blueprints = {condition.identity: blueprint}
-            self._redefined |= not condition.control and identify(blueprint)[1] != condition.lineage
-        return self._blueprints[condition.identity]
+        if condition.identity not in self._builders:
+            builder = offline_builder(condition.spec, self._registry, self._plan)
+            self._builders = {condition.identity: builder}
+            self._redefined |= not condition.control and identify(builder)[1] != condition.lineage
+        return self._builders[condition.identity]
 
 
 if __name__ == "__main__":

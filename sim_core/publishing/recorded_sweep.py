@@ -35,7 +35,7 @@ _ENTRY = msgspec.json.Decoder(Entry)
 _CALLS = f"{layout.TABLES}/calls/"
 
 
-class Evidence(NamedTuple):
+class RecordedSweep(NamedTuple):
     """`replies` yields the journal, oldest first. `damaged` has the files known to be unsound.
 
     `releases` has, by run id, the release of simsweep that made the run.
@@ -57,7 +57,7 @@ def view_at_rest(folder: Folder) -> View:
     return view
 
 
-def from_folder(folder: Folder, view: View, scratch: Path) -> Evidence:
+def from_folder(folder: Folder, view: View, scratch: Path) -> RecordedSweep:
     """Read a folder without writing to it. `damaged` is complete once the replies are read."""
     damaged: set[str] = set()
     reach: dict[str, int] = {}
@@ -88,7 +88,7 @@ def from_folder(folder: Folder, view: View, scratch: Path) -> Evidence:
         raise InputError(f"{folder.root} has been altered: it names a table by a path.")
     tables = {name: dataset(folder, view, name, scratch) for name in ("runs", *view.schemas)}
     releases = {run.run_id: p.release for run in view.runs if (p := view.progress(run))}
-    return Evidence(view.given.plan, tables, replies, damaged, {}, releases)
+    return RecordedSweep(view.given.plan, tables, replies, damaged, {}, releases)
 
 
 def checked_plan(bundle: archive.Archive) -> Plan:
@@ -104,7 +104,7 @@ def checked_plan(bundle: archive.Archive) -> Plan:
     return inputs.read_plan(bundle)
 
 
-def from_bundle(bundle: archive.Archive, plan: Plan, scratch: Path) -> Evidence:
+def from_bundle(bundle: archive.Archive, plan: Plan, scratch: Path) -> RecordedSweep:
     """Unpack a bundle whose `checked_plan` is `plan`. Raises `InputError`."""
     bundle.unpack(scratch)
     tables = {}
@@ -136,7 +136,7 @@ def from_bundle(bundle: archive.Archive, plan: Plan, scratch: Path) -> Evidence:
         name: replace(s, path=str(study / s.path)) for name, s in plan.plugins.sources.items()
     }
     plan = replace(plan, plugins=replace(plan.plugins, sources=sources, folder=str(study)))
-    return Evidence(plan, tables, replies, set(), bundle.manifest.versions, releases)
+    return RecordedSweep(plan, tables, replies, set(), bundle.manifest.versions, releases)
 
 
 def place(run_id: str, step: int | None, agent: int | None) -> str:

@@ -19,8 +19,8 @@ from sim_core.experiment.spec import Part, Plan, Run
 from sim_core.publishing import archive, recorded_sweep
 from sim_core.publishing.bundle import versions
 from sim_core.publishing.differences import Difference, compare
-from sim_core.publishing.recompute import Order, Receipt, order_name, receipt_name
-from sim_core.publishing.recorded_sweep import Evidence
+from sim_core.publishing.recompute import Receipt, ReplayOrder, order_name, receipt_name
+from sim_core.publishing.recorded_sweep import RecordedSweep
 from sim_core.store import layout
 from sim_core.store.catalog import Catalog
 from sim_core.store.datasets import dataset
@@ -42,7 +42,7 @@ _FOREIGN_WORLDS = ("gymnasium", "pettingzoo")
 Launch = Callable[[Folder, list[str]], None]
 
 
-class Verdict(NamedTuple):
+class ReplayResult(NamedTuple):
     """`runs` counts them: in `total`, recomputed `whole` or in `part`, `unchecked`, `differing`."""
 
     runs: dict[str, int]
@@ -84,7 +84,7 @@ def in_processes(store: Folder, attempts: list[str]) -> None:
             time.sleep(0.02)
 
 
-def replay(source: str, *, trust: bool = False, launch: Launch = in_processes) -> Verdict:
+def replay(source: str, *, trust: bool = False, launch: Launch = in_processes) -> ReplayResult:
     """Replay an output folder, a bundle or an unzipped one, and write nothing there.
 
     Raises `InputError` if it is unsound, or holds code and there is no `trust`.
@@ -97,7 +97,7 @@ def replay(source: str, *, trust: bool = False, launch: Launch = in_processes) -
 
 
 @contextlib.contextmanager
-def _opened(source: str, trust: bool) -> Iterator[tuple[Evidence, Path]]:
+def _opened(source: str, trust: bool) -> Iterator[tuple[RecordedSweep, Path]]:
     path = Path(source).expanduser()
     with contextlib.ExitStack() as stack:
 
@@ -145,7 +145,7 @@ def _refuse_code(source: str, plan: Plan) -> None:
         )
 
 
-def _replay(found: Evidence, scratch: Path, launch: Launch) -> Verdict:
+def _replay(found: RecordedSweep, scratch: Path, launch: Launch) -> ReplayResult:
     plan, outcomes = _unserved(found.plan), _outcomes(found)
     checked = [(n, outcome) for n, outcome in enumerate(outcomes) if outcome.done or outcome.steps]
     if not checked:
@@ -161,7 +161,7 @@ def _replay(found: Evidence, scratch: Path, launch: Launch) -> Verdict:
             (*divmod(n, plan.replicates), None if outcome.done else outcome.steps)
             for n, outcome in checked[number::workers]
         ]
-        save(store, order_name(attempt), Order(plan, runs))
+        save(store, order_name(attempt), ReplayOrder(plan, runs))
     launch(store, attempts)
     receipts = [_receipt(store, attempt) for attempt in attempts]
 
@@ -178,7 +178,7 @@ def _replay(found: Evidence, scratch: Path, launch: Launch) -> Verdict:
             "The run ids do not follow from the settings: a world or policy has another version "
             "here, or the settings were edited."
         )
-    return Verdict(counts, replies, rows, first, sorted(found.damaged), notes)
+    return ReplayResult(counts, replies, rows, first, sorted(found.damaged), notes)
 
 
 def _unserved(plan: Plan) -> Plan:
@@ -195,7 +195,7 @@ def _unserved(plan: Plan) -> Plan:
     return replace(plan, conditions=conditions)
 
 
-def _outcomes(found: Evidence) -> list[_Outcome]:
+def _outcomes(found: RecordedSweep) -> list[_Outcome]:
     try:
         table = found.tables["runs"].to_table(["run_id", "status", "steps", "plugin_hash"])
     except (pa.ArrowException, OSError) as error:
@@ -211,7 +211,7 @@ def _outcomes(found: Evidence) -> list[_Outcome]:
     return outcomes
 
 
-def _stage_journal(found: Evidence, store: Folder) -> int:
+def _stage_journal(found: RecordedSweep, store: Folder) -> int:
     log, replies, count = layout.journal_log(store, _JOURNAL_ATTEMPT), found.replies(), 0
     while some := list(itertools.islice(replies, REPLIES_PER_COMMIT)):
         log.append(some)
@@ -229,7 +229,7 @@ def _receipt(store: Folder, attempt: str) -> Receipt:
     return receipt
 
 
-def _view_of(store: Folder, found: Evidence, outcomes: list[_Outcome]) -> View:
+def _view_of(store: Folder, found: RecordedSweep, outcomes: list[_Outcome]) -> View:
     """Return the recomputed runs, with shared calls listed under the runs that they were."""
     catalog = Catalog(store)
     catalog.refresh()
@@ -242,7 +242,9 @@ def _view_of(store: Folder, found: Evidence, outcomes: list[_Outcome]) -> View:
     return View(Given(found.plan), catalog)
 
 
-def _explain(first: Difference, outcomes: list[_Outcome], view: View, found: Evidence) -> list[str]:
+def _explain(
+    first: Difference, outcomes: list[_Outcome], view: View, found: RecordedSweep
+) -> list[str]:
     notes = []
     for run, _, _, code in (o for o in outcomes if o.run.run_id == first.run_id):
         arm = f", arm {run.condition.arm}" if run.condition.arm else ""

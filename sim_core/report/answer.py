@@ -16,7 +16,7 @@ MOST_SENTENCES = 3
 _ONE_REPLICATE = f"There are no intervals, as {ONE_REPLICATE}."
 
 
-class Answer(NamedTuple):
+class AnswerSection(NamedTuple):
     """`warnings` hold for every finding, and `notes` say how they were reached.
 
     `clear` has the metrics in which a test found a difference.
@@ -28,12 +28,14 @@ class Answer(NamedTuple):
     clear: list[str] = []
 
 
-def answer(outline: Outline) -> Answer:
+def answer(outline: Outline) -> AnswerSection:
     """Return a finding for each metric, the clear ones first."""
     if not outline.done.any():
-        return Answer([Finding("No run has finished, so there is no answer yet", [])], [], [])
+        return AnswerSection(
+            [Finding("No run has finished, so there is no answer yet", [])], [], []
+        )
     if not outline.metrics:
-        return Answer([Finding("The world reports no metrics", [])], [], [])
+        return AnswerSection([Finding("The world reports no metrics", [])], [], [])
     still = [metric for metric in outline.metrics if metric in outline.unmoved]
     saltelli = outline.sample.get("method") == "saltelli"
     # The points of a Saltelli sample are not independent, as comparing them would assume.
@@ -61,7 +63,7 @@ def answer(outline: Outline) -> Answer:
         notes.append(f"The tables have more metrics than this page: {listed(rest)}.")
     if rest := [varied.title for varied in outline.all_factors[len(outline.factors) :]]:
         notes.append(f"Too many factors vary to compare them all. Left out: {listed(rest)}.")
-    return Answer(findings, shared, notes, clear)
+    return AnswerSection(findings, shared, notes, clear)
 
 
 def _method(outline: Outline, compared: list[Varied]) -> list[str]:

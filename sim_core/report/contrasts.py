@@ -8,7 +8,7 @@ from sim_core.analysis.comparison import compare
 from sim_core.analysis.effects import NO_VARIANCE, Effect, effects
 from sim_core.analysis.inference import ALPHA, group_means, trend
 from sim_core.report import figures
-from sim_core.report.figures import Figure, Table, literal, numbers
+from sim_core.report.figures import Figure, ReportTable, literal, numbers
 from sim_core.report.outline import Outline, Varied
 from sim_core.report.wording import NONE, Writer, number_format, p_value, with_interval
 
@@ -150,7 +150,7 @@ def forest(metric: str, contrasts: list[Contrast], write: Writer) -> Figure | No
     )
 
 
-def table(contrasts: list[Contrast], write: Writer) -> Table:
+def table(contrasts: list[Contrast], write: Writer) -> ReportTable:
     """Return all that `compare` prints."""
     rows = []
     for one in contrasts:
@@ -176,4 +176,4 @@ def table(contrasts: list[Contrast], write: Writer) -> Table:
         "p",
     ]
     note = "The effect size is the difference, in standard deviations of runs within a condition."
-    return Table(header, rows, note)
+    return ReportTable(header, rows, note)

@@ -44,7 +44,7 @@ class Figure(NamedTuple):
     height: int = 340
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     """Cells of plain text. The first `labels` columns are words, and the rest numbers."""
 
     header: list[str]
@@ -60,7 +60,7 @@ class Finding(NamedTuple):
     sentences: list[str]
     warnings: list[str] = []
     figure: Figure | None = None
-    table: Table | None = None
+    table: ReportTable | None = None
     clear: bool = False
 
 

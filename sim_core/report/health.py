@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sim_core.analysis.naming import listed, shortened
 from sim_core.analysis.status import Summary
-from sim_core.report.figures import Table
+from sim_core.report.figures import ReportTable
 from sim_core.report.outline import Outline
 from sim_core.report.wording import count, share
 from sim_core.store.records import Usage
@@ -18,7 +18,7 @@ class Health(NamedTuple):
 
     verdict: str
     alerts: list[str]
-    tables: dict[str, Table]
+    tables: dict[str, ReportTable]
 
 
 def health(outline: Outline, summary: Summary) -> Health:
@@ -58,19 +58,21 @@ def health(outline: Outline, summary: Summary) -> Health:
     return Health(" ".join([*alerts, *fine]), alerts, {k: t for k, t in tables.items() if t.rows})
 
 
-def _failures(outline: Outline, summary: Summary) -> Table:
+def _failures(outline: Outline, summary: Summary) -> ReportTable:
     rows = [[outline.public(f.cause), f.run_id, f"{f.runs:,}"] for f in summary.failures]
-    return Table(["Cause", "One of the runs", "Runs"], rows[:MOST_ROWS], _rest(rows, "causes"), 2)
+    return ReportTable(
+        ["Cause", "One of the runs", "Runs"], rows[:MOST_ROWS], _rest(rows, "causes"), 2
+    )
 
 
-def _trouble(outline: Outline) -> Table:
+def _trouble(outline: Outline) -> ReportTable:
     snapshot, (conditions, replicates) = outline.snapshot, outline.done.shape
     failed, decisions, invalid = (
         counts.reshape(conditions, replicates).sum(axis=1).tolist()
         for counts in (snapshot.failed, *snapshot.replies.T[:2])
     )
     if conditions < 2 or not (any(failed) or any(invalid)):
-        return Table([], [])
+        return ReportTable([], [])
     worst = sorted(
         range(conditions), key=lambda at: (-failed[at], -invalid[at] / max(decisions[at], 1))
     )
@@ -80,10 +82,12 @@ def _trouble(outline: Outline) -> Table:
         for at in worst[:MOST_ROWS]
     ]
     header = [outline.unit.capitalize(), "Failed runs", "Invalid decisions"]
-    return Table(header[:width], [row[:width] for row in rows], _rest(worst, f"{outline.unit}s"))
+    return ReportTable(
+        header[:width], [row[:width] for row in rows], _rest(worst, f"{outline.unit}s")
+    )
 
 
-def _surveys(outline: Outline, summary: Summary) -> Table:
+def _surveys(outline: Outline, summary: Summary) -> ReportTable:
     rows = [
         [
             *(shortened(outline.public(text), 80) for text in (of.condition, of.question)),
@@ -93,10 +97,10 @@ def _surveys(outline: Outline, summary: Summary) -> Table:
         for of in summary.losses.worst_surveys(MOST_ROWS)
     ]
     header = ["Condition", "Question", "Addressed", "Invalid", "Refused", "Not reached"]
-    return Table(header, rows, _rest(summary.losses.surveys, "rows"), 2)
+    return ReportTable(header, rows, _rest(summary.losses.surveys, "rows"), 2)
 
 
-def _models(outline: Outline, summary: Summary) -> Table:
+def _models(outline: Outline, summary: Summary) -> ReportTable:
     rows = [
         [
             shortened(outline.public(name), 80),
@@ -112,7 +116,9 @@ def _models(outline: Outline, summary: Summary) -> Table:
         "A repaired decision needed the question asked again. An invalid one never got a usable "
         "reply. The cost is that of the replies behind this page."
     )
-    return Table(["Model", "Cost (USD)", "Calls", "Decisions", "Repaired", "Invalid"], rows, note)
+    return ReportTable(
+        ["Model", "Cost (USD)", "Calls", "Decisions", "Repaired", "Invalid"], rows, note
+    )
 
 
 def _cost(usage: Usage) -> str:

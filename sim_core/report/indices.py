@@ -6,7 +6,7 @@ from sim_core.analysis.naming import listed
 from sim_core.analysis.sensitivity import Index, describe, sensitivity
 from sim_core.errors import InputError
 from sim_core.report import figures
-from sim_core.report.figures import Figure, Finding, Table, literal, numbers
+from sim_core.report.figures import Figure, Finding, ReportTable, literal, numbers
 from sim_core.report.outline import Outline
 from sim_core.report.wording import number_format, with_interval
 
@@ -83,7 +83,7 @@ def _bars(metric: str, ranked: list[Index]) -> Figure:
     return Figure(f"{metric}: Sobol indices", data, layout, note, 110 + 46 * len(shown))
 
 
-def _table(outline: Outline, indices: list[Index]) -> Table:
+def _table(outline: Outline, indices: list[Index]) -> ReportTable:
     rows = [
         [
             i.parameter + (f", at {outline.public(describe(i.given))}" if i.given else ""),
@@ -93,4 +93,6 @@ def _table(outline: Outline, indices: list[Index]) -> Table:
         for i in indices[:MOST_ROWS]
     ]
     note = f"`simsweep sensitivity` has all {len(indices):,} rows." * (len(indices) > MOST_ROWS)
-    return Table(["Parameter", "First-order (95% interval)", "Total (95% interval)"], rows, note)
+    return ReportTable(
+        ["Parameter", "First-order (95% interval)", "Total (95% interval)"], rows, note
+    )

@@ -5,25 +5,25 @@ from typing import Any
 from sim_core.policies.model_policy import (
     ModelPolicy,
 )
-from sim_core.resolve.builder import Blueprint
-from sim_core.resolve.components import Recipe
+from sim_core.resolve.builder import RunBuilder
+from sim_core.resolve.components import ComponentConfig
 
 
-def addressees(blueprint: Blueprint, number: int) -> dict[str, Recipe[Any]]:
+def addressees(builder: RunBuilder, number: int) -> dict[str, ComponentConfig[Any]]:
     """Return, by group, the policies that the event at this position addresses."""
-    recipes, events = dict(enumerate(blueprint.recipes)), blueprint.events
-    for earlier, change in blueprint.changes.items():
+    configs, events = dict(enumerate(builder.configs)), builder.events
+    for earlier, change in builder.changes.items():
         if (events[earlier].at, earlier) < (events[number].at, number):
-            recipes |= change.recipes
-    policies = list(recipes.values())[len(blueprint.modules) :]
+            configs |= change.configs
+    policies = list(configs.values())[len(builder.modules) :]
     return {
-        group: recipe
-        for group, recipe in zip(blueprint.groups, policies, strict=True)
-        if group in (events[number].to or blueprint.groups)
+        group: config
+        for group, config in zip(builder.groups, policies, strict=True)
+        if group in (events[number].to or builder.groups)
     }
 
 
-def respondents(blueprint: Blueprint, number: int) -> dict[str, Recipe[Any]]:
+def respondents(builder: RunBuilder, number: int) -> dict[str, ComponentConfig[Any]]:
     """Return those of an event's `addressees` that can answer a survey."""
-    found = addressees(blueprint, number)
-    return {group: recipe for group, recipe in found.items() if issubclass(recipe.cls, ModelPolicy)}
+    found = addressees(builder, number)
+    return {group: config for group, config in found.items() if issubclass(config.cls, ModelPolicy)}

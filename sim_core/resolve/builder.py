@@ -23,13 +23,13 @@ from sim_core.policies.policy import Policy
 from sim_core.policies.policy_set import PolicySet
 from sim_core.policies.templates import variables_in
 from sim_core.resolve import personas, trained
-from sim_core.resolve.components import Recipe, changes_of, recipe_of
+from sim_core.resolve.components import ComponentConfig, changes_of, config_of
 
 
-class Blueprint:
+class RunBuilder:
     """Builds the worlds and policies of a condition's runs, once `check_compatibility` has passed.
 
-    `isolate` moves a policy into another process. A user's mistake raises `Mistake`.
+    `isolate` moves a policy into another process. A user's mistake raises `ConfigError`.
     """
 
     def __init__(
@@ -49,25 +49,25 @@ class Blueprint:
             self.groups[group.name] = range(self.n_agents, self.n_agents + group.count)
             self.n_agents += group.count
         self.modules = [
-            recipe_of(part, registry.modules, "module", ("environment", part.name))
+            config_of(part, registry.modules, "module", ("environment", part.name))
             for part in spec.modules
         ]
         self.policies = [
-            recipe_of(group.policy, registry.policies, "policy", ("agents", group.name, "policy"))
+            config_of(group.policy, registry.policies, "policy", ("agents", group.name, "policy"))
             for group in spec.groups
         ]
-        self.recipes: list[Recipe[Any]] = [*self.modules, *self.policies]
+        self.configs: list[ComponentConfig[Any]] = [*self.modules, *self.policies]
         self.events = [validate(Event, event, ()) for event in spec.events]
-        self.changes = changes_of(self.events, self.recipes, registry.policies)
+        self.changes = changes_of(self.events, self.configs, registry.policies)
         self.personas = [
             validate(Personas, g.personas, ()) if g.personas else None for g in spec.groups
         ]
-        later = [recipe for change in self.changes.values() for recipe in change.recipes.values()]
-        self.all_recipes = self.recipes + later
+        later = [config for change in self.changes.values() for config in change.configs.values()]
+        self.all_configs = self.configs + later
         self.uses_horizon = any(
             cls.uses_horizon
             or any("steps" in variables_in(text) for text in templates_in(cls, params).values())
-            for cls, params, _ in self.all_recipes
+            for cls, params, _ in self.all_configs
         )
         self.action_type: ActionType = NO_ACTION
         self.actor: int | None = None
@@ -84,9 +84,9 @@ class Blueprint:
         world = World(self.groups, now, uses_globals=uses_globals)
         world.model_names = list(spec.models)
         world.group_streams = {g: stream(spec.seed, replicate, f"group {g}") for g in self.groups}
-        for recipe in self.modules:
-            rng = stream(spec.seed, replicate, f"module {recipe.cls.name}")
-            world.modules.append(self.module(recipe, rng=rng, world=world, now=now))
+        for config in self.modules:
+            rng = stream(spec.seed, replicate, f"module {config.cls.name}")
+            world.modules.append(self.module(config, rng=rng, world=world, now=now))
         world.actor = None if self.actor is None else world.modules[self.actor]
         if spec.coder:
             limits, seed = AskLimits(**spec.ask), f"{spec.seed} {replicate}"
@@ -99,14 +99,14 @@ class Blueprint:
         """Return a new policy for each group, set up for its first step."""
         return PolicySet(
             {
-                group: self.new_policy(recipe, group, world, replicate, self.action_type)
-                for group, recipe in zip(self.groups, self.policies, strict=True)
+                group: self.new_policy(config, group, world, replicate, self.action_type)
+                for group, config in zip(self.groups, self.policies, strict=True)
             }
         )
 
     def new_policy(
         self,
-        recipe: Recipe[Policy],
+        config: ComponentConfig[Policy],
         group: str,
         world: World,
         replicate: int,
@@ -117,7 +117,7 @@ class Blueprint:
         if given := self.personas[list(self.groups).index(group)]:
             rng = stream(self.spec.seed, replicate, f"personas {group}")
             cast = personas.cast(given, self.data, len(self.groups[group]), rng)
-        policy = self.policy(recipe, group, action_type, world=world, now=world.now, personas=cast)
+        policy = self.policy(config, group, action_type, world=world, now=world.now, personas=cast)
         start_from = policy.start_from if isinstance(policy, Learner) else None
         if self._isolate and group in self.isolated:
             policy = self._isolate(policy, self.isolated[group])
@@ -126,21 +126,21 @@ class Blueprint:
             policy.set_learned(trained.state_for(self.data[start_from], replicate, action_type))
         return policy
 
-    def module(self, recipe: Recipe[Module], **live: Any) -> Module:
+    def module(self, config: ComponentConfig[Module], **live: Any) -> Module:
         """Return a module that is not set up."""
-        return self._build(recipe, n_agents=self.n_agents, groups=dict(self.groups), **live)
+        return self._build(config, n_agents=self.n_agents, groups=dict(self.groups), **live)
 
     def policy(
-        self, recipe: Recipe[Policy], group: str, action_type: ActionType, **live: Any
+        self, config: ComponentConfig[Policy], group: str, action_type: ActionType, **live: Any
     ) -> Policy:
         """Return a policy that is not set up."""
         return self._build(
-            recipe, group=group, agents=self.groups[group], action_type=action_type, **live
+            config, group=group, agents=self.groups[group], action_type=action_type, **live
         )
 
-    def _build(self, recipe: Recipe[Kind], **provided: Any) -> Kind:
-        for name in table_parameters(recipe.cls):
-            if key := getattr(recipe.params, name):
+    def _build(self, config: ComponentConfig[Kind], **provided: Any) -> Kind:
+        for name in table_parameters(config.cls):
+            if key := getattr(config.params, name):
                 provided[name] = self.data[key]
         horizon = self.spec.steps if self.uses_horizon else None
-        return recipe.cls.build(recipe.params, horizon=horizon, **provided)
+        return config.cls.build(config.params, horizon=horizon, **provided)

@@ -6,7 +6,7 @@ from typing import Any
 from sim_core.errors import InputError, suggest
 from sim_core.experiment.document import KeyPath
 from sim_core.experiment.events import DataFile
-from sim_core.experiment.mistakes import Mistake, dotted, validate
+from sim_core.experiment.mistakes import ConfigError, dotted, validate
 from sim_core.experiment.networks import Links, read_network
 from sim_core.experiment.spec import Table, fingerprint
 from sim_core.experiment.tables import MAX_BYTES, read_table
@@ -20,7 +20,7 @@ class DataFiles:
     """Reads tables relative to `folder`. `tables` holds them by key, and `keys` has each file's.
 
     A file is `given` as its name, or as `{file, encoding}`. `numberings` has, by key, how a
-    network's nodes were taken to be numbered. Methods raise `Mistake` or `InputError`.
+    network's nodes were taken to be numbered. Methods raise `ConfigError` or `InputError`.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -55,15 +55,17 @@ class DataFiles:
         self, given: Any, group: str, policy: type[Learner], replicates: int, at: KeyPath
     ) -> tuple[str, trained.Trained]:
         """Return the key of the trained states that a `start_from` names, and their training."""
-        source = validate(trained.Source, {"out": given} if isinstance(given, str) else given, at)
+        source = validate(
+            trained.TrainedSource, {"out": given} if isinstance(given, str) else given, at
+        )
         name = f"{source.model_dump_json()} {source.group or group} {policy.name}"
         if name not in self._trained:
             try:
                 found = trained.read_trained(source, group, policy, self._folder)
             except InputError as error:
-                raise Mistake(at, f"{dotted(at)}: {error}") from None
+                raise ConfigError(at, f"{dotted(at)}: {error}") from None
             if replicates > len(found.states.rows) > 1:
-                raise Mistake(at, f"{dotted(at)}: {trained.too_few(found.states)}")
+                raise ConfigError(at, f"{dotted(at)}: {trained.too_few(found.states)}")
             self._trained[name] = (key := trained.key_of(found.states)), found
             self.tables |= {key: found.states, **found.tables}
         return self._trained[name]
@@ -85,12 +87,14 @@ class DataFiles:
             nearby = [f.name for end in _SUFFIXES for f in self._folder.glob(f"*.{end}")]
             hint = f" {suggest(path.name, nearby)}" if nearby else ""
             reason = getattr(error, "strerror", error)
-            raise Mistake(at, f"{dotted(at)}: cannot read {file.file!r}: {reason}.{hint}") from None
+            raise ConfigError(
+                at, f"{dotted(at)}: cannot read {file.file!r}: {reason}.{hint}"
+            ) from None
 
     def _keep(self, file: DataFile, table: Table, notices: list[str], at: KeyPath) -> str:
         key = fingerprint([table.columns, table.rows])
         if self.keys.setdefault(file.file, key) != key:
-            raise Mistake(
+            raise ConfigError(
                 at,
                 f"{dotted(at)}: {file.file} is read in another way elsewhere in the experiment. "
                 "Give it one use, and the same encoding everywhere.",

@@ -15,24 +15,24 @@ from sim_core.policies.model_policy import (
 )
 from sim_core.policies.prompts import survey_ending
 from sim_core.resolve.addressees import respondents
-from sim_core.resolve.builder import Blueprint
-from sim_core.resolve.components import Recipe, swap_key
+from sim_core.resolve.builder import RunBuilder
+from sim_core.resolve.components import ComponentConfig, swap_key
 from sim_core.worlds.outside import PettingZoo
 
 
-def identify(blueprint: Blueprint) -> tuple[str, str]:
+def identify(builder: RunBuilder) -> tuple[str, str]:
     """Return a condition's `identity` and `lineage`."""
-    spec = blueprint.spec
+    spec = builder.spec
     judging: list[float | None] = []
 
-    def policy(recipe: Recipe[Any]) -> dict[str, Any]:
-        described = _describe(recipe)
-        if issubclass(recipe.cls, ModelPolicy):
+    def policy(config: ComponentConfig[Any]) -> dict[str, Any]:
+        described = _describe(config)
+        if issubclass(config.cls, ModelPolicy):
             params = described["params"]
             # The model enters by its settings, not by what the file calls it.
             if "model" in params:
                 params["model"] = model_identity(Model(**spec.models[params["model"]]))
-            if not calls_only_to_decide(recipe.cls):  # Its code may name any of them.
+            if not calls_only_to_decide(config.cls):  # Its code may name any of them.
                 described["models"] = {
                     k: model_identity(Model(**m)) for k, m in spec.models.items()
                 }
@@ -41,37 +41,37 @@ def identify(blueprint: Blueprint) -> tuple[str, str]:
         return described
 
     groups = [
-        {"name": group.name, "count": group.count, "policy": policy(recipe)}
+        {"name": group.name, "count": group.count, "policy": policy(config)}
         | ({"personas": group.personas} if group.personas else {})
-        for group, recipe in zip(spec.groups, blueprint.policies, strict=True)
+        for group, config in zip(spec.groups, builder.policies, strict=True)
     ]
     events = list(spec.events)
-    for number, change in blueprint.changes.items():
-        swapped = (r for position, r in change.recipes.items() if position not in change.keys)
-        swaps = {swap_key(str(recipe.path[1])): policy(recipe) for recipe in swapped}
+    for number, change in builder.changes.items():
+        swapped = (r for position, r in change.configs.items() if position not in change.keys)
+        swaps = {swap_key(str(config.path[1])): policy(config) for config in swapped}
         events[number] = events[number] | {"set": events[number]["set"] | swaps}
     history: dict[str, Any] = {
         "seed": spec.seed,
-        "modules": list(map(_describe, blueprint.modules)),
+        "modules": list(map(_describe, builder.modules)),
         "groups": groups,
     }
     optional = {
         "events": sorted(events, key=lambda event: event["at"]),
-        "roles": _roles(blueprint),
+        "roles": _roles(builder),
         "clock": spec.clock,
         "ask": spec.ask,
         "coder": spec.coder and model_identity(Model(**spec.models[spec.coder])),
         "writer": spec.writer and model_identity(Model(**spec.models[spec.writer])),
     }
     history |= {key: value for key, value in optional.items() if value}
-    if blueprint.uses_horizon:
+    if builder.uses_horizon:
         history["steps"] = spec.steps
     rest: dict[str, Any] = {
         "steps": spec.steps,
         "record": [spec.record_decisions, spec.record_every],
     }
     # Not in the history, whose replies to decisions still hold.
-    rest |= {"surveys_keep_templates": True} if _surveys_extend_templates(blueprint) else {}
+    rest |= {"surveys_keep_templates": True} if _surveys_extend_templates(builder) else {}
     return fingerprint({**history, **rest, "max_invalid": judging}), fingerprint(history)
 
 
@@ -91,31 +91,31 @@ def changed(values: BaseModel, leaving_out: tuple[str, ...] = ()) -> dict[str, A
     return values.model_dump(mode="json", include=keys, exclude_defaults=False) if keys else {}
 
 
-def _surveys_extend_templates(blueprint: Blueprint) -> bool:
+def _surveys_extend_templates(builder: RunBuilder) -> bool:
     """Return whether a survey is put with templates that were written for decisions alone."""
     return any(
         (texts := templates_in(cls, params)) and survey_ending(*texts.values())
-        for number, event in enumerate(blueprint.events)
+        for number, event in enumerate(builder.events)
         if event.survey
-        for cls, params, _ in respondents(blueprint, number).values()
+        for cls, params, _ in respondents(builder, number).values()
     )
 
 
-def _roles(blueprint: Blueprint) -> list[str] | None:
+def _roles(builder: RunBuilder) -> list[str] | None:
     """Return whom the agents play in a PettingZoo env, unless that is the env's own order."""
-    for recipe in blueprint.modules:
-        if issubclass(recipe.cls, PettingZoo) and len(blueprint.groups) > 1:
+    for config in builder.modules:
+        if issubclass(config.cls, PettingZoo) and len(builder.groups) > 1:
             # A bug in a plug-in's env recurs in the runs, which keep its traceback.
             with contextlib.suppress(Exception, SystemExit):
-                return cast(PettingZoo, blueprint.module(recipe)).rearranged()
+                return cast(PettingZoo, builder.module(config)).rearranged()
     return None
 
 
-def _describe(recipe: Recipe[Any]) -> dict[str, Any]:
+def _describe(config: ComponentConfig[Any]) -> dict[str, Any]:
     return {
-        "name": recipe.cls.name,
-        "version": recipe.cls.version,
-        "params": changed(recipe.params, getattr(recipe.cls, "operational", ())),
+        "name": config.cls.name,
+        "version": config.cls.version,
+        "params": changed(config.params, getattr(config.cls, "operational", ())),
     }
 
 

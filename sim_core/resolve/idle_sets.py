@@ -15,31 +15,31 @@ from collections.abc import Iterator
 from sim_core.env.component import Component
 from sim_core.env.module import Module
 from sim_core.env.tools import tools_of
-from sim_core.experiment.mistakes import Mistake, dotted
+from sim_core.experiment.mistakes import ConfigError, dotted
 from sim_core.policies.learner import Learner
-from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.builder import RunBuilder
 
 _AT_THE_START = {"__init__", "__post_init__", "check", "setup", "initial_state"}
 _CALLED_BY_US = {*dir(Module), *dir(Learner)} - _AT_THE_START - {"__dict__"}
 
 
-def refuse_idle_sets(blueprint: Blueprint, allowed: set[object]) -> None:
-    """Raise `Mistake` for the first event that would change nothing.
+def refuse_idle_sets(builder: RunBuilder, allowed: set[object]) -> None:
+    """Raise `ConfigError` for the first event that would change nothing.
 
     `allowed` gathers what has been looked into, for the sweep's other conditions.
     """
-    for number, change in blueprint.changes.items():
-        classes = tuple(recipe.cls for recipe in blueprint.all_recipes)
+    for number, change in builder.changes.items():
+        classes = tuple(config.cls for config in builder.all_configs)
         for position, keys in change.keys.items():
-            cls, _, path = change.recipes[position]
+            cls, _, path = change.configs[position]
             for key in keys:
                 known = (cls, key, classes) in allowed
                 readers = None if known else _readers_at_the_start(cls, key, classes)
-                if readers is None or (not readers and _is_in_a_template(blueprint, key)):
+                if readers is None or (not readers and _is_in_a_template(builder, key)):
                     allowed.add((cls, key, classes))
                     continue
                 where = " and ".join(sorted(readers))
-                raise Mistake(
+                raise ConfigError(
                     ("events", number, "set"),
                     f"setting {dotted(path)}.{key} in mid-run would change nothing, as "
                     f"{cls.__name__} {f'reads it only in {where}' if where else 'never reads it'}. "
@@ -48,8 +48,8 @@ def refuse_idle_sets(blueprint: Blueprint, allowed: set[object]) -> None:
                 )
 
 
-def _is_in_a_template(blueprint: Blueprint, key: str) -> bool:
-    texts = [blueprint.spec.events, *(vars(recipe.params) for recipe in blueprint.all_recipes)]
+def _is_in_a_template(builder: RunBuilder, key: str) -> bool:
+    texts = [builder.spec.events, *(vars(config.params) for config in builder.all_configs)]
     return bool(re.search(r"{[{%][^}]*\bworld\b[^}]*\b" + key, json.dumps(texts, default=str)))
 
 

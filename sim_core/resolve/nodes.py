@@ -6,7 +6,7 @@ from typing import Any
 
 from sim_core.errors import InputError, brief, suggest
 from sim_core.experiment.document import KeyPath
-from sim_core.experiment.mistakes import Mistake, dotted
+from sim_core.experiment.mistakes import ConfigError, dotted
 from sim_core.experiment.spec import GroupSpec
 from sim_core.resolve.data_files import DataFiles
 from sim_core.worlds.network import NUMBERINGS, agents_of_nodes, is_number, nodes_in
@@ -19,7 +19,7 @@ def network_parameters(
 ) -> dict[str, Any]:
     """Return a network's parameters with its file read, and what that leaves open settled.
 
-    Raises `Mistake` or `InputError`.
+    Raises `ConfigError` or `InputError`.
     """
     name, key, links = files.network(given["edges"], (*at, "edges"))
     count, nodes = sum(group.count for group in groups), nodes_in(links.table)
@@ -27,7 +27,7 @@ def network_parameters(
     if chosen is None:
         chosen, notice = _likeliest(nodes, count, columns, at)
         if files.numberings.setdefault(key, chosen) != chosen:
-            raise Mistake(
+            raise ConfigError(
                 at,
                 f"{dotted(at)}: the conditions would match the nodes of {name} to agents in two "
                 f"ways. Give nodes: {files.numberings[key]} or nodes: {chosen}.",
@@ -84,7 +84,7 @@ def _likeliest(
         return "from_0", unlinked if min(numbers) > 0 else ""
     if len({tuple(columns[name]) for name in best}) > 1:
         message = f"{' and '.join(best)} of the personas may name the nodes. Give one as `nodes`."
-        raise Mistake(at, f"{dotted(at)}: {message}")
+        raise ConfigError(at, f"{dotted(at)}: {message}")
     if best:
         return best[0], f"nodes are matched to agents by the personas' column {best[0]}."
     if numbers and min(numbers) > 0 and max(numbers) == count:
@@ -103,9 +103,9 @@ def _column(
 ) -> list[str]:
     if name not in columns:
         hint = suggest(name, [*NUMBERINGS, *columns])
-        raise Mistake(at, f"{dotted(at)}: no persona file has a column {brief(name)}. {hint}")
+        raise ConfigError(at, f"{dotted(at)}: no persona file has a column {brief(name)}. {hint}")
     if any(group.personas and group.personas.get("sample") for group in groups):
-        raise Mistake(
+        raise ConfigError(
             at,
             f"{dotted(at)}: sampled personas differ by replicate, so their {name} cannot name the "
             "nodes. Remove `sample`, or give nodes: in_order.",

@@ -12,7 +12,7 @@ from sim_core.experiment.events import Draw, Personas
 from sim_core.experiment.spec import Column, Table
 
 if TYPE_CHECKING:
-    from sim_core.resolve.builder import Blueprint
+    from sim_core.resolve.builder import RunBuilder
 
 _WHOLE = re.compile(r"0|-?[1-9]\d{0,14}")
 _DECIMAL = re.compile(r"-?(0|[1-9]\d{0,14})\.\d{1,17}")
@@ -44,9 +44,9 @@ def column_name(attribute: str) -> str:
     return f"persona_{name}" if name in ("run_id", "agent", "group") else name
 
 
-def name_columns(blueprint: "Blueprint") -> list[Column]:
+def name_columns(builder: "RunBuilder") -> list[Column]:
     """Return the columns that hold the modules' own names for the agents."""
-    modules = (blueprint.module(r) for r in blueprint.modules if issubclass(r.cls, NamesAgents))
+    modules = (builder.module(r) for r in builder.modules if issubclass(r.cls, NamesAgents))
     return [c for one in modules if isinstance(one, NamesAgents) and (c := one.names_column())]
 
 

@@ -18,7 +18,7 @@ from sim_core.experiment.design import Design, Variant, column_names, show
 from sim_core.experiment.document import MAX_BYTES, read_document
 from sim_core.experiment.events import Personas
 from sim_core.experiment.forks import CONTROL, arms_of
-from sim_core.experiment.mistakes import Mistake, dotted, validate
+from sim_core.experiment.mistakes import ConfigError, dotted, validate
 from sim_core.experiment.schema import MAX_AGENTS, MAX_RUNS, Experiment, reserved_in_extra_body
 from sim_core.experiment.spec import (
     Column,
@@ -29,11 +29,11 @@ from sim_core.experiment.spec import (
     Spec,
     fingerprint,
 )
-from sim_core.llm.prices import Tariff
+from sim_core.llm.prices import Pricing
 from sim_core.plugins.registry import Registry, registry_with
 from sim_core.plugins.sources import read_plugins
 from sim_core.resolve import personas
-from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.builder import RunBuilder
 from sim_core.resolve.compatibility import check_compatibility
 from sim_core.resolve.data_files import DataFiles
 from sim_core.resolve.identity import changed, identify, model_identity
@@ -69,7 +69,7 @@ def resolving(
     design = Design(root, str(file), sets, sweeps)
     try:
         plugins = read_plugins(design.operation.plugins, file.parent)
-    except Mistake as mistake:
+    except ConfigError as mistake:
         raise design.locate(mistake) from None
     # Plug-ins run in the file's folder, so a path that is relative to ours would not hold.
     files = DataFiles(file.parent.absolute() if plugins.entries else file.parent)
@@ -95,7 +95,7 @@ class Planner:
         self._asked = asked
         try:
             design.expand(files.table_of)
-        except Mistake as mistake:
+        except ConfigError as mistake:
             raise design.locate(mistake) from None
         self._columns = column_names(design.paths, RUNS.names)
         self._tables: dict[str, list[Column]] = {}
@@ -112,7 +112,7 @@ class Planner:
         for variant in design.variants():
             try:
                 condition, *arms = self._arms(variant)
-            except Mistake as mistake:
+            except ConfigError as mistake:
                 raise design.locate(mistake, variant) from None
             if (first := conditions.setdefault(condition.identity, condition)) is not condition:
                 repeats.append(_repeated(first, condition, design))
@@ -120,14 +120,14 @@ class Planner:
             labels.append(first.label)
             if arms and len(conditions) * operation.replicates > MAX_RUNS:
                 message = f"with its arms, the sweep has more than the limit of {MAX_RUNS:,} runs."
-                raise design.locate(Mistake(("fork",), message))
+                raise design.locate(ConfigError(("fork",), message))
         if len(repeats) > MAX_NOTICES:
             repeats[MAX_NOTICES:] = [f"So are {len(repeats) - MAX_NOTICES} more conditions."]
         if operation.traces.otlp and not _can_export_traces():
             message = (
                 "traces.otlp needs a package: pip install opentelemetry-exporter-otlp-proto-http"
             )
-            raise design.locate(Mistake(("traces", "otlp"), message))
+            raise design.locate(ConfigError(("traces", "otlp"), message))
         self._refuse_keys()
         data = self._files.tables
         plan = Plan(
@@ -176,7 +176,7 @@ class Planner:
             events = [*experiment.events, *arm.events]
             try:
                 own = self._condition(experiment.model_copy(update={"events": events}), variant)
-            except Mistake as mistake:
+            except ConfigError as mistake:
                 raise arm.place(mistake) from None
             parting = [arm.name, experiment.fork.at]
             arms.append(
@@ -194,36 +194,36 @@ class Planner:
     def _condition(self, experiment: Experiment, variant: Variant) -> Condition:
         registry = self._registry
         spec = spec_of(experiment, registry, self._files, asked=self._asked)
-        blueprint = Blueprint(spec, registry, self._files.tables)
-        if not 0 < blueprint.n_agents <= MAX_AGENTS:
-            message = f"there must be from 1 to {MAX_AGENTS:,} agents, not {blueprint.n_agents:,}."
-            raise Mistake(("agents",), message)
+        builder = RunBuilder(spec, registry, self._files.tables)
+        if not 0 < builder.n_agents <= MAX_AGENTS:
+            message = f"there must be from 1 to {MAX_AGENTS:,} agents, not {builder.n_agents:,}."
+            raise ConfigError(("agents",), message)
         try:
-            check_compatibility(blueprint)
-        except Mistake:
+            check_compatibility(builder)
+        except ConfigError:
             raise
         except (Exception, SystemExit):
             pass  # A bug in a plug-in. It recurs in the runs, which keep its traceback.
-        refuse_idle_sets(blueprint, self._allowed_sets)
+        refuse_idle_sets(builder, self._allowed_sets)
         _check_budget(experiment, spec)
         self._notice_twins(experiment)
-        for recipe in blueprint.modules:
-            for name, columns in columns_of(recipe.cls).items():
+        for config in builder.modules:
+            for name, columns in columns_of(config.cls).items():
                 if self._tables.setdefault(name, columns) != columns:
-                    raise Mistake(recipe.path, f"two modules have a table named {name}.")
-        self._personas |= {given.model_dump_json(): given for given in blueprint.personas if given}
+                    raise ConfigError(config.path, f"two modules have a table named {name}.")
+        self._personas |= {given.model_dump_json(): given for given in builder.personas if given}
 
         values = self._design.swept_values(variant)
         label = ", ".join(f"{n}={show(v)}" for n, v in zip(self._columns, values, strict=True))
-        used = {recipe.cls for recipe in blueprint.all_recipes}
+        used = {config.cls for config in builder.all_configs}
         hashes = sorted({registry.code[cls] for cls in used & registry.code.keys()})
         code = fingerprint(hashes)[:16] if hashes else ""
         label = variant.label or label or "default"
         return Condition(
             label,
             values,
-            _tidied(blueprint),
-            *identify(blueprint),
+            _tidied(builder),
+            *identify(builder),
             code,
             repeatable=all(map(is_repeatable, used)),
         )
@@ -264,23 +264,25 @@ def _check_models(experiment: Experiment) -> None:
         secrets.refuse_secret_settings(name, model)
         for key in reserved_in_extra_body(model.options):
             at = ("models", name, "options", "extra_body", key)
-            raise Mistake(at, f"{dotted(at)} is set by simsweep, and cannot be an option.")
+            raise ConfigError(at, f"{dotted(at)} is set by simsweep, and cannot be an option.")
 
 
 def _check_budget(experiment: Experiment, spec: Spec) -> None:
     for name in spec.models if experiment.budget.usd is not None else ():
         model, at = experiment.models[name], ("models", name)
-        if not Tariff(model).known:
-            raise Mistake(
+        if not Pricing(model).known:
+            raise ConfigError(
                 at,
                 f"budget.usd needs the price of {model.model}, which litellm does not know. Give "
                 f"it in {dotted(at)}, in USD per million tokens, as price: {{input: 1, output: 4}}",
             )
         if model.max_tokens is None:
-            raise Mistake(at, f"budget.usd needs {dotted(at)}.max_tokens, to bound a call's cost.")
+            raise ConfigError(
+                at, f"budget.usd needs {dotted(at)}.max_tokens, to bound a call's cost."
+            )
 
 
-def _tidied(blueprint: Blueprint) -> Spec:
+def _tidied(builder: RunBuilder) -> Spec:
     """Return the spec without what its id ignores, so that equal ids mean equal runs."""
 
     def ordered(value: Any) -> Any:
@@ -289,13 +291,13 @@ def _tidied(blueprint: Blueprint) -> Spec:
     def tidy(part: Part, params: Any) -> Part:
         return Part(part.name, ordered({key: part.params[key] for key in changed(params)}))
 
-    spec, replace = blueprint.spec, msgspec.structs.replace
+    spec, replace = builder.spec, msgspec.structs.replace
     return replace(
         spec,
-        modules=[tidy(p, r.params) for p, r in zip(spec.modules, blueprint.modules, strict=True)],
+        modules=[tidy(p, r.params) for p, r in zip(spec.modules, builder.modules, strict=True)],
         groups=[
-            replace(group, policy=tidy(group.policy, recipe.params))
-            for group, recipe in zip(spec.groups, blueprint.policies, strict=True)
+            replace(group, policy=tidy(group.policy, config.params))
+            for group, config in zip(spec.groups, builder.policies, strict=True)
         ],
         events=ordered(sorted(spec.events, key=lambda event: event["at"])) if spec.events else [],
     )

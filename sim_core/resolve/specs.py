@@ -9,7 +9,7 @@ from sim_core.env.component import Component, table_parameters
 from sim_core.errors import brief, suggest
 from sim_core.experiment.document import KeyPath
 from sim_core.experiment.forks import arms_of
-from sim_core.experiment.mistakes import Mistake, dotted
+from sim_core.experiment.mistakes import ConfigError, dotted
 from sim_core.experiment.schema import Experiment, Group
 from sim_core.experiment.spec import GroupSpec, Part, Spec
 from sim_core.plugins.registry import Registry
@@ -38,7 +38,7 @@ class _Policy(NamedTuple):
 def spec_of(
     experiment: Experiment, registry: Registry, files: DataFiles, *, asked: bool = False
 ) -> Spec:
-    """Return the spec. It is `asked` if asks will come from outside. Raises `Mistake`."""
+    """Return the spec. It is `asked` if asks will come from outside. Raises `ConfigError`."""
     groups, trained_on = [], _trained_on_in_arms(experiment, registry, files)
     policies: list[tuple[KeyPath, Part, str | None]] = []
     for name, of in experiment.agents.items():
@@ -74,7 +74,7 @@ def spec_of(
         coder = _first_of(("coder", "default"), experiment)
         if coder is None:
             at = asking[0] if asking else ("models",)
-            raise Mistake(at, f"{dotted(at)}: an ask needs a model named coder or default.")
+            raise ConfigError(at, f"{dotted(at)}: an ask needs a model named coder or default.")
         if asked or any(event.summary for event in experiment.events):
             writer = _first_of(("default", "coder"), experiment)
     called = {coder, writer, *(model for _, _, model in policies)}
@@ -115,7 +115,7 @@ def _trained_on_in_arms(experiment: Experiment, registry: Registry, files: DataF
     """Arms share their draws, so all must avoid those that a learner in any was trained on."""
     fork, seeds = experiment.fork, []
     groups = {swap_key(name): name for name in experiment.agents}
-    with contextlib.suppress(Mistake):  # It recurs, with its place, when that arm is resolved.
+    with contextlib.suppress(ConfigError):  # It recurs, with its place, when that arm is resolved.
         for arm in arms_of(fork, experiment.steps, len(experiment.events)) if fork else ():
             for text, given in (pair for event in arm.events for pair in (event.set or {}).items()):
                 if text in groups:
@@ -141,7 +141,7 @@ def _modules(
         parts.append(Part(name, _with_tables(params, cls, at, files) | settled))
     for name in plays:
         where = ("agents", name, "plays")
-        raise Mistake(
+        raise ConfigError(
             where, f"{dotted(where)} names agents of a pettingzoo env, and there is none."
         )
     return parts
@@ -170,7 +170,9 @@ def _policy(
     params = dict(given) if isinstance(given, dict) else {"type": given}
     kind = params.pop("type", None)
     if not isinstance(kind, str):
-        raise Mistake(at, f"{dotted(at)} needs the key 'type'. {suggest('', registry.policies)}")
+        raise ConfigError(
+            at, f"{dotted(at)} needs the key 'type'. {suggest('', registry.policies)}"
+        )
     cls, model = registry.policies.get(kind), None
     if cls and issubclass(cls, ModelPolicy):
         given = params.get("model") or cls.model
@@ -194,13 +196,13 @@ def _policy(
 def _model_of(kind: str, given: Any, experiment: Experiment, at: KeyPath) -> str:
     models = list(experiment.models)
     if not models:
-        raise Mistake(at, f"{dotted(at)}: {kind} needs a model. Add one under `models`.")
+        raise ConfigError(at, f"{dotted(at)}: {kind} needs a model. Add one under `models`.")
     model = _first_of(("default",), experiment) if given is None else given
     if model is None:
-        raise Mistake(at, f"{dotted(at)} needs the parameter 'model'. {suggest('', models)}")
+        raise ConfigError(at, f"{dotted(at)} needs the parameter 'model'. {suggest('', models)}")
     if model not in models:
         message = f"{dotted(at)}: `models` has no {brief(model)}. {suggest(str(model), models)}"
-        raise Mistake((*at, "model"), message)
+        raise ConfigError((*at, "model"), message)
     return str(model)
 
 
@@ -222,11 +224,11 @@ def _count_and_personas(
                 "used. To use all, leave `count` out. To draw from all, give sample: true."
             )
         if len(table.rows) < count and not given.sample:
-            raise Mistake(
+            raise ConfigError(
                 at,
                 f"{dotted(at)}: {given.file} has {len(table.rows)} rows for {count} agents. "
                 f"Add rows, or sample them: personas: {{file: {given.file}, sample: true}}",
             )
         for attribute in sorted({key.lower() for key in given.draw} & {*table.columns}):
-            raise Mistake(at, f"{dotted(at)}: {attribute} is both drawn and in {given.file}.")
+            raise ConfigError(at, f"{dotted(at)}: {attribute} is both drawn and in {given.file}.")
     return count, plain

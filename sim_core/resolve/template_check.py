@@ -6,7 +6,7 @@ from typing import Any
 from sim_core.env.world import parameters_by_name
 from sim_core.errors import suggest
 from sim_core.experiment.document import KeyPath
-from sim_core.experiment.mistakes import Mistake, dotted
+from sim_core.experiment.mistakes import ConfigError, dotted
 from sim_core.experiment.spec import Table
 from sim_core.policies import templates
 from sim_core.policies.model_policy import (
@@ -14,12 +14,12 @@ from sim_core.policies.model_policy import (
 )
 from sim_core.resolve import personas
 from sim_core.resolve.addressees import addressees
-from sim_core.resolve.builder import Blueprint
+from sim_core.resolve.builder import RunBuilder
 
 
-def check_templates(blueprint: Blueprint, data: Mapping[str, Table]) -> None:
-    """Raise `Mistake` for a prompt, a `tell` or a question that could not be filled in."""
-    for at, text, event in _texts(blueprint):
+def check_templates(builder: RunBuilder, data: Mapping[str, Table]) -> None:
+    """Raise `ConfigError` for a prompt, a `tell` or a question that could not be filled in."""
+    for at, text, event in _texts(builder):
         try:
             if isinstance(event, tuple):
                 templates.check(text, (*templates.PROMPT_VARIABLES, *event))
@@ -28,21 +28,21 @@ def check_templates(blueprint: Blueprint, data: Mapping[str, Table]) -> None:
                 templates.check(text, templates.EVENT_VARIABLES, filled_in=is_template)
                 if not is_template:
                     continue
-                _check_attributes(text, blueprint, event, data)
+                _check_attributes(text, builder, event, data)
             if paths := templates.members_read(text, "world"):
-                modules = {recipe.cls.name: vars(recipe.params) for recipe in blueprint.modules}
+                modules = {config.cls.name: vars(config.params) for config in builder.modules}
                 for path in paths:
                     _check_parameter(path, modules)
         except ValueError as error:
-            raise Mistake(at, f"{dotted(at)}: {error}") from None
+            raise ConfigError(at, f"{dotted(at)}: {error}") from None
 
 
-def _texts(blueprint: Blueprint) -> Iterator[tuple[KeyPath, str, int | tuple[str, ...]]]:
+def _texts(builder: RunBuilder) -> Iterator[tuple[KeyPath, str, int | tuple[str, ...]]]:
     """Yield each text with its place, and its event's position or its policy's own variables."""
-    for cls, params, at in blueprint.all_recipes:
+    for cls, params, at in builder.all_configs:
         for key, text in templates_in(cls, params).items():
             yield (*at, key), text, getattr(cls, "template_variables", ())
-    for number, event in enumerate(blueprint.events):
+    for number, event in enumerate(builder.events):
         if event.tell:
             yield ("events", number, "tell"), event.tell, number
         for name, question in (event.survey or {}).items():
@@ -60,10 +60,10 @@ def _check_parameter(path: tuple[str, ...], modules: Mapping[str, Mapping[str, A
 
 
 def _check_attributes(
-    text: str, blueprint: Blueprint, event: int, data: Mapping[str, Table]
+    text: str, builder: RunBuilder, event: int, data: Mapping[str, Table]
 ) -> None:
-    addressed = addressees(blueprint, event)
-    by_group = zip(blueprint.groups, blueprint.personas, strict=True)
+    addressed = addressees(builder, event)
+    by_group = zip(builder.groups, builder.personas, strict=True)
     given = [of for group, of in by_group if of and group in addressed]
     for name, *_ in templates.members_read(text, "persona"):
         known = [column.name for column in personas.columns_of(given, data)]

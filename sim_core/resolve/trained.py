@@ -16,7 +16,7 @@ from sim_core.env.toolbox import as_json
 from sim_core.errors import InputError, RunFailed, brief, suggest
 from sim_core.experiment.events import Section, Words
 from sim_core.experiment.forks import CONTROL
-from sim_core.experiment.mistakes import Mistake, validate
+from sim_core.experiment.mistakes import ConfigError, validate
 from sim_core.experiment.paths import split_path, with_value
 from sim_core.experiment.spec import Run, Spec, Table, fingerprint
 from sim_core.policies.policy import Policy
@@ -29,7 +29,7 @@ from sim_core.store.view import View
 MAX_BYTES = 256_000_000
 
 
-class Source(Section):
+class TrainedSource(Section):
     """Which of an earlier sweep's trained policies to take. `group` defaults to one's own."""
 
     out: Words
@@ -66,7 +66,7 @@ def keep(policy: Policy, sink: Sink, notice: Callable[[str], None]) -> None:
         sink.log("policies", group=policy.group, policy=policy.name, state=state, labels=labels)
 
 
-def read_trained(source: Source, group: str, policy: type[Policy], base: Path) -> Trained:
+def read_trained(source: TrainedSource, group: str, policy: type[Policy], base: Path) -> Trained:
     """Return what a group's `policy` learnt in an earlier sweep. Raises `InputError`."""
     import pyarrow.dataset as ds
 
@@ -97,7 +97,7 @@ def read_trained(source: Source, group: str, policy: type[Policy], base: Path) -
     spec = runs[0].condition.spec
     try:
         params = _parameters(spec, group, policy, max(row["step"] for row in kept))
-    except Mistake as mistake:
+    except ConfigError as mistake:
         raise InputError(f"its training does not fit {policy.name}: {mistake.message}") from None
     data, earlier = view.given.plan.data, params.pop("start_from", None)
     before = data[earlier].records()[0] if earlier else {}
@@ -170,7 +170,7 @@ def _check_order(learnt: list[str], labels: list[str]) -> None:
             )
 
 
-def _chosen(view: View, source: Source) -> list[Run]:
+def _chosen(view: View, source: TrainedSource) -> list[Run]:
     runs = view.runs
     for key, wanted in (("condition", source.condition), ("arm", source.arm)):
         names = [r.condition.arm or CONTROL if key == "arm" else r.condition.label for r in runs]

@@ -13,7 +13,6 @@ import pyarrow as pa
 from numpy.random import Generator
 
 from sim_core.engine.batches import to_batches
-from sim_core.engine.population import Roster
 from sim_core.engine.simulation import Simulation
 from sim_core.errors import InputError, brief, suggest
 from sim_core.experiment.design import Design
@@ -21,14 +20,13 @@ from sim_core.experiment.document import Node
 from sim_core.experiment.schema import MAX_STEPS, Model
 from sim_core.experiment.spec import Plan, Plugins
 from sim_core.job import messages
-from sim_core.job.client import Link
+from sim_core.job.client import CoordinatorClient
 from sim_core.job.committer import Committer
 from sim_core.llm.calls import Calls
 from sim_core.llm.endpoint import Endpoint
 from sim_core.plugins.registry import Registry, vet
 from sim_core.policies.policy import Actions, Observations, Policy
-from sim_core.resolve.builder import Blueprint
-from sim_core.resolve.compatibility import check_compatibility
+from sim_core.resolve.compatibility import checked_builder
 from sim_core.resolve.data_files import DataFiles
 from sim_core.resolve.planner import Planner
 from sim_core.store import layout
@@ -84,7 +82,7 @@ def plan_for(
     return planner.plan("EnvRouter", Plugins()).plan, registry
 
 
-class Hosted:
+class OpenRun:
     """Make it, and use it, inside one event loop. Without `store`, its folder is temporary."""
 
     due = math.inf
@@ -99,18 +97,16 @@ class Hosted:
             self.sweep = stack.enter_context(own(folder, plan, options, self.notice))
             (run,) = self.sweep.view.runs
             self._attempt = self.sweep.begin([run], watched=False)
-            ticket = load(folder, messages.ticket_name(self._attempt.name), messages.Ticket)
-            self._link = Link(ticket, on_stop=lambda: None, on_orphaned=lambda: None)
+            job_spec = load(folder, messages.job_spec_name(self._attempt.name), messages.JobSpec)
+            self._link = CoordinatorClient(job_spec, on_stop=lambda: None, on_orphaned=lambda: None)
             stack.callback(self._link.close, messages.Bye())
             self._link.listen()
             models = run.condition.spec.models.items()
             self._endpoints = {name: Endpoint(name, Model(**m), self._link) for name, m in models}
             calls = Calls(run, History(Journal(folder, self._attempt.name), ()), self._endpoints)
 
-            blueprint = Blueprint(run.condition.spec, registry, plan.data)
-            check_compatibility(blueprint)
-            everyone = Roster(list(blueprint.groups.values()))
-            self.simulation = Simulation(run, blueprint, everyone, calls, self)
+            builder = checked_builder(run.condition.spec, registry, plan.data)
+            self.simulation = Simulation(run, builder, calls, self)
             self.simulation.start(None)
             writer = CommitWriter(folder, self._attempt.name)
             self._committer = Committer(writer, plan.tables, plan.otlp, self.notice)

@@ -15,8 +15,8 @@ from sim_core.errors import InputError, RunFailed, SimsweepError, brief, suggest
 from sim_core.lanes.errors import InvalidAction, ResetNeeded
 from sim_core.lanes.requests import checked_action, checked_seed
 from sim_core.policies.policy import Observations
-from sim_core.resolve.builder import Blueprint
-from sim_core.resolve.compatibility import check_compatibility
+from sim_core.resolve.builder import RunBuilder
+from sim_core.resolve.compatibility import checked_builder
 from sim_core.router.hosting import plan_for
 
 
@@ -28,9 +28,8 @@ def parallel_env(
     An episode is a run of at most `steps`. `missing` stands for an observation without a value.
     """
     plan, registry = plan_for(modules, agents, steps=steps, seed=seed)
-    blueprint = Blueprint(plan.conditions[0].spec, registry, plan.data)
-    check_compatibility(blueprint)
-    return WorldEnv(blueprint, missing)
+    builder = checked_builder(plan.conditions[0].spec, registry, plan.data)
+    return WorldEnv(builder, missing)
 
 
 class WorldEnv(ParallelEnv):  # type: ignore[misc]
@@ -39,11 +38,11 @@ class WorldEnv(ParallelEnv):  # type: ignore[misc]
     An agent that takes no part in a step stays in `agents`, sees `present` 0, and is not heeded.
     """
 
-    def __init__(self, blueprint: Blueprint, missing: float) -> None:
-        self._blueprint, self._missing = blueprint, missing
+    def __init__(self, builder: RunBuilder, missing: float) -> None:
+        self._builder, self._missing = builder, missing
         self._numbers = {
             f"{group}_{agent - members.start}": agent
-            for group, members in blueprint.groups.items()
+            for group, members in builder.groups.items()
             for agent in members
         }
         self.possible_agents = list(self._numbers)
@@ -59,7 +58,7 @@ class WorldEnv(ParallelEnv):  # type: ignore[misc]
             self.metadata = {"name": f"simsweep_{world.actor.name}", "render_modes": []}
             self._parts = _observed(world)
         self._seeing = {name: spaces.Dict(self._parts) for name in self._numbers}
-        self._acting = {name: _action_space(blueprint.action_type) for name in self._numbers}
+        self._acting = {name: _action_space(builder.action_type) for name in self._numbers}
 
     def observation_space(self, agent: str) -> spaces.Dict:
         """Return a space with the world's numeric observations. The others go to `infos`."""
@@ -72,7 +71,7 @@ class WorldEnv(ParallelEnv):  # type: ignore[misc]
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         """Begin a run, and return observations and infos by agent."""
         if (seed := checked_seed(seed, None)) is not None:
-            self._blueprint.spec = msgspec.structs.replace(self._blueprint.spec, seed=seed)
+            self._builder.spec = msgspec.structs.replace(self._builder.spec, seed=seed)
             self._replicate = 0
         self.close()
         with _failures_explained():
@@ -85,14 +84,14 @@ class WorldEnv(ParallelEnv):  # type: ignore[misc]
         """Take a step, in which an agent without an action abstains."""
         if not self.agents or (world := self._world) is None:
             raise ResetNeeded("There is no episode under way. Call reset first.")
-        kind, numbers = self._blueprint.action_type, self._numbers
+        kind, numbers = self._builder.action_type, self._numbers
         codes = {self._number(n): self._code(n, a) for n, a in actions.items() if a is not None}
         acting = sorted(agent for agent in codes if self._present[agent])
         batch = np.array([codes[agent] for agent in acting], kind.dtype).reshape(-1, *kind.shape)
         with _failures_explained():
             rewards = world.step(np.array(acting, np.int64), batch)
             self.metrics, terminated = world.metrics(), world.done()
-            truncated = not terminated and world.now.step == self._blueprint.spec.steps
+            truncated = not terminated and world.now.step == self._builder.spec.steps
             world.sink.take()
             world.now.step += 1
             observations, infos = self._look(world)
@@ -112,7 +111,7 @@ class WorldEnv(ParallelEnv):  # type: ignore[misc]
             module.teardown()
 
     def _open(self) -> World:
-        world = self._world = self._blueprint.world(self._replicate)
+        world = self._world = self._builder.world(self._replicate)
         world.now.step = 1
         return world
 
@@ -124,7 +123,7 @@ class WorldEnv(ParallelEnv):  # type: ignore[misc]
         return self._numbers[name]
 
     def _code(self, name: str, action: Any) -> Any:
-        kind, space = self._blueprint.action_type, self._acting[name]
+        kind, space = self._builder.action_type, self._acting[name]
         try:
             given = np.reshape(action, space.shape or ()) if np.size(action) == 1 else action
             code = np.asarray(checked_action(space, given, 0))

@@ -23,7 +23,7 @@ from sim_core.env.traces import Span
 from sim_core.env.world import World
 from sim_core.errors import InputError, Paused, RunFailed, SimsweepError, brief, suggest
 from sim_core.llm.keys import redact
-from sim_core.router.hosting import Hosted, Steered, plan_for
+from sim_core.router.hosting import OpenRun, Steered, plan_for
 from sim_core.store.state import NotData, decode_state, encode_state
 
 Named = str | type[Module]
@@ -52,7 +52,7 @@ class EnvRouter:
         keys = {"models": models, "traces": traces, "clock": clock, "ask": ask, "budget": budget}
         self._plan, self._registry = plan_for(modules, agents, seed=seed, **keys)
         self._store = None if store is None else Path(store)
-        self._hosted: Hosted | None = None
+        self._hosted: OpenRun | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._opening = threading.Lock()
         self._one_at_a_time = asyncio.Lock()
@@ -74,7 +74,7 @@ class EnvRouter:
     def step(self, actions: Mapping[int, Any] | None = None) -> dict[str, Any]:
         """Apply `actions` by agent and advance. Return `step`, `rewards`, `metrics` and `done`."""
 
-        async def step(hosted: Hosted) -> dict[str, Any]:
+        async def step(hosted: OpenRun) -> dict[str, Any]:
             simulation = hosted.simulation
             if self._ended:
                 raise InputError("A module has ended the run, so there are no more steps.")
@@ -127,7 +127,7 @@ class EnvRouter:
             ):
                 raise InputError("trace_id is 32 hex digits, and parent_span_id 16 that need it.")
 
-        async def ask(hosted: Hosted) -> AskResult:
+        async def ask(hosted: OpenRun) -> AskResult:
             world = hosted.simulation.world
             if world.asker is None:
                 raise InputError("An ask needs a model: models={'coder': {'model': ...}}.")
@@ -155,7 +155,7 @@ class EnvRouter:
     def call(self, tool: str, caller: int | None = None, /, **arguments: Any) -> Any:
         """Call a tool, as the agent `caller` or as the experimenter. No model is involved."""
 
-        def call(hosted: Hosted) -> Any:
+        def call(hosted: OpenRun) -> Any:
             world = hosted.simulation.world
             try:
                 return world.toolbox.use(_agent_of(caller, world), tool, arguments)
@@ -169,7 +169,7 @@ class EnvRouter:
         if not isinstance(time, datetime):
             raise InputError(f"The time must be a datetime, not {brief(time)}.")
 
-        def set_time(hosted: Hosted) -> None:
+        def set_time(hosted: OpenRun) -> None:
             now = hosted.simulation.world.now
             now.start = time - now.tick * (now.step - 1)
 
@@ -178,7 +178,7 @@ class EnvRouter:
     def get_state(self) -> dict[str, bytes]:
         """Return each module's state and random stream, by name, as a checkpoint holds them."""
 
-        def get_state(hosted: Hosted) -> dict[str, bytes]:
+        def get_state(hosted: OpenRun) -> dict[str, bytes]:
             try:
                 return {
                     m.name: encode_state((m.rng, m.get_state()))
@@ -195,7 +195,7 @@ class EnvRouter:
     def set_state(self, states: Mapping[str, bytes]) -> None:
         """Restore the modules that `states` names. The step, the time and the rows stay."""
 
-        def set_state(hosted: Hosted) -> None:
+        def set_state(hosted: OpenRun) -> None:
             modules = {module.name: module for module in hosted.simulation.world.modules}
             for name in states.keys() - modules.keys():
                 raise InputError(f"There is no module {brief(name)}. {suggest(name, modules)}")
@@ -211,7 +211,7 @@ class EnvRouter:
     def describe(self) -> str:
         """Return the world in words: its rules, agents, step, time and tools."""
 
-        def describe(hosted: Hosted) -> str:
+        def describe(hosted: OpenRun) -> str:
             world = hosted.simulation.world
             time = f", at {world.now.time}" if world.now.time else ""
             tools = stubs(world.toolbox.offered(None))
@@ -241,13 +241,13 @@ class EnvRouter:
         finally:
             loop.call_soon_threadsafe(loop.stop)
 
-    def _do(self, work: Callable[[Hosted], Any], *, may_overlap: bool = False) -> Any:
+    def _do(self, work: Callable[[OpenRun], Any], *, may_overlap: bool = False) -> Any:
         """Run `work` on the router's own event loop, which leaves the caller's free."""
 
         async def do() -> Any:
             if task := asyncio.current_task():
                 task.set_name("router call")
-            hosted = self._hosted = self._hosted or Hosted(self._plan, self._registry, self._store)
+            hosted = self._hosted = self._hosted or OpenRun(self._plan, self._registry, self._store)
             overlaps = may_overlap and all(m.concurrent for m in hosted.simulation.world.modules)
             try:
                 async with contextlib.nullcontext() if overlaps else self._one_at_a_time:

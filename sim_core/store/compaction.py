@@ -24,7 +24,7 @@ _OUR_FILE = re.compile(r"part-[0-9a-f]{16}\.parquet")
 _WAITING_FILE = re.compile(rf"{layout.TABLES}-.+\.parquet")
 
 
-class Part(Struct, frozen=True):
+class ParquetPart(Struct, frozen=True):
     """One Parquet file, with the hashes of the selections that it holds and of its columns."""
 
     name: str
@@ -34,20 +34,20 @@ class Part(Struct, frozen=True):
     columns: str
 
 
-_Keep = Callable[[Part, bytes], object]
+_Keep = Callable[[ParquetPart, bytes], object]
 
 
 class TableIndex(Struct, frozen=True, omit_defaults=True):
     """The Parquet files that count, by table."""
 
-    parts: dict[str, list[Part]] = {}
+    parts: dict[str, list[ParquetPart]] = {}
     was_damaged: bool = False
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     """A table's rows: the files that are still right, and the selections that they lack."""
 
-    parts: list[Part]
+    parts: list[ParquetPart]
     loose: list[list[Selection]]
     damaged: list[str]
 
@@ -62,7 +62,7 @@ def read_index(folder: Folder) -> TableIndex:
 
 def lay_out(
     folder: Folder, view: View, index: TableIndex, table: str, keep: _Keep | None = None
-) -> Layout:
+) -> TableLayout:
     """Compare one of the tables in `view.schemas` with the commits.
 
     `keep` is given the bytes of each part that was read and found intact.
@@ -92,7 +92,7 @@ def lay_out(
             size = 0
         loose[-1].append(selection)
         size += selection.shard.size
-    return Layout(parts, loose, damaged)
+    return TableLayout(parts, loose, damaged)
 
 
 def compact(folder: Folder, view: View, scheduler: Any = None) -> list[str]:
@@ -137,7 +137,7 @@ def compact(folder: Folder, view: View, scheduler: Any = None) -> list[str]:
     return damaged
 
 
-def _stale_files(folder: Folder, kept: Mapping[str, list[Part]]) -> dict[str, list[str]]:
+def _stale_files(folder: Folder, kept: Mapping[str, list[ParquetPart]]) -> dict[str, list[str]]:
     """Return our files that are not `kept`, for each table that has any."""
     listed = {part.name for parts in kept.values() for part in parts}
     stale: dict[str, list[str]] = {}
@@ -149,15 +149,19 @@ def _stale_files(folder: Folder, kept: Mapping[str, list[Part]]) -> dict[str, li
     return stale
 
 
-def _first_name(part: Part, waits: bool) -> str:
+def _first_name(part: ParquetPart, waits: bool) -> str:
     """Return where a new file is written: in its table, unless it `waits` for others to go."""
     return f"{SCRATCH}/{part.name.replace('/', '-')}" if waits else part.name
 
 
 def _write_missing(
-    folder: Folder, view: View, layouts: Mapping[str, Layout], stale: Container[str], scheduler: Any
-) -> dict[str, list[Part]]:
-    parts: dict[str, list[Part]] = {}
+    folder: Folder,
+    view: View,
+    layouts: Mapping[str, TableLayout],
+    stale: Container[str],
+    scheduler: Any,
+) -> dict[str, list[ParquetPart]]:
+    parts: dict[str, list[ParquetPart]] = {}
     todo = [(table, group) for table, found in layouts.items() for group in found.loose]
     if todo:
         from dask import threaded
@@ -181,7 +185,7 @@ def _write_missing(
 
 def _write_rows(
     folder: Folder, table: str, schema: pa.Schema, encoded: bytes, waits: bool
-) -> Part | Exception:
+) -> ParquetPart | Exception:
     selections = msgspec.json.decode(encoded, type=list[Selection])
     try:
         content = to_parquet(schema, selected_rows(folder, selections))
@@ -192,10 +196,12 @@ def _write_rows(
     return part
 
 
-def _part(table: str, schema: pa.Schema, content: bytes, selections: Sequence[Selection]) -> Part:
+def _part(
+    table: str, schema: pa.Schema, content: bytes, selections: Sequence[Selection]
+) -> ParquetPart:
     keys, digest = list(map(_key, selections)), checksum(content)
     name = f"{layout.TABLES}/{table}/part-{digest}.parquet"
-    return Part(
+    return ParquetPart(
         name,
         digest,
         keys,
@@ -214,7 +220,7 @@ def _key(selection: Selection) -> str:
     return checksum(msgspec.json.encode(selection, order="deterministic"))
 
 
-def _is_intact(folder: Folder, part: Part, keep: _Keep | None = None) -> bool:
+def _is_intact(folder: Folder, part: ParquetPart, keep: _Keep | None = None) -> bool:
     with contextlib.suppress(Damaged):
         content = read_checked(folder, part.name, part.checksum)
         if keep:

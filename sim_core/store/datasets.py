@@ -7,7 +7,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from sim_core.errors import InputError
-from sim_core.store.compaction import Part, lay_out, read_index
+from sim_core.store.compaction import ParquetPart, lay_out, read_index
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged
 from sim_core.store.parquet import selected_rows, to_parquet
@@ -21,13 +21,13 @@ def dataset(folder: Folder, view: View, table: str, scratch: Path) -> ds.Dataset
     if table == "runs":
         return ds.dataset(view.runs_table())
 
-    def path_of(part: Part) -> Path:
+    def path_of(part: ParquetPart) -> Path:
         if isinstance(folder.root, Path):
             return folder.root / part.name
         return scratch / f"{table}-{part.checksum}.parquet"
 
     # Arrow and DuckDB get only local files, so neither looks for credentials or extensions.
-    def download(part: Part, content: bytes) -> None:
+    def download(part: ParquetPart, content: bytes) -> None:
         path_of(part).write_bytes(content)
 
     found = lay_out(folder, view, read_index(folder), table, download if folder.is_remote else None)

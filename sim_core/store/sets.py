@@ -26,7 +26,7 @@ class _Header(ctypes.Structure):
     ]
 
 
-class Layout(NamedTuple):
+class SetLayout(NamedTuple):
     """A table of `size` slots: those of the `members` in their order, and those of `removed` ones.
 
     `pop` goes on from the slot `finger`.
@@ -38,7 +38,7 @@ class Layout(NamedTuple):
     finger: int
 
 
-def layout_of(value: set[Any] | frozenset[Any]) -> Layout | None:
+def layout_of(value: set[Any] | frozenset[Any]) -> SetLayout | None:
     """Return the set's layout, or None if this Python keeps its sets in another way."""
     if sys.implementation.name != "cpython":
         return None
@@ -50,10 +50,10 @@ def layout_of(value: set[Any] | frozenset[Any]) -> Layout | None:
     entries = np.frombuffer(ctypes.string_at(header.table, size * entry), np.intp)
     taken, removed = entries[::2] != 0, entries[1::2] == -1
     members = (taken & ~removed).nonzero()[0].tolist()
-    return Layout(size, members, removed.nonzero()[0].tolist(), header.finger)
+    return SetLayout(size, members, removed.nonzero()[0].tolist(), header.finger)
 
 
-def fill(built: set[Any], members: Sequence[Any], layout: Layout) -> None:
+def fill(built: set[Any], members: Sequence[Any], layout: SetLayout) -> None:
     """Put `members` in a new set: with this layout, or with any if their hashes have changed."""
     built.update(range(layout.finger))
     while built:
@@ -75,7 +75,7 @@ def fill(built: set[Any], members: Sequence[Any], layout: Layout) -> None:
     built.update(members)  # In case one was equal to a placeholder.
 
 
-def frozenset_with(members: list[Any], layout: Layout) -> frozenset[Any]:
+def frozenset_with(members: list[Any], layout: SetLayout) -> frozenset[Any]:
     """Return a frozenset of `members`, in their order if any way of making it gives that."""
     if [*(built := frozenset(members))] == members and layout_of(built) == layout:
         return built

@@ -23,7 +23,7 @@ from numpy.random import PCG64, Generator
 
 from sim_core.errors import RunFailed
 from sim_core.store.frames import FORMAT, require_known
-from sim_core.store.sets import Layout, fill, frozenset_with, layout_of
+from sim_core.store.sets import SetLayout, fill, frozenset_with, layout_of
 
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _FACTORIES = {kind.__name__: kind for kind in (bool, int, float, str, list, dict, set)}
@@ -176,10 +176,10 @@ class _Decoder:
                 return sequence
             case ["set", items, layout]:
                 members = self._kept(set())
-                fill(members, list(map(self.decode, items)), Layout(*layout))
+                fill(members, list(map(self.decode, items)), SetLayout(*layout))
                 return members
             case ["frozenset", items, layout]:
-                return frozenset_with(list(map(self.decode, items)), Layout(*layout))
+                return frozenset_with(list(map(self.decode, items)), SetLayout(*layout))
             case ["enum", name, member]:
                 kind = _class_named(name, lambda found: issubclass(found, enum.Enum))
                 return kind[member] if isinstance(member, str) else kind(self.decode(member))

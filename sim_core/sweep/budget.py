@@ -2,7 +2,7 @@
 
 import math
 
-from sim_core.llm.permits import Outcome, Request
+from sim_core.llm.permits import PermitRequest, RequestOutcome
 from sim_core.store import layout
 from sim_core.store.disk import Folder
 from sim_core.store.frames import save
@@ -19,7 +19,7 @@ FEARED_OVERRUN = 50
 MARGIN = 2
 
 
-class Budget:
+class BudgetAccount:
     """`calls` and `usd` count requests in flight at their worst case."""
 
     def __init__(self, folder: Folder, spent: Spend, calls: int | None, usd: float | None) -> None:
@@ -34,7 +34,7 @@ class Budget:
         self._has_answered: set[str] = set()
         self._reserved_for_settled = self._cost_of_settled = 0.0
 
-    def covers(self, request: Request, *, is_alone: bool = True) -> bool:
+    def covers(self, request: PermitRequest, *, is_alone: bool = True) -> bool:
         """Return whether `request` fits, even at its worst, beside any others in flight."""
         factor = MARGIN * self._overrun if self._overrun > 1 else 1
         if not (is_alone or request.model in self._has_answered):
@@ -50,14 +50,14 @@ class Budget:
         fits = self.calls + calls <= self._most_calls
         return fits and self.usd + share * worst_usd <= self._most_usd
 
-    def reserve(self, request: Request) -> None:
+    def reserve(self, request: PermitRequest) -> None:
         """Count `request` as spent. It may be sent only after `secure`."""
         self.calls += 1
         self.usd += request.usd
         self._in_flight_usd += request.usd
         self._dearest = max(self._dearest, request.usd)
 
-    def settle(self, request: Request, outcome: Outcome | None) -> None:
+    def settle(self, request: PermitRequest, outcome: RequestOutcome | None) -> None:
         """Replace a reservation with what the request is known to have cost, if anything is."""
         self._in_flight_usd = max(0.0, self._in_flight_usd - request.usd)
         if outcome is None:

@@ -13,10 +13,10 @@ import msgspec
 from sim_core.errors import StoreUnwritable
 from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Condition, Plan, Run
-from sim_core.job.messages import Ticket, ticket_name
+from sim_core.job.messages import JobSpec, job_spec_name
 from sim_core.lanes import TOKEN_VARIABLE
 from sim_core.llm import keys
-from sim_core.llm.permits import gate_of
+from sim_core.llm.permits import limiter_key
 from sim_core.store import layout
 from sim_core.store.compaction import compact
 from sim_core.store.disk import Folder
@@ -26,12 +26,12 @@ from sim_core.store.records import RELEASE, Given, Progress
 from sim_core.store.view import View
 from sim_core.store.writer import CommitWriter
 from sim_core.sweep import capacity
-from sim_core.sweep.budget import Budget
+from sim_core.sweep.budget import BudgetAccount
 from sim_core.sweep.failures import record_failures
-from sim_core.sweep.job_server import Line, Switchboard
-from sim_core.sweep.limiter import Gate
+from sim_core.sweep.job_server import JobConnection, JobServer
+from sim_core.sweep.limiter import ModelLimiter
 from sim_core.sweep.packing import Pack, pack_runs
-from sim_core.sweep.permit_scheduler import AGAIN, Grants, Halt
+from sim_core.sweep.permit_scheduler import AGAIN, Halt, PermitScheduler
 from sim_core.sweep.recovery import PluginChoice, recover, remove_orphans, seal
 from sim_core.sweep.reported_models import ModelChoice, ReportedModels
 from sim_core.sweep.set_aside import SetAside
@@ -80,13 +80,13 @@ class Options:
 
 
 class Attempt(NamedTuple):
-    """One job's go at a pack. `name` names its ticket and its logs."""
+    """One job's go at a pack. `name` names its job spec and its logs."""
 
     name: str
-    line: Line
+    line: JobConnection
 
 
-class Tally(NamedTuple):
+class SweepProgress(NamedTuple):
     """How far this command has come. `work` is the share done of what it found to do."""
 
     ended: int
@@ -100,19 +100,19 @@ class Tally(NamedTuple):
 @contextlib.contextmanager
 def own(
     folder: Folder, plan: Plan, options: Options, notice: Callable[[str], None]
-) -> Iterator["Sweep"]:
+) -> Iterator["SweepCoordinator"]:
     """Own `folder` for `plan`. Raises `InputError` if it is busy, foreign or too new."""
     with layout.owned(folder) as mended:
         for name in mended:
             notice(f"{name} is damaged or missing. It is written anew.")
-        sweep = Sweep(folder, plan, options, notice)
+        sweep = SweepCoordinator(folder, plan, options, notice)
         try:
             yield sweep
         finally:
             sweep.close()
 
 
-class Sweep:
+class SweepCoordinator:
     """Hands out attempts and takes in what they commit. Any thread may call it."""
 
     def __init__(
@@ -125,7 +125,7 @@ class Sweep:
         self.view, self._journal, spent, self._last_attempt = recover(
             folder, plan, options.changed_plugins, self.notice
         )
-        self._budget = Budget(folder, spent, plan.budget_calls, plan.budget_usd)
+        self._budget = BudgetAccount(folder, spent, plan.budget_calls, plan.budget_usd)
         self._reported = ReportedModels(
             self.view.given, self._journal.reported(), options.changed_models, self._save_given
         )
@@ -155,20 +155,22 @@ class Sweep:
             self._variables[TOKEN_VARIABLE] = token
         keys.protect(model for _, model in named)
         self._save_given()
-        gates = {gate_of(name, model): Gate(name, model) for name, model in named}
+        limiters = {limiter_key(name, model): ModelLimiter(name, model) for name, model in named}
         runs = self._todo.copy()
         self._set_aside = SetAside(lambda run_id: _in_words(runs[run_id].condition))
-        self._grants = Grants(gates, self._budget, self._reported, self._set_aside, self.notice)
-        self.board = Switchboard(options.host, self._grants, self.notice)
+        self._scheduler = PermitScheduler(
+            limiters, self._budget, self._reported, self._set_aside, self.notice
+        )
+        self.server = JobServer(options.host, self._scheduler, self.notice)
         if self._reported.new:
             self.stop(Halt("refused", self._reported.question()))
 
     @property
     def halt(self) -> Halt | None:
         """Why the sweep is stopping short, or will end with runs left, if it is."""
-        if self._set_aside and not self._grants.halt:
+        if self._set_aside and not self._scheduler.halt:
             return Halt("paused", f"{self._set_aside.explanation()} {AGAIN}")
-        return self._grants.halt
+        return self._scheduler.halt
 
     @property
     def interrupted(self) -> bool:
@@ -177,7 +179,7 @@ class Sweep:
 
     def stop(self, halt: Halt) -> None:
         """Send no more model calls."""
-        self.board.halt(halt)
+        self.server.halt(halt)
 
     def notice(self, text: str) -> None:
         """Tell the user something, once."""
@@ -198,7 +200,7 @@ class Sweep:
 
     def left_in(self, pack: Pack) -> list[Run]:
         """Return the runs that a job could now get on with."""
-        halt = self._grants.halt
+        halt = self._scheduler.halt
         if halt and (pack.calls_models or halt.kind in ("interrupted", "broken")):
             return []
         with self._lock:
@@ -211,19 +213,19 @@ class Sweep:
         return progress.step if progress and progress.checkpoint else 0
 
     def begin(self, runs: list[Run], *, watched: bool, held: bool = False) -> Attempt:
-        """Write the ticket of a job for `runs`. Raises `StoreUnwritable`."""
+        """Write the job spec of a job for `runs`. Raises `StoreUnwritable`."""
         conditions = {run.condition.identity: run.condition for run in runs}
         position = {identity: index for index, identity in enumerate(conditions)}
         histories = {h for r in runs if r.condition.spec.models for h in (r.history, r.trunk)}
         # Keys do not cross a network. The nodes of a remote cluster need their own.
-        line = self.board.expect(
+        line = self.server.expect(
             {}, self._variables if self.options.lends_secrets else {}, held=held
         )
         with self._lock:
             name = self._next_attempt()
-            ticket = Ticket(
+            job_spec = JobSpec(
                 host=self.options.host,
-                port=self.board.port,
+                port=self.server.port,
                 token=line.token,
                 conditions=list(conditions.values()),
                 runs=[(position[run.condition.identity], run.replicate) for run in runs],
@@ -237,13 +239,13 @@ class Sweep:
                 run_timeout=self.plan.run_timeout,
                 watched=watched or self.plan.run_timeout is not None,
             )
-            save(self.folder, ticket_name(name), ticket, private=True)
+            save(self.folder, job_spec_name(name), job_spec, private=True)
             self._open[name] = 0.0
         return Attempt(name, line)
 
     def end(self, attempt: Attempt) -> None:
         """Fence an attempt off, and take in all it committed. Raises `StoreUnwritable`."""
-        self.board.cut(attempt.line)
+        self.server.cut(attempt.line)
         try:
             seal(self.folder, attempt.name)  # Outside the lock: in a bucket, it is many requests.
             with self._lock:
@@ -260,7 +262,7 @@ class Sweep:
             record_failures(writer, self.view, self._journal, runs, error)
             self._take_in([writer.attempt])
 
-    def tally(self) -> Tally:
+    def tally(self) -> SweepProgress:
         """Take in the latest commits, and return how far the sweep is."""
         with self._lock:
             try:
@@ -271,8 +273,13 @@ class Sweep:
             work = (self._found_to_do - left + sum(self._shares.values())) / (
                 self._found_to_do or 1
             )
-        return Tally(
-            total - left, self._failed, total, work, self._grants.replies, self._grants.cost_usd
+        return SweepProgress(
+            total - left,
+            self._failed,
+            total,
+            work,
+            self._scheduler.replies,
+            self._scheduler.cost_usd,
         )
 
     def compact(self) -> None:
@@ -298,7 +305,7 @@ class Sweep:
 
     def close(self) -> None:
         """Stop serving jobs, and store what `status` will want to know."""
-        self.board.close()
+        self.server.close()
         # None of this is needed to resume, so a full disk must not hide why the sweep stopped.
         with contextlib.suppress(StoreUnwritable):
             self._budget.close()

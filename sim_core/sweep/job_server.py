@@ -10,7 +10,7 @@ from typing import Any, cast
 import msgspec
 
 from sim_core.job import messages
-from sim_core.sweep.permit_scheduler import AGAIN, Grants, Halt, Permit
+from sim_core.sweep.permit_scheduler import AGAIN, Halt, Permit, PermitScheduler
 
 MAX_LINE_BYTES = 1_000_000
 MAX_LAST_WORDS = 200
@@ -19,7 +19,7 @@ BACKLOG = 4096  # All the jobs of a large cluster call at about the same time.
 _DECODER = msgspec.json.Decoder(messages.FromJob)
 
 
-class Line:
+class JobConnection:
     """What is known of one job attempt. `over` is set once it has hung up or been cut off.
 
     While it is `held`, its job may call but is not welcomed, and so starts no run.
@@ -30,7 +30,7 @@ class Line:
         self.variables = variables
         self.secret = secret
         self.over = threading.Event()
-        self.connection: _Connection | None = None
+        self.connection: _JobProtocol | None = None
         self.held = held
         self.heard = 0
         self.bye: messages.Bye | None = None
@@ -38,33 +38,35 @@ class Line:
         self.last_words: list[str] = []
 
 
-class Switchboard:
+class JobServer:
     """Listens on `host` for the jobs that it was told to expect, and for no others."""
 
-    def __init__(self, host: str, grants: Grants, notice: Callable[[str], None]) -> None:
+    def __init__(
+        self, host: str, scheduler: PermitScheduler, notice: Callable[[str], None]
+    ) -> None:
         self.host = host
-        self.grants = grants
+        self.scheduler = scheduler
         self.notice = notice
-        self.lines: dict[str, Line] = {}
+        self.lines: dict[str, JobConnection] = {}
         self._loop = asyncio.new_event_loop()
         self._loop.set_exception_handler(self._break_off)
         threading.Thread(target=self._serve, daemon=True).start()
-        serving = self._loop.create_server(lambda: _Connection(self), host, 0, backlog=BACKLOG)
+        serving = self._loop.create_server(lambda: _JobProtocol(self), host, 0, backlog=BACKLOG)
         self._server = asyncio.run_coroutine_threadsafe(serving, self._loop).result()
         self.port: int = self._server.sockets[0].getsockname()[1]
 
     def expect(
         self, variables: dict[str, str], secret: dict[str, str] | None = None, *, held: bool = False
-    ) -> Line:
+    ) -> JobConnection:
         """Return a line for one job, which will be given these environment variables.
 
         It gets the `secret` ones only if it calls from this machine.
         """
-        line = Line(variables, secret or {}, held)
+        line = JobConnection(variables, secret or {}, held)
         self._call(lambda: self.lines.update({line.token: line}))
         return line
 
-    def release(self, line: Line) -> None:
+    def release(self, line: JobConnection) -> None:
         """Let the job on a held line begin."""
 
         def go_on() -> None:
@@ -74,7 +76,7 @@ class Switchboard:
 
         self._call(go_on)
 
-    def cut(self, line: Line) -> None:
+    def cut(self, line: JobConnection) -> None:
         """Hang up on a job, and never let it back. It gets no permit after this returns."""
 
         def hang_up() -> None:
@@ -88,7 +90,7 @@ class Switchboard:
         """Grant nothing more. An interruption also stops the runs that need no permits."""
 
         def close() -> None:
-            self.grants.close(halt)
+            self.scheduler.close(halt)
             for line in list(self.lines.values()):
                 if line.connection and not line.held and halt.kind == "interrupted":
                     line.connection.send(messages.Stop())
@@ -108,7 +110,7 @@ class Switchboard:
             loop.default_exception_handler(context)
             return
         report = "".join(traceback.format_exception(context["exception"]))
-        self.grants.close(Halt("broken", f"{report}This is a fault in simsweep. Please {AGAIN}"))
+        self.scheduler.close(Halt("broken", f"{report}This is a fault in simsweep. Please {AGAIN}"))
         for line in list(self.lines.values()):
             if line.connection:
                 line.connection.drop()
@@ -124,10 +126,10 @@ class Switchboard:
         asyncio.run_coroutine_threadsafe(call(), self._loop).result()
 
 
-class _Connection(asyncio.Protocol):
-    def __init__(self, board: Switchboard) -> None:
-        self._board = board
-        self._line: Line | None = None
+class _JobProtocol(asyncio.Protocol):
+    def __init__(self, server: JobServer) -> None:
+        self._job_server = server
+        self._line: JobConnection | None = None
         self._unread = b""
         self._unsent: list[bytes] = []
         self._permits: dict[int, Permit] = {}
@@ -170,15 +172,19 @@ class _Connection(asyncio.Protocol):
     def drop(self) -> None:
         self._transport.abort()
         while self._permits:
-            self._board.grants.settle(self._permits.popitem()[1], None)
+            self._job_server.scheduler.settle(self._permits.popitem()[1], None)
         while self._runs:
-            self._board.grants.end_run(self._runs.pop())
+            self._job_server.scheduler.end_run(self._runs.pop())
         if self._line:
-            self._board.lines.pop(self._line.token, None)
+            self._job_server.lines.pop(self._line.token, None)
             self._line.over.set()
 
     def _greet(self, message: object) -> None:
-        line = self._board.lines.get(message.token) if isinstance(message, messages.Hello) else None
+        line = (
+            self._job_server.lines.get(message.token)
+            if isinstance(message, messages.Hello)
+            else None
+        )
         if line is None or line.connection:
             self._transport.close()
             return
@@ -186,37 +192,37 @@ class _Connection(asyncio.Protocol):
         if not line.held:
             self.welcome(line)
 
-    def welcome(self, line: Line) -> None:
+    def welcome(self, line: JobConnection) -> None:
         theirs, ours = (self._transport.get_extra_info(end) for end in ("peername", "sockname"))
         is_here = theirs and ours and theirs[0] == ours[0]
         self.send(messages.Welcome(line.variables | (line.secret if is_here else {})))
-        if (halt := self._board.grants.halt) and halt.kind == "interrupted":
+        if (halt := self._job_server.scheduler.halt) and halt.kind == "interrupted":
             self.send(messages.Stop())
 
-    def _handle(self, line: Line, message: messages.FromJob) -> None:
+    def _handle(self, line: JobConnection, message: messages.FromJob) -> None:
         line.heard += 1
         match message:
-            case messages.Ask(number, request):
+            case messages.PermitWanted(number, request):
                 self._permits[number] = Permit(
                     request, lambda granted: self._answer(number, granted)
                 )
                 self._runs.add(request.run_id)
-                self._board.grants.ask(self._permits[number])
-            case messages.Settle(number, outcome):
-                self._board.grants.settle(self._permits.pop(number), outcome)
+                self._job_server.scheduler.ask(self._permits[number])
+            case messages.PermitReturned(number, outcome):
+                self._job_server.scheduler.settle(self._permits.pop(number), outcome)
             case messages.Ended(run_id) if run_id in self._runs:
                 self._runs.remove(run_id)
-                self._board.grants.end_run(run_id)
+                self._job_server.scheduler.end_run(run_id)
             case messages.Computing(run_id):
                 line.computing = run_id
             case messages.Notice(text):
-                self._board.notice(text)
+                self._job_server.notice(text)
             case messages.Bye(unwritable):
                 line.bye = message
                 if unwritable:
-                    self._board.grants.close(Halt("broken", unwritable))
+                    self._job_server.scheduler.close(Halt("broken", unwritable))
 
     def _answer(self, number: int, granted: bool) -> None:
         if not granted:
             self._permits.pop(number, None)
-        self.send(messages.Verdict(number, granted))
+        self.send(messages.PermitAnswer(number, granted))

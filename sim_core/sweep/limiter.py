@@ -1,7 +1,7 @@
 """One model's limits and health, over all jobs of the sweep."""
 
 from sim_core.experiment.schema import Model
-from sim_core.llm.permits import Outcome, Request
+from sim_core.llm.permits import PermitRequest, RequestOutcome
 
 SHRINK = 0.7
 GROW = 0.25
@@ -9,7 +9,7 @@ GROW = 0.25
 SLACK_S = 0.005
 
 
-class Gate:
+class ModelLimiter:
     """Says when a request may leave. Times are seconds on any one monotonic clock."""
 
     def __init__(self, name: str, model: Model) -> None:
@@ -30,7 +30,7 @@ class Gate:
         """The earliest time at which the rates, and any `Retry-After`, let a request leave."""
         return max(self._held_until, self._next_request, self._next_token)
 
-    def enter(self, request: Request, now: float) -> None:
+    def enter(self, request: PermitRequest, now: float) -> None:
         """Count a request as in flight."""
         self.in_flight += 1
         limits = self.model.limits
@@ -39,7 +39,9 @@ class Gate:
         if limits.tpm:
             self._next_token = max(self._next_token, now) + request.tokens * 60 / limits.tpm
 
-    def leave(self, request: Request, outcome: Outcome | None, entered: float, now: float) -> None:
+    def leave(
+        self, request: PermitRequest, outcome: RequestOutcome | None, entered: float, now: float
+    ) -> None:
         """Count a request as over. `outcome` is None if it was cut short."""
         self.in_flight -= 1
         if outcome is None:
@@ -59,7 +61,7 @@ class Gate:
                 self._allowed = max(1.0, min(self._allowed, self.in_flight + 1) * SHRINK)
                 self._lowered_at = now
 
-    def patience_left(self, request: Request, now: float) -> float:
+    def patience_left(self, request: PermitRequest, now: float) -> float:
         """Return how much longer the model may go on failing. A `Retry-After` counts as gone."""
         if (since := self._failing_since.get(request.model)) is None:
             return self.model.patience

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from sim_core.job.worker import JobRunner
 from sim_core.launcher.mailboxes import AgentDied, AgentGone
-from sim_core.sweep.coordinator import Sweep
+from sim_core.sweep.coordinator import SweepCoordinator
 from sim_core.sweep.packing import Pack
 from sim_core.sweep.supervision import JobDied, attempt_pack
 
@@ -24,11 +24,11 @@ def job_environment() -> dict[str, str]:
     return {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": threads, **keep}
 
 
-def run_locally(sweep: Sweep) -> None:
+def run_locally(sweep: SweepCoordinator) -> None:
     """Run all that is left of `sweep`."""
     packs = sweep.packs()
-    workers = [_Worker(sweep) for _ in packs[: sweep.options.workers]]
-    idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+    workers = [_LocalWorker(sweep) for _ in packs[: sweep.options.workers]]
+    idle: queue.SimpleQueue[_LocalWorker] = queue.SimpleQueue()
     for worker in workers:
         idle.put(worker)
 
@@ -47,21 +47,21 @@ def run_locally(sweep: Sweep) -> None:
         try:
             list(pool.map(carry, packs))
         finally:
-            list(pool.map(_Worker.kill, workers))
+            list(pool.map(_LocalWorker.kill, workers))
 
 
-class _Worker:
+class _LocalWorker:
     """A launched agent that runs one job after another, and is replaced if it dies.
 
     The launcher restarts nothing here: a dead job's logs must be sealed before another follows.
     """
 
-    def __init__(self, sweep: Sweep) -> None:
+    def __init__(self, sweep: SweepCoordinator) -> None:
         self._runner = JobRunner(str(sweep.folder.root))
         self._launcher: Launcher | None = None
         self._job: Future[None] = Future()
 
-    def start(self, attempt: str) -> "_Worker":
+    def start(self, attempt: str) -> "_LocalWorker":
         if not self.is_alive():
             self.kill()
             self._launch()

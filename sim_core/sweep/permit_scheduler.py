@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from sim_core.errors import StoreUnwritable
-from sim_core.llm.permits import Outcome, Request
-from sim_core.sweep.budget import Budget
-from sim_core.sweep.limiter import Gate
+from sim_core.llm.permits import PermitRequest, RequestOutcome
+from sim_core.sweep.budget import BudgetAccount
+from sim_core.sweep.limiter import ModelLimiter
 from sim_core.sweep.reported_models import ReportedModels
 from sim_core.sweep.set_aside import SetAside
 
@@ -33,29 +33,29 @@ class Halt(NamedTuple):
 class Permit:
     """A request, and the function that gives its job the verdict."""
 
-    request: Request
+    request: PermitRequest
     answer: Callable[[bool], None]
     granted_at: float | None = None
     withdrawn: bool = False
 
 
-class Grants:
+class PermitScheduler:
     """Lives in one event loop. Other threads only read `halt`, `replies` and `cost_usd`."""
 
     def __init__(
         self,
-        gates: dict[str, Gate],
-        budget: Budget,
+        limiters: dict[str, ModelLimiter],
+        budget: BudgetAccount,
         reported: ReportedModels,
         set_aside: SetAside,
         notice: Callable[[str], None],
     ) -> None:
         self._reported = reported
         self._set_aside = set_aside
-        self._gates = gates
+        self._limiters = limiters
         self._budget = budget
         self._notice = notice
-        self._queues: dict[str, deque[Permit]] = {key: deque() for key in gates}
+        self._queues: dict[str, deque[Permit]] = {key: deque() for key in limiters}
         self._backing_off: set[Permit] = set()
         # A run is admitted only if the budget looks like lasting it and those admitted before.
         self._applicants: dict[str, list[Permit]] = {}
@@ -77,23 +77,23 @@ class Grants:
         elif request.delay:
             # The last try falls where patience ends.
             delay = min(
-                request.delay, self._gates[request.gate].patience_left(request, loop.time())
+                request.delay, self._limiters[request.limiter].patience_left(request, loop.time())
             )
             self._backing_off.add(permit)
             loop.call_later(delay, self._end_backoff, permit)
         else:
             self._enqueue(permit)
 
-    def settle(self, permit: Permit, outcome: Outcome | None) -> None:
+    def settle(self, permit: Permit, outcome: RequestOutcome | None) -> None:
         """End a permit. With no `outcome` it was cut short, and its reservation stays spent."""
         request, now = permit.request, asyncio.get_running_loop().time()
-        gate = self._gates[request.gate]
+        limiter = self._limiters[request.limiter]
         permit.withdrawn = True
         if permit.granted_at is not None:
-            gate.leave(request, outcome, permit.granted_at, now)
+            limiter.leave(request, outcome, permit.granted_at, now)
             self._budget.settle(request, outcome)
             if outcome:
-                self._react(gate, request, outcome, now)
+                self._react(limiter, request, outcome, now)
         self._review_soon()
 
     def end_run(self, run_id: str) -> None:
@@ -125,10 +125,10 @@ class Grants:
         return False
 
     def _after_passing_fault(
-        self, gate: Gate, request: Request, outcome: Outcome, now: float
+        self, limiter: ModelLimiter, request: PermitRequest, outcome: RequestOutcome, now: float
     ) -> None:
-        where, patience = f"models.{gate.name}", gate.model.patience
-        is_over = gate.patience_left(request, now) <= 0
+        where, patience = f"models.{limiter.name}", limiter.model.patience
+        is_over = limiter.patience_left(request, now) <= 0
         wait = f" It asks to wait {outcome.retry_after:g} s." if outcome.retry_after else ""
         said = (
             f"{request.model} did not answer within the {patience:g} s of {where}.patience "
@@ -145,8 +145,10 @@ class Grants:
             self._troubled.add(where)
             self._notice(f"{request.model}: {outcome.message}. Retrying, for up to its patience.")
 
-    def _react(self, gate: Gate, request: Request, outcome: Outcome, now: float) -> None:
-        where, said = f"models.{gate.name}", outcome.message
+    def _react(
+        self, limiter: ModelLimiter, request: PermitRequest, outcome: RequestOutcome, now: float
+    ) -> None:
+        where, said = f"models.{limiter.name}", outcome.message
         match outcome.fault:
             case None:
                 self.replies += 1
@@ -154,11 +156,11 @@ class Grants:
                 self.cost_usd = None if unknown else (self.cost_usd or 0) + (outcome.usd or 0)
                 self._set_aside.answered(request.run_id)
             case "busy" | "outage":
-                self._after_passing_fault(gate, request, outcome, now)
+                self._after_passing_fault(limiter, request, outcome, now)
             case "timeout":
-                is_bounded = gate.model.max_tokens is not None and request.usd > 0
+                is_bounded = limiter.model.max_tokens is not None and request.usd > 0
                 self._budget.count_timeout(request.usd if is_bounded else None)
-                self._after_passing_fault(gate, request, outcome, now)
+                self._after_passing_fault(limiter, request, outcome, now)
             case "no_schema":
                 self._notice(
                     f"{request.model} takes no JSON schema, so only the prompt asks for JSON."
@@ -176,7 +178,7 @@ class Grants:
             case "unsaved":
                 self.close(Halt("broken", said))
             case "key":
-                source = gate.model.api_key_env
+                source = limiter.model.api_key_env
                 fix = f"Check the key in {source}." if source else "Name its key with api_key_env."
                 self.close(
                     Halt("refused", f"{where}: the API key is wrong or missing. {fix} {said}")
@@ -190,7 +192,7 @@ class Grants:
             case "settings":
                 fix = "If it takes no JSON schema, set response_schema: false; if no tools, "
                 fix += "tool_mode: json."
-                if "temperature" in said and gate.model.temperature is not None:
+                if "temperature" in said and limiter.model.temperature is not None:
                     fix = f"Remove {where}.temperature, which most thinking models do not take."
                 rejects = f"{where}: {request.model} rejects the request. {said}"
                 self.close(Halt("refused", f"{rejects} {fix}"))
@@ -207,9 +209,9 @@ class Grants:
         if request.run_id not in self._claims:
             self._applicants.setdefault(request.run_id, []).append(permit)
         elif request.delay:
-            self._queues[request.gate].appendleft(permit)  # Its whole step waits for it.
+            self._queues[request.limiter].appendleft(permit)  # Its whole step waits for it.
         else:
-            self._queues[request.gate].append(permit)
+            self._queues[request.limiter].append(permit)
         self._review_soon()
 
     def _claim(self, run_id: str, calls: int, usd_each: float) -> None:
@@ -232,26 +234,26 @@ class Grants:
         loop, granted = asyncio.get_running_loop(), []
         now, wake, short = loop.time(), math.inf, False
         for key, queue in self._queues.items():
-            gate = self._gates[key]
-            while queue and gate.has_room:
+            limiter = self._limiters[key]
+            while queue and limiter.has_room:
                 request = queue[0].request
                 if queue[0].withdrawn or request.run_id not in self._claims:  # Or it has ended.
                     queue.popleft()
                 elif not self._budget.covers(request, is_alone=self._is_idle()):
                     short = True
                     break
-                elif gate.opens_at > now:
-                    wake = min(wake, gate.opens_at)
+                elif limiter.opens_at > now:
+                    wake = min(wake, limiter.opens_at)
                     break
                 else:
-                    granted.append(self._grant(queue.popleft(), gate, now))
+                    granted.append(self._grant(queue.popleft(), limiter, now))
         try:
             self._budget.secure()
         except StoreUnwritable as error:
             self.close(Halt("broken", str(error)))
         for permit in granted:
             if self.halt:
-                self.settle(permit, Outcome(0, 0.0, sent=False, fault="rejected"))
+                self.settle(permit, RequestOutcome(0, 0.0, sent=False, fault="rejected"))
             permit.answer(not self.halt)
         # While anything is in flight, part of its reservation may yet come back.
         if short and self._is_idle():
@@ -260,11 +262,11 @@ class Grants:
             self._timer = loop.call_at(wake, self._review)
 
     def _is_idle(self) -> bool:
-        return not any(gate.in_flight for gate in self._gates.values())
+        return not any(limiter.in_flight for limiter in self._limiters.values())
 
-    def _grant(self, permit: Permit, gate: Gate, now: float) -> Permit:
+    def _grant(self, permit: Permit, limiter: ModelLimiter, now: float) -> Permit:
         request = permit.request
-        gate.enter(request, now)
+        limiter.enter(request, now)
         self._budget.reserve(request)
         claimed = min(self._claims[request.run_id][0], request.calls_left)
         self._claim(request.run_id, max(claimed - (not request.delay), 0), request.usd)
@@ -282,4 +284,4 @@ class Grants:
             del self._applicants[run_id]
             self._claim(run_id, first.calls_left, first.usd)
             for permit in permits:
-                self._queues[permit.request.gate].append(permit)
+                self._queues[permit.request.limiter].append(permit)

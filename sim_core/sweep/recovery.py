@@ -7,7 +7,7 @@ import msgspec
 
 from sim_core.errors import InputError
 from sim_core.experiment.spec import Plan
-from sim_core.job.messages import ticket_name
+from sim_core.job.messages import job_spec_name
 from sim_core.store import layout
 from sim_core.store.catalog import Catalog
 from sim_core.store.disk import Folder
@@ -37,7 +37,7 @@ def seal(folder: Folder, attempt: str) -> None:
     for log in (layout.journal_log(folder, attempt), layout.commit_log(folder, attempt)):
         log.seal()
         log.tidy()
-    folder.delete(ticket_name(attempt))
+    folder.delete(job_spec_name(attempt))
 
 
 def recover(

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from sim_core.errors import brief
 from sim_core.experiment.schema import Model
 from sim_core.llm.faults import Fault
-from sim_core.llm.permits import Outcome, Request
-from sim_core.llm.prices import Tariff
+from sim_core.llm.permits import PermitRequest, RequestOutcome
+from sim_core.llm.prices import Pricing
 from sim_core.llm.transport import Prompt, RequestFormat, open_transport
 from sim_core.store.journal import reported_name
 from sim_core.store.records import Given
-from sim_core.sweep.budget import Budget
+from sim_core.sweep.budget import BudgetAccount
 
 ModelChoice = Literal["keep", "redo"]
 
@@ -49,7 +49,7 @@ class ReportedModels:
         self.is_redoing = choice == "redo" and before.redoing_models
         self._on_change = on_change
 
-    def apply_choice(self, models: Iterable[Model], budget: Budget) -> set[str]:
+    def apply_choice(self, models: Iterable[Model], budget: BudgetAccount) -> set[str]:
         """Settle what changed before the sweep starts, and return the models to be redone."""
         by_name = {model.model: model for model in models if model.model in self.accepted}
         self.new = {name: new for name, new in self.new.items() if name in by_name}
@@ -100,12 +100,12 @@ class ReportedModels:
             "  --changed-models redo   to run its runs again, paying for new replies"
         )
 
-    def _look(self, model: Model, budget: Budget) -> None:
+    def _look(self, model: Model, budget: BudgetAccount) -> None:
         """Find out with one short request what the server reports now."""
         self.new.pop(model.model, None)
-        tariff = Tariff(model)
-        worst = tariff.ceiling(_PROBE_TOKENS, model.max_tokens or 0)
-        if not budget.covers(request := Request("", model.model, "", 1, 0, worst)):
+        pricing = Pricing(model)
+        worst = pricing.ceiling(_PROBE_TOKENS, model.max_tokens or 0)
+        if not budget.covers(request := PermitRequest("", model.model, "", 1, 0, worst)):
             return
         budget.reserve(request)
         budget.secure()
@@ -120,7 +120,7 @@ class ReportedModels:
                 return None  # The sweep will meet that fault, and deal with it.
             finally:
                 await transport.close()
-            budget.settle(request, Outcome(None, tariff.cost(reply)))
+            budget.settle(request, RequestOutcome(None, pricing.cost(reply)))
             return reported_name(model.model, reply.served_by)
 
         if (reported := asyncio.run(ask())) and reported not in self.accepted[model.model]:

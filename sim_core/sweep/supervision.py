@@ -10,8 +10,8 @@ from sim_core.errors import StoreUnwritable
 from sim_core.experiment.spec import Run
 from sim_core.job.runner import GRACE_S
 from sim_core.llm.keys import redact
-from sim_core.sweep.coordinator import Attempt, Sweep
-from sim_core.sweep.job_server import Line
+from sim_core.sweep.coordinator import Attempt, SweepCoordinator
+from sim_core.sweep.job_server import JobConnection
 from sim_core.sweep.packing import Pack
 from sim_core.sweep.permit_scheduler import AGAIN, Halt
 
@@ -43,7 +43,7 @@ class JobDied(Exception):
 
 
 def attempt_pack(
-    sweep: Sweep, pack: Pack, start: Callable[[str], Job], held: Attempt | None = None
+    sweep: SweepCoordinator, pack: Pack, start: Callable[[str], Job], held: Attempt | None = None
 ) -> None:
     """Run one job for what is left of `pack`, as a new attempt or as the one that is `held`.
 
@@ -59,7 +59,7 @@ def attempt_pack(
         pack.attempts += 1
         try:
             if held:
-                sweep.board.release(held.line)
+                sweep.server.release(held.line)
             job = start(attempt.name)
             silent = _watch(sweep, pack, attempt.line, job)
             if attempt.line.bye:
@@ -88,7 +88,7 @@ def attempt_pack(
         raise JobDied(f"The job of pack {pack.number} died: {_last_line(diagnosis)}")
 
 
-def _after_false_start(sweep: Sweep, pack: Pack, diagnosis: str) -> None:
+def _after_false_start(sweep: SweepCoordinator, pack: Pack, diagnosis: str) -> None:
     """Give the trouble time to pass, or stop the sweep. A job that never called fails no run."""
     if pack.fruitless >= FRUITLESS_ATTEMPTS:
         said = f"{pack.fruitless} jobs in a row did not start: {_last_line(diagnosis)}."
@@ -102,13 +102,13 @@ def _last_line(diagnosis: str) -> str:
     return redact(diagnosis.strip().rpartition("\n")[2].rstrip("."))
 
 
-def _standing(sweep: Sweep, runs: list[Run]) -> tuple[int, int, int]:
+def _standing(sweep: SweepCoordinator, runs: list[Run]) -> tuple[int, int, int]:
     """Return something that changes whenever a job gets anywhere."""
     replies = sweep.tally().calls if runs[0].condition.spec.models else 0
     return len(runs), sum(map(sweep.step_of, runs)), replies
 
 
-def _watch(sweep: Sweep, pack: Pack, line: Line, job: Job) -> bool:
+def _watch(sweep: SweepCoordinator, pack: Pack, line: JobConnection, job: Job) -> bool:
     """Wait until the job is over or must be given up. Return whether it went silent."""
     # A plug-in that holds the interpreter for long looks the same, so each try gets longer.
     allowed = float(os.environ.get("SIMSWEEP_SILENCE_S", 30)) * 2**pack.silences
@@ -136,7 +136,9 @@ def _watch(sweep: Sweep, pack: Pack, line: Line, job: Job) -> bool:
     return False
 
 
-def _blame(sweep: Sweep, pack: Pack, runs: list[Run], line: Line, diagnosis: str) -> bool:
+def _blame(
+    sweep: SweepCoordinator, pack: Pack, runs: list[Run], line: JobConnection, diagnosis: str
+) -> bool:
     """Fail the run that was computing, if the death was its doing. Return whether it was."""
     suspect = next((run for run in runs if run.run_id == line.computing), None)
     if suspect is None:

@@ -18,13 +18,13 @@ from simsweep.cli.folders import default_out
 from simsweep.cli.options import INTERRUPTED
 from simsweep.cli.output import Result, failure, say
 from simsweep.cli.pages import WIDEST_CELL, count, dollars, grid
-from simsweep.cli.running import Request, run_sweep
+from simsweep.cli.running import RunRequest, run_sweep
 
 _TITLES = ("model calls", "input tokens", "output tokens", "cost")
 _KEYS = ("model_calls", "input_tokens", "output_tokens", "cost_usd")
 
 
-def plan_sweep(request: Request, pilot: int | None) -> Result:
+def plan_sweep(request: RunRequest, pilot: int | None) -> Result:
     """Return the forecast, with the exit code of a pilot that failed or paused."""
     offline.apply()
     code, error = 0, None

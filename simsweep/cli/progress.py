@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 
-from sim_core.sweep.coordinator import Tally
+from sim_core.sweep.coordinator import SweepProgress
 from simsweep.cli.output import say
 from simsweep.cli.pages import count, dollars
 
@@ -22,7 +22,7 @@ class _Wording:
         self._with_models = with_models
         self._first: tuple[float, float] | None = None
 
-    def counts(self, tally: Tally) -> str:
+    def counts(self, tally: SweepProgress) -> str:
         parts = [f"{tally.ended:,}/{tally.total:,} runs"]
         parts += [f"{tally.failed:,} failed"] if tally.failed else []
         if self._with_models:
@@ -30,7 +30,7 @@ class _Wording:
             parts += [count(tally.calls, "call"), cost]
         return ", ".join(parts)
 
-    def time_left(self, tally: Tally) -> str:
+    def time_left(self, tally: SweepProgress) -> str:
         if not tally.work or tally.work >= 1:
             return ""
         since, work_then = self._first = self._first or (time.monotonic(), tally.work)
@@ -41,14 +41,14 @@ class _Wording:
 
 
 @contextlib.contextmanager
-def showing_progress(with_models: bool) -> Iterator[Callable[[Tally], None]]:
+def showing_progress(with_models: bool) -> Iterator[Callable[[SweepProgress], None]]:
     """Give a function to call with each new tally."""
     with (_bar if sys.stderr.isatty() else _lines)(_Wording(with_models)) as show:
         yield show
 
 
 @contextlib.contextmanager
-def _bar(wording: _Wording) -> Iterator[Callable[[Tally], None]]:
+def _bar(wording: _Wording) -> Iterator[Callable[[SweepProgress], None]]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
@@ -62,11 +62,11 @@ def _bar(wording: _Wording) -> Iterator[Callable[[Tally], None]]:
 
 
 @contextlib.contextmanager
-def _lines(wording: _Wording) -> Iterator[Callable[[Tally], None]]:
+def _lines(wording: _Wording) -> Iterator[Callable[[SweepProgress], None]]:
     start = time.monotonic()
     due, last = start, ""
 
-    def show(tally: Tally) -> None:
+    def show(tally: SweepProgress) -> None:
         nonlocal due, last
         now, text = time.monotonic(), wording.counts(tally) + wording.time_left(tally)
         if text != last and (now >= due or tally.work >= 1):

@@ -8,7 +8,7 @@ from simsweep.cli.output import Result
 from simsweep.cli.pages import count
 
 if TYPE_CHECKING:
-    from sim_core.publishing.replay import Verdict
+    from sim_core.publishing.replay import ReplayResult
 
 DIFFERS = 1
 
@@ -24,7 +24,7 @@ def bundle_page(written: dict[str, Any]) -> str:
     )
 
 
-def replay_result(verdict: "Verdict") -> Result:
+def replay_result(verdict: "ReplayResult") -> Result:
     """Return a replay's result. What differs is its error."""
     runs, first = verdict.runs, verdict.first
     lines = []

@@ -17,7 +17,7 @@ from sim_core.errors import InputError, ServiceError, StoreUnwritable
 from sim_core.experiment.spec import Plan
 from sim_core.store.layout import open_folder
 from sim_core.store.opening import last_given, same_runs
-from sim_core.sweep.coordinator import LOOPBACK, Options, Sweep, default_workers, own
+from sim_core.sweep.coordinator import LOOPBACK, Options, SweepCoordinator, default_workers, own
 from sim_core.sweep.local import run_locally
 from sim_core.sweep.permit_scheduler import AGAIN, Halt
 from sim_core.sweep.recovery import PluginChoice
@@ -41,7 +41,7 @@ _EXIT_CODES = {
 }
 
 
-class Request(NamedTuple):
+class RunRequest(NamedTuple):
     """The command's arguments. `for_python` says that `simsweep.run` holds its standard input."""
 
     file: Path
@@ -60,7 +60,7 @@ class Request(NamedTuple):
     resume_only: bool = False  # Refuses to change which runs the folder has.
 
 
-def run_sweep(request: Request) -> Result:
+def run_sweep(request: RunRequest) -> Result:
     """Run or resume a sweep, leave its tables up to date, and return its summary."""
     offline.apply()
     if request.for_python:
@@ -115,7 +115,7 @@ def run_sweep(request: Request) -> Result:
     return _result(sweep, request.for_python)
 
 
-def _result(sweep: Sweep, for_python: bool) -> Result:
+def _result(sweep: SweepCoordinator, for_python: bool) -> Result:
     summary, halt = summarise(sweep.folder, sweep.view), sweep.halt
     code = _EXIT_CODES[halt.kind] if halt else int(summary.runs["done"] < summary.runs["total"])
     data = summary.as_json() | {"new_model_calls": sweep.tally().calls}
@@ -143,7 +143,7 @@ def _result(sweep: Sweep, for_python: bool) -> Result:
     return Result(as_json, page, code, halt and halt.message)
 
 
-def _given_cluster(request: Request) -> "Cluster | None":
+def _given_cluster(request: RunRequest) -> "Cluster | None":
     if request.ray_address is None:
         return None
     if request.local:
@@ -156,8 +156,8 @@ def _given_cluster(request: Request) -> "Cluster | None":
 
 
 def _engine(
-    sweep: Sweep, local: bool, cluster: "Cluster | None", notices: list[str]
-) -> tuple[str, Callable[[Sweep], None]]:
+    sweep: SweepCoordinator, local: bool, cluster: "Cluster | None", notices: list[str]
+) -> tuple[str, Callable[[SweepCoordinator], None]]:
     if local:
         return "Starting the local engine", _run_locally
     from flows.services import find_services, run_with_prefect
@@ -168,14 +168,18 @@ def _engine(
     return how, lambda sweep: run_with_prefect(sweep, cluster, services, notices)
 
 
-def _run_locally(sweep: Sweep) -> None:
+def _run_locally(sweep: SweepCoordinator) -> None:
     """Run the sweep, and meanwhile import what compacts and reports it."""
     with ThreadPoolExecutor(1) as thread:
         thread.map(importlib.import_module, _NEEDED_AFTERWARDS)
         run_locally(sweep)
 
 
-def _attend(sweep: Sweep, engine: Callable[[Sweep], None], interrupted: Callable[[], bool]) -> None:
+def _attend(
+    sweep: SweepCoordinator,
+    engine: Callable[[SweepCoordinator], None],
+    interrupted: Callable[[], bool],
+) -> None:
     # In a thread, the engine (and Prefect in it) cannot take over the signals.
     with_models = any(condition.spec.models for condition in sweep.plan.conditions)
     with ThreadPoolExecutor(1) as thread, showing_progress(with_models) as show:

@@ -9,20 +9,18 @@ import numpy as np
 
 from sim_core.plugins.registry import Registry
 from sim_core.policies.policy import Observations
-from sim_core.resolve.builder import Blueprint
-from sim_core.resolve.compatibility import check_compatibility
+from sim_core.resolve.compatibility import checked_builder
 from sim_core.resolve.planner import resolve
 
 
 def main(file: str) -> None:
     spec = resolve(Path(file)).plan.conditions[0].spec
-    blueprint = Blueprint(spec, Registry(), {})
-    check_compatibility(blueprint)
-    world, rng = blueprint.world(0), np.random.default_rng(0)
+    builder = checked_builder(spec, Registry(), {})
+    world, rng = builder.world(0), np.random.default_rng(0)
     (module,), agents = world.modules, np.arange(world.n_agents)
     seats = [
         (policy, agents[rows := slice(policy.agents.start, policy.agents.stop)], rows)
-        for policy in blueprint.new_policies(world, 0).values()
+        for policy in builder.new_policies(world, 0).values()
     ]
     began = time.perf_counter()
     for step in range(1, spec.steps + 1):

@@ -58,9 +58,9 @@ def plan(
 
     def command() -> output.Result:
         from simsweep.cli.planning import plan_sweep
-        from simsweep.cli.running import Request
+        from simsweep.cli.running import RunRequest
 
-        request = Request(
+        request = RunRequest(
             file=file,
             out=out,
             sets=sets or [],

@@ -59,10 +59,10 @@ def run(
     """Run an experiment, or resume it."""
 
     def command() -> output.Result:
-        from simsweep.cli.running import Request, run_sweep
+        from simsweep.cli.running import RunRequest, run_sweep
 
         return run_sweep(
-            Request(
+            RunRequest(
                 file,
                 out,
                 sets or [],

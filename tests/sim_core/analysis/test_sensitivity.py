@@ -6,7 +6,7 @@ from scipy import stats
 
 from sim_core.analysis.sobol import sobol_indices
 from sim_core.experiment.sampling import draw
-from sim_core.experiment.sweeps import Range
+from sim_core.experiment.sweeps import SampleRange
 from simsweep import InputError, Results
 from tests.support.command import ROOT
 from tests.support.experiments import plugin_game, rule_game, world_with
@@ -27,7 +27,7 @@ A, B, WEIGHT = (f"environment.world.{name}" for name in ("a", "B", "weight"))
 
 
 def ishigami_groups(n, seed):
-    ranges = [Range(low=-np.pi, high=np.pi)] * 3
+    ranges = [SampleRange(low=-np.pi, high=np.pi)] * 3
     x1, x2, x3 = np.array(draw("saltelli", n, ranges, seed))
     return (np.sin(x1) + 7 * np.sin(x2) ** 2 + 0.1 * x3**4 * np.sin(x1)).reshape(n, 5)
 
@@ -74,7 +74,9 @@ def test_a_crossed_sample_gives_indices_for_each_value(swept):
     assert [(row["given"], row["parameter"]) for row in rows] == [
         ({"weight": weight}, name) for weight in (0, 2) for name in "aB"
     ]
-    a, b = np.array(draw("saltelli", 16, [Range(low=0, high=1)] * 2, 0))[::-1]  # B sorts first.
+    a, b = np.array(draw("saltelli", 16, [SampleRange(low=0, high=1)] * 2, 0))[
+        ::-1
+    ]  # B sorts first.
     expected = [sobol_indices((a + w * b).reshape(16, 4)).total[::-1, 0] for w in (0, 2)]
     assert [row["st"] for row in rows] == pytest.approx(np.ravel(expected))
     assert rows[1]["st"] == 0

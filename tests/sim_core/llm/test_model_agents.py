@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.fake_model import Say, by_prompt
 from sim_core.experiment.schema import Model
-from sim_core.llm.prices import Tariff
+from sim_core.llm.prices import Pricing
 from sim_core.store.records import Reply
 from tests.support.experiments import model_game, world_with
 
@@ -162,11 +162,11 @@ def test_a_prompt_that_changes_on_resume_is_a_divergence(server, sweep):
 def test_prices_come_from_the_file_then_from_litellm_and_are_otherwise_unknown():
     reply = Reply("", input_tokens=100_000, cached_tokens=40_000, output_tokens=10_000)
     own = Model(model="openai/gpt-4o-mini", price={"input": 1, "output": 2})
-    assert Tariff(own).cost(reply) == pytest.approx(0.12)
+    assert Pricing(own).cost(reply) == pytest.approx(0.12)
     for name in ("openai/gpt-4o-mini", "gpt-4o-mini"):
-        assert Tariff(Model(model=name)).cost(reply) == pytest.approx(0.009 + 0.003 + 0.006)
+        assert Pricing(Model(model=name)).cost(reply) == pytest.approx(0.009 + 0.003 + 0.006)
     for name in ("openai/smollm2", "hosted_vllm/gpt-4o-mini"):
-        assert Tariff(Model(model=name)).cost(reply) is None
+        assert Pricing(Model(model=name)).cost(reply) is None
 
 
 GOODS = """

@@ -16,7 +16,7 @@ from sim_core.child_process import free_port
 from sim_core.experiment.schema import Model
 from sim_core.llm.faults import Fault
 from sim_core.llm.http import HttpClient
-from sim_core.llm.prices import Tariff
+from sim_core.llm.prices import Pricing
 from sim_core.llm.transport import open_transport
 from sim_core.llm.via_litellm import TAKE_A_CLIENT, litellm
 from sim_core.publishing.replay import replay
@@ -724,6 +724,6 @@ def test_every_price_in_litellms_table_is_found():
         provider = re.sub(r"-.*|_converse$|_chat$", "", listed.get("litellm_provider", ""))
         is_priced = {"input_cost_per_token", "output_cost_per_token"} <= listed.keys()
         if is_priced and listed.get("mode") == "chat" and "/" not in name:
-            missed += [name] * (not Tariff(Model(model=f"{provider}/{name}")).known)
+            missed += [name] * (not Pricing(Model(model=f"{provider}/{name}")).known)
     assert missed == []
-    assert Tariff(Model(model="bedrock/converse/us.amazon.nova-lite-v1:0")).known
+    assert Pricing(Model(model="bedrock/converse/us.amazon.nova-lite-v1:0")).known

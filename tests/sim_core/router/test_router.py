@@ -75,7 +75,7 @@ def test_a_lack_of_memory_is_not_told_to_the_model(make, server):
 
 
 def test_a_fault_in_granting_ends_this_ask_and_the_next(make, monkeypatch):
-    monkeypatch.setattr("sim_core.sweep.budget.Budget.secure", lambda self: 1 / 0)
+    monkeypatch.setattr("sim_core.sweep.budget.BudgetAccount.secure", lambda self: 1 / 0)
     router = make()
     for _ in range(2):
         with pytest.raises(SimsweepError, match="ZeroDivisionError"):
