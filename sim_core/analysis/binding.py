@@ -46,6 +46,11 @@ def with_swept_columns(
     for reference in scopes.references(lambda name: name.lower() in wanted):
         name, tables = reference.spelling, {mention.table for mention in reference.tables}
         is_swept = name.lower() in swept
+        if is_swept and reference.skips_a_subquery:
+            raise InputError(
+                f"{name} is no column of the subquery's own source, so it would mean the outer "
+                f"query's. Select {name} in that source, or put the outer table's name before it."
+            )
         if is_swept and not reference.is_own:
             lacking |= reference.tables
         elif is_swept and not reference.is_qualified:

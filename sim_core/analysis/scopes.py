@@ -21,13 +21,15 @@ class Mention(NamedTuple):
 class Reference(NamedTuple):
     """A column's name as the query spells it, and the tables in its nearest scope.
 
-    Either these tables all have the column, and it `is_own`, or none of them has it.
+    Either these tables all have the column, and it `is_own`, or none of them has it. The name
+    `skips_a_subquery` if it stands in a query of another query's result, which lacks it.
     """
 
     spelling: str
     is_qualified: bool
     tables: frozenset[Mention]
     is_own: bool
+    skips_a_subquery: bool = False
 
 
 class _Cte(NamedTuple):
@@ -64,6 +66,7 @@ class Scopes:
                 continue
             *path, spelling = node["column_names"]
             qualifier = path[-1].lower() if path else ""
+            skips = False
             for select, ctes in reversed(scopes):
                 found = self._in_source(select["from_table"], spelling.lower(), qualifier, ctes)
                 is_own = any(found.values())
@@ -71,8 +74,9 @@ class Scopes:
                     break
                 if found:
                     tables = frozenset(t for t, has in found.items() if t and has == is_own)
-                    yield Reference(spelling, bool(qualifier), tables, is_own)
+                    yield Reference(spelling, bool(qualifier), tables, is_own, skips)
                     break
+                skips |= not qualifier and _is_derived(select["from_table"], ctes)
 
     def _walk(self) -> Iterator[tuple[Node, tuple[_Scope, ...], Mapping[str, _Cte]]]:
         waiting: list[tuple[Any, tuple[_Scope, ...], Mapping[str, _Cte]]] = [(self._tree, (), {})]
@@ -142,6 +146,12 @@ def _with_ctes(query: Node, ctes: Mapping[str, _Cte]) -> Mapping[str, _Cte]:
     if query["type"] == "RECURSIVE_CTE_NODE":  # It has the columns of its first part.
         ctes = {**ctes, query["cte_name"].lower(): _Cte(query["left"], query["aliases"], ctes)}
     return ctes
+
+
+def _is_derived(source: Node, ctes: Mapping[str, _Cte]) -> bool:
+    if source["type"] == "JOIN":
+        return _is_derived(source["left"], ctes) or _is_derived(source["right"], ctes)
+    return source["type"] == "SUBQUERY" or source.get("table_name", "").lower() in ctes
 
 
 def _is_alias(select: Node, reference: Node) -> bool:

@@ -72,8 +72,7 @@ def history_at(run: Run, step: int) -> str:
 def offline_builder(spec: Spec, registry: Registry, plan: Plan) -> RunBuilder:
     """Return a checked builder whose agents all run in this process."""
     groups = [replace(group, isolation=None) for group in spec.groups]
-    builder = checked_builder(replace(spec, groups=groups), registry, plan.data)
-    return builder
+    return checked_builder(replace(spec, groups=groups), registry, plan.data)
 
 
 def cause_of(error: BaseException) -> str:

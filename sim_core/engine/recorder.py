@@ -122,11 +122,15 @@ class Recorder:
                 size += 3 * len(values) + _ROW_OVERHEAD
         self._digest, self.size = digest, self.size + size
 
-    def add_agents(self, everyone: ActiveAgents, policies: Sequence[Policy]) -> None:
-        """Add the rows of the table `agents`."""
+    def add_agents(
+        self, everyone: ActiveAgents, policies: Sequence[Policy], names: Mapping[str, list[str]]
+    ) -> None:
+        """Add the rows of the table `agents`. `names` has the modules' own, by column."""
         personas: list[Mapping[str, str]] = []
-        if any(policy.personas for policy in policies):
+        if names or any(policy.personas for policy in policies):
             personas = [dict(one) for p in policies for one in p.personas or [{}] * len(p.agents)]
+        for column, of in names.items():
+            personas = [{column: name, **one} for name, one in zip(of, personas, strict=True)]
         self._rows.agents.append((everyone, personas))
         self.size += 16 * len(everyone.agents) + _ROW_OVERHEAD
 

@@ -20,6 +20,7 @@ from sim_core.engine.population import ActiveAgents, Population, all_agents, wit
 from sim_core.engine.recorder import Recorder, Rows
 from sim_core.env import streams
 from sim_core.env.dialogue import Dialogue, converse
+from sim_core.env.naming import names_by_column
 from sim_core.env.pictures import encode_picture
 from sim_core.env.traces import Span, new_span
 from sim_core.env.world import Metrics
@@ -101,7 +102,8 @@ class Simulation:
         if state and is_suspect and state.get("release") != RELEASE:
             checkpoint = None
         if checkpoint is None:
-            self.recorder.add_agents(self._everyone, list(self.policies.values()))
+            names = names_by_column(self.world.modules)
+            self.recorder.add_agents(self._everyone, list(self.policies.values()), names)
             self._draw()
             self.gather()
             return

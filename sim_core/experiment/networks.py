@@ -33,6 +33,7 @@ _ZERO = re.compile(r"0+([.,]0*)?")
 _COMMENT_LINE = re.compile(r"^[ \t]*(#(?!N/A\b|[A-Z/0]{3,6}[!?])|%|//).*", re.M)
 # A remark after a link, or the attributes that networkx writes there.
 _AFTER_LINK = re.compile(r"[ \t](#[ \t].*|\{('[^{\n]*)?\})$", re.M)
+_WEIGHTLESS = re.compile(r"^(\S+) (\S+) \{[^{\n]*?'weight': 0(\.0)?[,}].*", re.M)
 
 
 class Links(NamedTuple):
@@ -57,6 +58,7 @@ def read_network(content: bytes, source: str, encoding: str | None) -> tuple[Lin
         return _edge_list(tables.json_rows(text, source), source, notices), notices
     if re.search(r" \{'[^{\n]*\}$", text, re.M):
         notices.append(f"{source}: the links' attributes are not used.")
+    text = _WEIGHTLESS.sub(r"\1 \1\n\2 \2", text)
     text = _AFTER_LINK.sub("", _COMMENT_LINE.sub("", text))
     rows, delimiter = tables.text_rows(text, source)
     if 2 * sum(len(cells) > 1 for _, cells in rows) <= len(rows):
@@ -80,7 +82,7 @@ def _edge_list(rows: Rows, source: str, notices: list[str], *, headed: bool = Tr
         names = list(map(tables.column_name, rows[0][1]))
     else:
         names = ["source", "target", *(f"column {n + 1}" for n in range(2, len(body[0][1])))]
-    ends = _ends_in(names) or [at for at, name in enumerate(names) if name][:2]
+    ends = _ends_in(names) or _likely_ends(names, f"{source}:{rows[0][0]}")
     if len(ends) < 2:
         raise InputError(f"{source}:{rows[0][0]}: a link needs two columns, source and target.")
     if named is None and has_header:
@@ -127,6 +129,16 @@ def _ends_in(header: list[str]) -> list[int]:
         return [names.index("source"), names.index("target")]
     found = [[at for at, n in enumerate(names) if end.fullmatch(n)] for end in (_SOURCE, _TARGET)]
     return [first for first, *_ in found] if all(found) else []
+
+
+def _likely_ends(names: list[str], place: str) -> list[int]:
+    """Return the ends' positions under a header that names neither a source nor a target."""
+    columns = [at for at, name in enumerate(names) if name and name != "weight"]
+    if len(columns) > 2:
+        columns = [at for at in columns if names[at] != "id" and _NODE_HEADER.fullmatch(names[at])]
+        if len(columns) != 2:
+            raise InputError(f"{place}: name the two columns that hold a link source and target.")
+    return columns
 
 
 def _starts_with_header(rows: Rows, source: str, headed: bool) -> bool:

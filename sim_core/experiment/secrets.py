@@ -19,14 +19,19 @@ KEY_FORM = re.compile(
 
 _SECRET_VARIABLE = re.compile(r".*(API_?KEY|ACCESS_KEY|SECRET_KEY|TOKEN|SECRET|PASSWORD)")
 _SECRET_NAME = re.compile(
-    r"(^|_)(api_?key|key|token|secret|password|credentials?|auth|authorization|cookie|jwt)$"
+    r"(^|_)(key|token)(_header|_value)?$"
+    r"|(^|_)(api_?key|secret|password|credentials?|auth|authorization|cookie|jwt)(_|$)"
 )
 _HARMLESS_NAME = re.compile(
     r"(cache|idempotency|partition|routing|session|sort|output|input)_key$"
     r"|(^|_)([be]os|pad|stop|start|end|first|last|per|max|min|special)_token$"
 )
 _AUTHORIZATION = re.compile(r"(Bearer|Basic|Token) \S+", re.I)
-_RANDOM_WORD = re.compile(r"(?=[A-Za-z]{0,200}\d)(?=\d{0,200}[A-Za-z])[A-Za-z0-9]{20,}")
+_RANDOM_WORD = re.compile(
+    r"(?=[A-Za-z]{0,200}\d)(?=\d{0,200}[A-Za-z])[A-Za-z0-9]{20,}|[0-9a-f-]{36}"
+)
+# What follows these in an address is a name.
+_NAMED_SEGMENT = re.compile(r"/(deployments|models|projects|accounts|endpoints)/[^/]+")
 _TOKEN_SEGMENT = re.compile(r"/(api-?key|key|token|tok|secret|auth)s?[-_=:/][\w-]{8,}", re.I)
 _SHORTEST = 16
 
@@ -72,7 +77,8 @@ def refuse_secret_settings(name: str, model: Model) -> None:
     address = urlsplit(model.api_base or "")
     # Cloudflare's addresses hold the account's id, which opens nothing.
     is_plain = (address.hostname or "").endswith(".cloudflare.com")
-    if not is_plain and any(form.search(address.path) for form in (_RANDOM_WORD, _TOKEN_SEGMENT)):
+    rest = _NAMED_SEGMENT.sub("", address.path)
+    if not is_plain and any(form.search(rest) for form in (_RANDOM_WORD, _TOKEN_SEGMENT)):
         raise ConfigError(
             at := ("models", name, "api_base"),
             f"{dotted(at)} seems to hold a token, and would be stored. Put the address in an "
@@ -95,7 +101,8 @@ def without_secrets(options: dict[str, Any], at: KeyPath = ()) -> dict[str, Any]
 def _is_secret(path: KeyPath, value: Any) -> bool:
     if not isinstance(value, str):
         return False
-    names = (re.sub(r"-|(?<=[a-z])(?=[A-Z])", "_", str(name)).lower() for name in path)
+    inner = re.findall(r'"([\w-]{1,40})" ?: ?"', value)  # A gateway's header may hold JSON.
+    names = (re.sub(r"-|(?<=[a-z])(?=[A-Z])", "_", str(name)).lower() for name in (*path, *inner))
     return _AUTHORIZATION.fullmatch(value) is not None or any(
         _SECRET_NAME.search(name) and not _HARMLESS_NAME.search(name) for name in names
     )

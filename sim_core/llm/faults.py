@@ -44,7 +44,8 @@ _WORDS: dict[Kind, re.Pattern[str]] = {
     "account": re.compile(
         r"(account|organi[sz]ation|project|workspace|access|consumer|user)[^.]{0,80}"
         r"(suspended|deactivated|disabled|terminated|banned|restricted|locked\b|on hold)"
-        r"|(suspended|deactivated|disabled|terminated|banned|blocked) your"
+        r"|(disabled|terminated|blocked) your (account|access|org)"
+        r"|suspended|deactivated|banned (from|for)"
     ),
     "key": re.compile(
         r"invalid.(x-)?api.key|incorrect api key|api key not valid|authentication.?error"

@@ -44,6 +44,15 @@ _INTRODUCES = re.compile(
     r"|call|check|look|ask)\b.*)?",
     re.I,
 )
+_STATES_A_CHOICE = re.compile(
+    r"\b(?:I(?: will|'ll| am going to)? (?:choose|pick|go with|give|contribute|offer|bid|play)"
+    r"|[Mm]y (?:final )?(?:answer|action|choice) is)(?: to)? [\"'*]*(-?\w+(?:\.\d+)?)"
+)
+_NOTHING = ("nothing", "none", "zero")
+_WILL_NOT = re.compile(
+    r"\bI( really| simply| just)?( cannot| can't| won't| will not| must not| shall not"
+    r"| would rather not|('m| am) not (going|willing|able|comfortable))\b(?! (be sure|know|tell|predict|trust|see))"
+)
 _COURTESY = re.compile(
     r"(good luck|thanks|thank you|cheers|(I )?hope (this|that) helps|let me know)\b[\w ']*", re.I
 )
@@ -54,15 +63,30 @@ _RESTATES = re.compile(
     r"(,? (because|since)\b(?!.*\b(but|actually|wait|instead|no)\b).*)?",
     re.I,
 )
+_POINT = (
+    r"((dis)?(agree|satisfied|approve)|(un)?(likely|important|happy|fair|sure|certain|decided)"
+    r"|neutral|oppose|support|favou?r|confident|content|good|poor|high|low|positive|negative"
+    r"|never|rarely|sometimes|often|always)"
+)
+_SCALE_LABEL = re.compile(
+    r"((very|strongly|somewhat|slightly|mostly|moderately|extremely|completely|fairly|quite"
+    rf"|not at all|neither {_POINT} nor) )?{_POINT}( (strongly|somewhat))?",
+    re.I,
+)
 
 
-def is_harmless_before(text: str) -> bool:
+def is_harmless_before(text: str, is_another_answer: Callable[[str], bool]) -> bool:
     """Return whether the object that follows `text` is plainly the model's own answer."""
     bare = _unfenced(text).rstrip(_MARKUP)
     if not bare.strip(_MARKUP):
         return True
     *earlier, last = _sentences(bare[-4 * LONGEST_SENTENCE :])
     if len(last) > LONGEST_SENTENCE or any(map(_NO_CHOICE.search, [*earlier[-2:], last])):
+        return False
+    stated = _STATES_A_CHOICE.findall(" ".join([*earlier[-2:], last]))[-1:]
+    if _WILL_NOT.search(last) and not (stated and _STATES_A_CHOICE.search(last)):
+        return False
+    if any(is_another_answer("0" if word.lower() in _NOTHING else word) for word in stated):
         return False
     if not last.endswith((".", "!")):
         return bool(_INTRODUCES.fullmatch(last.rstrip(_MARKUP + ":")) and not _HEDGES.search(last))
@@ -89,13 +113,8 @@ def is_harmless_after(text: str, is_the_answer: Callable[[str], bool]) -> bool:
 
 
 def is_gloss(text: str) -> bool:
-    """Return whether `text` only names the answer before it, as in "2 - somewhat agree"."""
-    words = text.split()
-    is_short = 0 < len(words) <= 5 and all(word.replace("-", "").isalpha() for word in words)
-    return is_short and not {word.lower() for word in words} & _NOT_IN_A_LABEL
-
-
-_NOT_IN_A_LABEL = {"or", "but", "wait", "instead", "actually", "too", "is", "would", "i", "error"}
+    """Return whether `text` only names a point of a scale, as in "2 - somewhat agree"."""
+    return bool(_SCALE_LABEL.fullmatch(text))
 
 
 def _unfenced(text: str) -> str:

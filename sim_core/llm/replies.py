@@ -118,6 +118,10 @@ def _action_in(text: str, action_type: ActionType, keys: Keys) -> Any:
     if (bare := _bare_action(text, action_type)) is not None:
         return bare
     if "{" not in text:
+        if (glossed := _GLOSSED.fullmatch(text)) and _bare_action(
+            glossed[1], action_type
+        ) is not None:
+            raise InDoubt("the words after its answer left that in doubt")
         raise Unusable(f'it was not a JSON object with an "{keys[0]}" key')
     found = _Objects(text, keys)
     stated = {_encode(value, action_type) for value in found.values}
@@ -127,13 +131,16 @@ def _action_in(text: str, action_type: ActionType, keys: Keys) -> Any:
         )
     (action,) = stated
 
-    def is_the_action(words: str) -> bool:
+    def reading(words: str) -> Any:
         try:
-            return bool(_bare_action(words, action_type) == action)
+            return _bare_action(words, action_type)
         except Unusable:
-            return False
+            return None
 
-    found.require_standing(is_the_action)
+    found.require_standing(
+        lambda words: bool(reading(words) == action),
+        lambda word: reading(word) not in (None, action),
+    )
     return action
 
 
@@ -250,11 +257,15 @@ class _Objects:
                 position = end
         self._around.append(text[position:])
 
-    def require_standing(self, is_the_answer: Callable[[str], bool] = lambda _: False) -> None:
+    def require_standing(
+        self,
+        is_the_answer: Callable[[str], bool] = lambda _: False,
+        is_another_answer: Callable[[str], bool] = lambda _: False,
+    ) -> None:
         """Raise `InDoubt` unless the text around the objects is harmless."""
         before, *after = self._around
         if not (
-            prose.is_harmless_before(before)
+            prose.is_harmless_before(before, is_another_answer)
             and prose.is_harmless_after("\n".join(after), is_the_answer)
         ):
             raise InDoubt(_IN_DOUBT)

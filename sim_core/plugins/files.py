@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import glob
 import os
 import re
 import tempfile
@@ -14,6 +15,7 @@ from sim_core.experiment.spec import Plugins
 MAX_BYTES = 64_000_000
 
 _NATIVE_SUFFIXES = "parquet feather arrow h5 hdf5 nc duckdb onnx safetensors shp gpkg tif tiff"
+_READS = re.compile(r"read|scan|load|open|File\(|[Dd]ataset|Session|duckdb")
 _NATIVE_READERS = re.compile(r"^\s*(?:import|from) (?:pyarrow|polars|duckdb)\b", re.M)
 
 
@@ -60,21 +62,39 @@ def unlisted_files(plugins: Plugins) -> list[str]:
 
 
 def natively_read_files(plugins: Plugins) -> set[str]:
-    """Return the files that a plug-in names, and that libraries read with no audit event."""
-    found = set()
+    """Return the files that a plug-in names, and that libraries read with no audit event.
+
+    A name that it puts together stands for all that fit, here or one folder down.
+    """
+    found: set[str] = set()
     for source in plugins.sources.values():
         suffixes = _NATIVE_SUFFIXES.split()
         suffixes += ["csv", "tsv", "json", "jsonl"] if _NATIVE_READERS.search(source.text) else []
-        for text in _texts(source.text):
+        for text in _texts(source.text) if _READS.search(source.text) else ():
             names = {text, *re.findall(r"'([^']+)'", text)}  # The second, as in SQL.
-            found |= {name for name in names if name.rpartition(".")[2].lower() in suffixes}
-    return {name for name in found - plugins.files.keys() if os.path.isfile(name)}  # noqa: PTH113
+            for name in (name for name in names if name.rpartition(".")[2].lower() in suffixes):
+                found |= {name} if os.path.isfile(name) else _fitting(name)  # noqa: PTH113
+    return found - plugins.files.keys()
+
+
+def _fitting(name: str) -> set[str]:
+    if not re.fullmatch(r"[\w {}:%*./-]{1,200}", name) or name.startswith("/"):
+        return set()
+    pattern = re.sub(r"(\{[^}]*\}|%\d*[ds]|\*|^(?=\.\w+$))+", "*", name)
+    return {*glob.glob(pattern), *glob.glob(f"*/{pattern}")}  # noqa: PTH207
 
 
 def _texts(source: str) -> Iterator[str]:
+    """Yield the texts in source code, with `{}` for what an f-string fills in."""
     with contextlib.suppress(SyntaxError, ValueError, RecursionError):
         for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            if isinstance(node, ast.JoinedStr):
+                yield "".join(
+                    str(p.value) if type(p) is ast.Constant else "{}" for p in node.values
+                )
+                for part in (part for part in node.values if type(part) is ast.Constant):
+                    part.value = None  # So that it is not taken for a text of its own.
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
                 yield node.value
 
 

@@ -21,7 +21,10 @@ UNUSABLE = "That reply could not be used:"
 _REPLY_WITH = "Reply with one JSON object and nothing else"
 # What is put before a prompt whose templates leave it out, since the agent must get it.
 _NEVER_LEFT_OUT = {"persona": "About you:", "told": "You have been told:"}
-_INSTEAD = "For now, take no action, and answer this question instead."
+_ASKING = {
+    "question": "\n\nFor now, take no action, and answer this question instead.\n{{ question }}",
+    "answer_format": "\n\n{{ answer_format }}",
+}
 
 
 class PromptTemplates:
@@ -48,6 +51,10 @@ class PromptTemplates:
             values["question"] = self.question
             if ending := survey_ending(system, prompt):
                 prompt = prompt.rstrip("\n") + ending
+            # A branch of the templates may leave out what they name elsewhere.
+            hidden = [name for name in _ASKING if not _shows([system, prompt], values, name)]
+            prompt += _ASKING["question"] * ("question" in hidden)
+            prompt += _ASKING["answer_format"] * bool(hidden)
         used = variables_in(system) | variables_in(prompt)
         read = tuple((name, values.get(name)) for name in variables_in(system))
         is_plain = all(type(value) is str for _, value in read)
@@ -79,10 +86,17 @@ def completed(prompt: str | Messages, how_to_answer: str, told: list[str]) -> Me
 def survey_ending(*templates: str) -> str:
     """Return the template of what a survey must add to an agent's prompt in order to be asked."""
     used = {name for template in templates for name in variables_in(template)}
-    question = "" if "question" in used else f"\n\n{_INSTEAD}\n{{{{ question }}}}"
+    question = "" if "question" in used else _ASKING["question"]
     # After the question, since what the templates say of the reply is then about an action.
     has_format = "answer_format" in used and not question
-    return question + ("" if has_format else "\n\n{{ answer_format }}")
+    return question + ("" if has_format else _ASKING["answer_format"])
+
+
+def _shows(templates: list[str], values: dict[str, Any], name: str) -> bool:
+    """Return whether a variable makes a difference to what these templates give."""
+    blank = values | {name: f"{values[name]} or not"}
+    reading = (text for text in templates if name in variables_in(text))
+    return any(render(text, values) != render(text, blank) for text in reading)
 
 
 def answer_format(key: str, legal: str, reason: bool) -> str:

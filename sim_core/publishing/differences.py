@@ -15,7 +15,8 @@ from sim_core.errors import InputError, brief
 FEW_ROWS = 20_000
 
 # Timings, and what says how a run was carried out rather than what came of it.
-_NOT_COMPARED = {"spans": None, "runs": ("error", "plugin_hash")}
+# The first release left the agents' names out.
+_NOT_COMPARED = {"spans": None, "runs": ("error", "plugin_hash"), "agents": ("env_agent",)}
 # Within a step, causes come before their effects.
 _ORDER = ("agents", "calls", "asks", "surveys", "tool_calls", "decisions")
 _NAMING = ("name", "purpose", "attempt", "question", "group", "module")

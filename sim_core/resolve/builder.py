@@ -8,12 +8,13 @@ from sim_core.actions import NO_ACTION, ActionType
 from sim_core.env.asking import Asker
 from sim_core.env.component import Kind, table_parameters
 from sim_core.env.module import Module
+from sim_core.env.naming import NamesAgents
 from sim_core.env.rows import Now
 from sim_core.env.streams import stream
 from sim_core.env.world import World
 from sim_core.experiment.events import AskLimits, Clock, Event, Personas
 from sim_core.experiment.mistakes import validate
-from sim_core.experiment.spec import Spec, Table
+from sim_core.experiment.spec import Column, Spec, Table
 from sim_core.plugins.registry import Registry
 from sim_core.policies.learner import Learner
 from sim_core.policies.model_policy import (
@@ -125,6 +126,11 @@ class RunBuilder:
         if start_from:
             policy.set_learned(trained.state_for(self.data[start_from], replicate, action_type))
         return policy
+
+    def name_columns(self) -> list[Column]:
+        """Return the columns of the table `agents` that hold the modules' own names for them."""
+        modules = (self.module(c) for c in self.modules if issubclass(c.cls, NamesAgents))
+        return [c for one in modules if isinstance(one, NamesAgents) and (c := one.names_column())]
 
     def module(self, config: ComponentConfig[Module], **live: Any) -> Module:
         """Return a module that is not set up."""

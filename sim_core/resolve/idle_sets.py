@@ -20,6 +20,7 @@ from sim_core.policies.learner import Learner
 from sim_core.resolve.builder import RunBuilder
 
 _AT_THE_START = {"__init__", "__post_init__", "check", "setup", "initial_state"}
+_FOR_PROMPTS = {"rules", "describe", "recount"}
 _CALLED_BY_US = {*dir(Module), *dir(Learner)} - _AT_THE_START - {"__dict__"}
 
 
@@ -33,10 +34,10 @@ def refuse_idle_sets(builder: RunBuilder, allowed: set[object]) -> None:
         for position, keys in change.keys.items():
             cls, _, path = change.configs[position]
             for key in keys:
-                known = (cls, key, classes) in allowed
-                readers = None if known else _readers_at_the_start(cls, key, classes)
+                case = cls, key, classes, bool(builder.spec.models)
+                readers = None if case in allowed else _readers_at_the_start(*case)
                 if readers is None or (not readers and _is_in_a_template(builder, key)):
-                    allowed.add((cls, key, classes))
+                    allowed.add(case)
                     continue
                 where = " and ".join(sorted(readers))
                 raise ConfigError(
@@ -54,7 +55,7 @@ def _is_in_a_template(builder: RunBuilder, key: str) -> bool:
 
 
 def _readers_at_the_start(
-    cls: type[Component], key: str, classes: tuple[type, ...]
+    cls: type[Component], key: str, classes: tuple[type, ...], has_prompts: bool
 ) -> frozenset[str] | None:
     """Return the methods that read the parameter, or None if anything may read it in mid-run."""
     own = _users_bases(cls)
@@ -91,7 +92,8 @@ def _readers_at_the_start(
         if not _is_cached(part):
             reads.setdefault(name, set()).update(node.attr for node in _of_self(part))
     early = _reached(_AT_THE_START, reads)
-    wanted |= reads.keys() - early | _CALLED_BY_US | tools_of(cls).keys()
+    unused = set() if has_prompts else _FOR_PROMPTS
+    wanted |= (reads.keys() - early | _CALLED_BY_US) - unused | tools_of(cls).keys()
     if any(_is_cached(part) for part in parts) and "retune" in reads:
         return None  # Which may clear the cache.
     if {key, "__dict__"} & _reached(wanted, reads):

@@ -2,17 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from sim_core.env.naming import NamesAgents
 from sim_core.experiment.events import Draw, Personas
 from sim_core.experiment.spec import Column, Table
-
-if TYPE_CHECKING:
-    from sim_core.resolve.builder import RunBuilder
 
 _WHOLE = re.compile(r"0|-?[1-9]\d{0,14}")
 _DECIMAL = re.compile(r"-?(0|[1-9]\d{0,14})\.\d{1,17}")
@@ -42,12 +38,6 @@ def column_name(attribute: str) -> str:
     """Return an attribute's name in the table `agents`."""
     name = attribute.lower()
     return f"persona_{name}" if name in ("run_id", "agent", "group") else name
-
-
-def name_columns(builder: "RunBuilder") -> list[Column]:
-    """Return the columns that hold the modules' own names for the agents."""
-    modules = (builder.module(r) for r in builder.modules if issubclass(r.cls, NamesAgents))
-    return [c for one in modules if isinstance(one, NamesAgents) and (c := one.names_column())]
 
 
 def columns_of(

@@ -100,6 +100,7 @@ class Planner:
         self._columns = column_names(design.paths, RUNS.names)
         self._tables: dict[str, list[Column]] = {}
         self._personas: dict[str, Personas] = {}
+        self._names: dict[str, Column] = {}
         self._notices: dict[str, None] = {}
         self._allowed_sets: set[object] = set()
         self._variables: set[str] = set()
@@ -141,7 +142,10 @@ class Planner:
             budget_usd=operation.budget.usd,
             budget_calls=operation.budget.calls,
             data=data,
-            tables={"agents": personas.columns_of(self._personas.values(), data), **self._tables},
+            tables={
+                "agents": personas.columns_of(self._personas.values(), data, self._names.values()),
+                **self._tables,
+            },
             otlp=operation.traces.otlp,
             design=design.outline(labels),
             files=self._files.keys,
@@ -211,6 +215,8 @@ class Planner:
             for name, columns in columns_of(config.cls).items():
                 if self._tables.setdefault(name, columns) != columns:
                     raise ConfigError(config.path, f"two modules have a table named {name}.")
+        with contextlib.suppress(Exception):  # A plug-in's bug recurs in the runs.
+            self._names |= {column.name: column for column in builder.name_columns()}
         self._personas |= {given.model_dump_json(): given for given in builder.personas if given}
 
         values = self._design.swept_values(variant)

@@ -110,3 +110,13 @@ def test_a_built_in_column_wins_over_a_swept_one_and_says_so(sweep):
             ("1",),
             ("2",),
         ]
+
+
+@pytest.mark.parametrize("source", ["d", "(select run_id, reward from decisions)"])
+def test_a_swept_column_that_a_subquerys_source_has_lost_is_refused(source, results):
+    sql = (
+        "with d as (select run_id, reward from decisions) "
+        f"select (select avg(reward) from {source} where multiplier = r.multiplier) from runs r"
+    )
+    with pytest.raises(InputError, match="would mean the outer query's"):
+        results.query(sql)

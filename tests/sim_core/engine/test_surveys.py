@@ -135,3 +135,13 @@ class Stopper(Module):
     missing, early = swept.summary.losses.sentences()
     assert missing == "4 of 8 survey answers are missing: 4 not reached."
     assert early.startswith("1 run(s) ended before the step of an event")
+
+
+def test_a_question_that_a_branch_of_the_template_leaves_out_is_added(server, sweep):
+    server.behaviour = by_schema
+    prompt = "{% if step == 1 %}How much?{% else %}{{ question | upper }}{% endif %}"
+    events = [{"at": step, "survey": TRUST} for step in (1, 2)]
+    swept = sweep(model_game(server, agents=1, policy={"prompt": prompt}, events=events))
+    first, second = surveys_sent(swept)
+    assert "answer this question instead.\nTrust?" in first
+    assert second.endswith("[user]\nTRUST?")

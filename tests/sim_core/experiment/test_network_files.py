@@ -132,3 +132,22 @@ def test_any_text_gives_links_or_a_message(text, suffix):
     with contextlib.suppress(InputError):
         links, _ = read_network(text.encode(), f"f.{suffix}", None)
         assert links.table.rows and all(len(row) >= 2 for row in links.table.rows)
+
+
+@pytest.mark.parametrize("header", ["id,person_a,person_b", "wave,i,j"])
+def test_a_column_before_the_nodes_is_no_node(header, load):
+    rows = "".join(f"{n},{a},{b}\n" for n, (a, b) in enumerate(sorted(CLUB)))
+    assert load("links.csv", f"{header}\n{rows}")[0] == both_ways(CLUB)
+    with pytest.raises(InputError, match=r"links\.csv:1: name the two columns"):
+        load("links.csv", f"year,giver,taker\n{rows}")
+
+
+def test_a_link_of_weight_0_as_networkx_writes_it_is_left_out(load):
+    text = "0 1 {'weight': 0}\n1 2 {'weight': 0.5}\n2 3 {}\n"
+    assert load("links.txt", text)[0] == both_ways({(1, 2), (2, 3)})
+
+
+def test_the_table_of_agents_has_their_nodes(load, tmp_path):
+    load("links.txt", NAMED)
+    named = simsweep.query(tmp_path / "out", "select network_node from agents order by agent")
+    assert named["network_node"].to_pylist() == ["Ada", "Bo", "Cy", "Di"]

@@ -1,4 +1,5 @@
 import json
+import uuid
 
 import pytest
 
@@ -22,6 +23,9 @@ PASTED = "sk-proj-" + TOKEN
         ({"model": {"options": {"extra_body": {"byok": [{"apiKey": TOKEN}]}}}}, "a secret"),
         ({"model": {"options": {"aws_session_token": TOKEN}}}, "a secret"),
         ({"model": {"api_base": f"http://127.0.0.1:1/{TOKEN}/v1"}}, "api_base_env"),
+        ({"model": {"api_base": f"http://127.0.0.1:1/{uuid.UUID(int=7**44)}/v1"}}, "api_base_env"),
+        ({"model": {"options": {"extra_headers": {"X-Auth-Header": TOKEN}}}}, "headers_env"),
+        ({"model": {"options": {"headers": {"X-Config": f'{{"api_key":"{TOKEN}"}}'}}}}, "secret"),
         ({"model": {"headers_env": {"X-Gate": PASTED}}}, "looks like a key"),
         ({"policy": {"system": f"Use {PASTED}."}}, "policy.system holds"),
         ({"events": [{"at": 1, "tell": f"It is of-ours-{TOKEN}"}]}, "events.0.tell holds"),
@@ -54,7 +58,7 @@ def test_harmless_names_pass(server, sweep):
         "extra_body": {"eos_token": "</s>", "return_tokens_as_token_ids": True},
         "extra_headers": {"Idempotency-Key": "a", "HTTP-Referer": "https://example.org"},
     }
-    address = f"{server.root}/openai/deployments/gpt-4o-mini-2024-07-18/v1"
+    address = f"{server.root}/openai/deployments/gpt4omini20240718eastus/v1"
     policy = {"system": "Take a risk-free task-2024-of-many-more-than-twenty-letters."}
     game = model_game(server, policy=policy, model={"options": options, "api_base": address})
     assert sweep(game).run["status"] == "done"

@@ -61,3 +61,8 @@ def test_groups_that_cannot_play_their_agents_are_refused(groups, message, sweep
 def test_plays_needs_a_pettingzoo_env(sweep):
     with pytest.raises(InputError, match="plays names agents of a pettingzoo env"):
         sweep(game({}, a={"plays": "x"}) | {"environment": "commons"})
+
+
+def test_the_table_of_agents_has_their_names_in_the_env(sweep):
+    swept = sweep(game(ADVERSARY, agent={"count": 2}, adversary={}))
+    assert swept.column("agents", "env_agent") == ["agent_0", "agent_1", "adversary_0"]

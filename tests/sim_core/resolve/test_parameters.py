@@ -122,3 +122,17 @@ class Person:
     assert (paused.out.parent / "steps.log").read_text().split() == list("12345678")
     assert not any("checkpoint" in notice for notice in paused.notices)
     assert resumed.rows("metrics") == sweep(game, plugin=plugin, out="whole").rows("metrics")
+
+
+def test_a_set_that_only_the_rules_show_is_refused_where_nobody_reads_them(sweep):
+    plugin = world_with("""
+    def setup(self):
+        self.size = len(self.kind)
+
+    def rules(self):
+        return self.kind
+""")
+    with pytest.raises(InputError, match="would change nothing"):
+        sweep(
+            plugin_game(events=[{"at": 2, "set": {"environment.world.kind": "b"}}]), plugin=plugin
+        )

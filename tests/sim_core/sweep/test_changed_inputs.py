@@ -63,8 +63,9 @@ class Reader(AgentPolicy):
         sweep(game, plugin=plugin)
 
 
-def test_a_file_that_a_library_reads_natively_is_watched(sweep, tmp_path):
-    plugin = showing("len(pq.read_table('t.parquet'))", "import pyarrow.parquet as pq")
+@pytest.mark.parametrize("name", ["'t.parquet'", "f'{chr(116)}.parquet'", "chr(116) + '.parquet'"])
+def test_a_file_that_a_library_reads_natively_is_watched(name, sweep, tmp_path):
+    plugin = showing(f"len(pq.read_table({name}))", "import pyarrow.parquet as pq")
     pq.write_table(pa.table({"a": [1]}), tmp_path / "t.parquet")
     sweep(plugin_game(), plugin=plugin)
     pq.write_table(pa.table({"a": [1, 2]}), tmp_path / "t.parquet")
