@@ -51,7 +51,8 @@ _STATES_A_CHOICE = re.compile(
 _NOTHING = ("nothing", "none", "zero")
 _WILL_NOT = re.compile(
     r"\bI( really| simply| just)?( cannot| can't| won't| will not| must not| shall not"
-    r"| would rather not|('m| am) not (going|willing|able|comfortable))\b(?! (be sure|know|tell|predict|trust|see))"
+    r"| would rather not|('m| am) not (going|willing|able|comfortable))\b"
+    r"(?! (be sure|know|tell|predict|trust|see))"
 )
 _COURTESY = re.compile(
     r"(good luck|thanks|thank you|cheers|(I )?hope (this|that) helps|let me know)\b[\w ']*", re.I
