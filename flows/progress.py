@@ -13,16 +13,16 @@ from prefect.logging import get_run_logger
 
 from sim_core.sweep.coordinator import SweepProgress
 from sim_core.sweep.permit_scheduler import AGAIN, Halt
-from tasks.context import current
+from tasks.live_sweeps import LiveSweep, live_sweeps
 
 EVERY_S = 2.0
 RAREST_LOG_S = 600.0
 
 
 @contextlib.contextmanager
-def reporting() -> Iterator[None]:
+def reporting(out: str) -> Iterator[None]:
     """Report from a thread, so that a slow or lost server holds no job up."""
-    over, reporter = threading.Event(), _Reporter()
+    over, reporter = threading.Event(), _Reporter(live_sweeps[out])
 
     def keep_reporting() -> None:
         last = False
@@ -41,13 +41,14 @@ def reporting() -> Iterator[None]:
 
 
 class _Reporter:
-    def __init__(self) -> None:
+    def __init__(self, live: LiveSweep) -> None:
+        self._live = live
         self._bar: UUID | None = None
         self._shown = self._logged = ""
         self._start = self._log_due = time.monotonic()
 
     def report(self, last: bool) -> None:
-        context, log = current.get(), get_run_logger()
+        context, log = self._live, get_run_logger()
         while context.notices:
             log.warning("%s", context.notices.pop(0))
         tally, now = context.sweep.tally(), time.monotonic()

@@ -15,6 +15,7 @@ from flows import proxies, service_discovery
 from flows.server import EmbeddedPrefect
 from flows.service_discovery import Services
 from sim_core import offline
+from sim_core.child_process import JOINED_FLOW_RUN
 from sim_core.cluster.ahead import dismiss, jobs_ahead
 from sim_core.cluster.embedded import EmbeddedRay
 from sim_core.cluster.jobs_api import Cluster
@@ -22,10 +23,9 @@ from sim_core.cluster.persistent import PersistentRay
 from sim_core.errors import InputError, ServiceError, SimsweepError
 from sim_core.sweep.coordinator import SweepCoordinator
 from sim_core.sweep.permit_scheduler import AGAIN, Halt
-from tasks.context import Context, current
+from tasks.live_sweeps import LiveSweep, live_sweeps
 
 FLOW_RUNS = 3
-JOINED_FLOW_RUN = "SIMSWEEP_FLOW_RUN"  # Set by a schedule's tick, for the command that it runs.
 
 # The command has its own messages. Prefect's still reach its server.
 _QUIET = {
@@ -103,7 +103,7 @@ def run_with_prefect(
         if server:
             server.wait_until_up(lambda: sweep.interrupted)
         if not sweep.interrupted:
-            _run_flow(Context(sweep, cluster, {p.number: p for p in packs}, notices, waiting))
+            _run_flow(LiveSweep(sweep, cluster, {p.number: p for p in packs}, notices, waiting))
 
 
 def _ray(sweep: SweepCoordinator, services: Services | None) -> Cluster:
@@ -136,23 +136,23 @@ def _minding(sweep: SweepCoordinator) -> Iterator[None]:
             watcher.join()
 
 
-def _run_flow(context: Context) -> None:
+def _run_flow(context: LiveSweep) -> None:
     from prefect import tags
     from prefect.task_runners import ThreadPoolTaskRunner
 
     from flows import records
-    from flows.sweep import run_within, sweep_flow
+    from flows.sweep import finish_sweep, run_within
 
     sweep = context.sweep
     tag = records.folder_tag(sweep.folder)
-    configured = sweep_flow.with_options(
+    configured = finish_sweep.with_options(
         # Prefect reads braces in a name as a template.
         flow_run_name=re.sub(r"[^\w .,=-]+", "-", sweep.plan.name)[:100],
         task_runner=ThreadPoolTaskRunner(max_workers=sweep.options.workers),
     )
     parameters = (sweep.plan.name, str(sweep.folder.root))
     for _ in range(FLOW_RUNS):
-        current.set(context)
+        live_sweeps[parameters[1]] = context
         try:
             records.mark_crashed(tag=tag)
             if joined := os.environ.get(JOINED_FLOW_RUN):

@@ -14,31 +14,37 @@ from prefect.states import Cancelled, Completed, Failed
 from flows.progress import reporting
 from sim_core.errors import SimsweepError
 from sim_core.sweep.permit_scheduler import Halt
-from tasks.context import current
+from sim_core.sweep.supervision import JobDied
+from tasks.live_sweeps import live_sweeps
 from tasks.packs import run_pack
 from tasks.summary import publish_summary
 from tasks.tables import compact_tables
 
 
 @flow(name="simsweep", persist_result=False)
-def sweep_flow(experiment: str, out: str) -> State[Any]:
-    """Finish the sweep in `tasks.context`. The parameters only label it in Prefect's records."""
-    sweep, _, packs, *_ = current.get()
+def finish_sweep(experiment: str, out: str) -> State[Any]:
+    """Run what is left of the sweep that this process coordinates in `out`."""
+    sweep, _, packs, *_ = live_sweeps[out]
     given = sweep.view.given
     get_run_logger().info(
         "%s: %d runs, %d of them done before. Results: %s",
         *(experiment, len(sweep.view.runs), given.reused, out),
     )
-    with reporting():
-        futures = [run_pack.submit(number) for number in packs]
-        wait(futures)
-    for future in futures:
-        try:
-            future.result()
-        except SimsweepError as error:
-            sweep.stop(Halt("broken", str(error)))
-    compact_tables()
-    publish_summary()
+    with reporting(out):
+        left = list(packs)
+        while left:
+            futures = {number: run_pack.submit(out, number) for number in left}
+            wait(list(futures.values()))
+            left = []
+            for number, future in futures.items():
+                try:
+                    future.result()
+                except JobDied:  # Its task has used up its retries, and the pack still gets on.
+                    left.append(number)
+                except SimsweepError as error:
+                    sweep.stop(Halt("broken", str(error)))
+    compact_tables(out)
+    publish_summary(out)
 
     if sweep.halt:
         return (Cancelled if sweep.interrupted else Failed)(message=sweep.halt.message)

@@ -18,8 +18,7 @@ from prefect.runtime import deployment, flow_run
 from prefect.states import Completed, Failed
 
 from flows import proxies, service_discovery
-from flows.services import JOINED_FLOW_RUN
-from sim_core.child_process import python_module
+from sim_core.child_process import JOINED_FLOW_RUN, python_module
 from sim_core.errors import SimsweepError
 from sim_core.llm import keys
 from sim_core.store.layout import open_folder

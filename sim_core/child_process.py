@@ -20,6 +20,9 @@ from typing import IO
 
 _PR_SET_CHILD_SUBREAPER = 36
 
+# Names the Prefect flow run that a command was started by, and whose tasks it carries out.
+JOINED_FLOW_RUN = "SIMSWEEP_FLOW_RUN"
+
 
 def python_module(name: str, *arguments: str) -> list[str]:
     """Return the command that runs a module without the working folder on its import path."""

@@ -74,6 +74,7 @@ if TYPE_CHECKING:
     from simsweep import testing as testing
     from simsweep.api import check as check
     from simsweep.api import run as run
+    from simsweep.flow import sweep_flow as sweep_flow
     from simsweep.library import available as available
     from simsweep.library import new as new
     from simsweep.publishing import bundle as bundle
@@ -145,6 +146,7 @@ _HOMES = {
     "sim_core.router.parallel": ("parallel_env",),
     "sim_core.router.router": ("EnvRouter",),
     "simsweep.api": ("check", "run"),
+    "simsweep.flow": ("sweep_flow",),
     "simsweep.library": ("available", "new"),
     "simsweep.publishing": ("bundle", "plan", "replay"),
     "simsweep.reporting": ("report",),

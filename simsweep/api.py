@@ -45,7 +45,7 @@ def run(
         "changed-models": changed_models,
         "redo-older": redo_older,
     }
-    code, printed = _on_experiment("run", file, options, set, sweep)
+    code, printed = run_command("run", file, options, set, sweep)
     return Results(printed["out"], code)
 
 
@@ -77,8 +77,13 @@ def describe(file: Path, sets: list[str], sweeps: list[str]) -> dict[str, Any]:
     }
 
 
-def _on_experiment(
-    command: str, file: Location, options: Mapping[str, object], sets: Changes, sweeps: Changes
+def run_command(
+    command: str,
+    file: Location,
+    options: Mapping[str, object],
+    sets: Changes,
+    sweeps: Changes,
+    env: Mapping[str, str] | None = None,
 ) -> tuple[int, dict[str, Any]]:
     """Return the exit code and JSON of `run` or `plan`, or raise what kept it from starting."""
     if not isinstance(file, str | os.PathLike):
@@ -90,7 +95,7 @@ def _on_experiment(
     ]
     fixed, varied = _assignments(sets, sweeps)
     flags += [f"--set={text}" for text in fixed] + [f"--sweep={text}" for text in varied]
-    code, printed = _call([command, "--json", "--for-python", *flags, "--", os.fspath(file)])
+    code, printed = _call([command, "--json", "--for-python", *flags, "--", os.fspath(file)], env)
     if code == 130:
         raise KeyboardInterrupt
     if "runs" not in printed or code == InputError.exit_code:
@@ -123,13 +128,14 @@ def _spell(value: Any) -> str:
         raise InputError(f"{value!r} is not a value that an experiment file could hold.") from None
 
 
-def _call(arguments: list[str]) -> tuple[int, dict[str, Any]]:
+def _call(arguments: list[str], env: Mapping[str, str] | None) -> tuple[int, dict[str, Any]]:
     """Run the command in a process of its own, and return its exit code and JSON.
 
     The caller's event loop, signal handlers, imports and environment are thereby left alone.
     """
     child = subprocess.Popen(
         python_module("simsweep", *arguments),
+        env=env,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=None if sys.stderr is sys.__stderr__ else subprocess.PIPE,

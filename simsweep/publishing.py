@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from sim_core.errors import InputError
 from sim_core.store.layout import open_folder
-from simsweep.api import Changes, _on_experiment
+from simsweep.api import Changes, run_command
 from simsweep.results import Location
 
 
@@ -36,7 +36,7 @@ def plan(
         "changed-plugins": changed_plugins,
         "changed-models": changed_models,
     }
-    return _on_experiment("plan", file, options, set, sweep)[1]
+    return run_command("plan", file, options, set, sweep)[1]
 
 
 def bundle(out: Location, file: Location, *, keep_paths: bool = False) -> dict[str, Any]:

@@ -10,29 +10,30 @@ from sim_core.cluster.ahead import submit_pack
 from sim_core.cluster.jobs_api import RayJob
 from sim_core.errors import ServiceError
 from sim_core.sweep.permit_scheduler import Halt
-from sim_core.sweep.supervision import JobDied, attempt_pack
-from tasks.context import current
+from sim_core.sweep.supervision import FRUITLESS_ATTEMPTS, JobDied, attempt_pack
+from tasks.live_sweeps import live_sweeps
+
+MOST_NAMED = 5
 
 
 def _job_died(task: Any, task_run: Any, state: State[Any]) -> bool:
     return isinstance(state.data, JobDied)
 
 
-# `attempt_pack` stops raising once more attempts are pointless, so the count is no limit.
 @task(
     name="run-pack",
     task_run_name="pack {number}",
-    retries=1_000_000,
+    retries=FRUITLESS_ATTEMPTS - 1,
     retry_condition_fn=_job_died,
     cache_policy=NO_CACHE,
     persist_result=False,
 )
-def run_pack(number: int) -> None:
+def run_pack(out: str, number: int) -> None:
     """Submit a Ray job for what is left of a pack, and watch it.
 
     The store's checkpoints are this task's state: a retry continues from them.
     """
-    sweep, cluster, packs, _, waiting = current.get()
+    sweep, cluster, packs, _, waiting = live_sweeps[out]
     if not sweep.left_in(pack := packs[number]):
         return
     try:
@@ -45,7 +46,14 @@ def run_pack(number: int) -> None:
 
     def submit(attempt: str) -> RayJob:
         job = ahead.job if ahead else submit_pack(sweep, cluster, pack, attempt)
-        get_run_logger().info("Ray job %s has %d runs.", job.name, len(sweep.left_in(pack)))
+        runs, log = sweep.left_in(pack), get_run_logger()
+        log.info("Ray job %s has %d runs.", job.name, len(runs))
+        saved = [p for run in runs if (p := sweep.view.progress(run)) and p.checkpoint]
+        for one in saved[:MOST_NAMED]:
+            file = one.checkpoint and one.checkpoint.name
+            log.info("Run %s resumes after step %d, from %s.", one.run_id, one.step, file)
+        if len(saved) > MOST_NAMED:
+            log.info("So do %d more runs.", len(saved) - MOST_NAMED)
         return job
 
     try:

@@ -9,13 +9,13 @@ from prefect.cache_policies import NO_CACHE
 
 from sim_core.analysis.status import Summary, condition_means, summarise
 from sim_core.experiment.design import show
-from tasks.context import current
+from tasks.live_sweeps import live_sweeps
 
 
 @task(name="summarise", task_run_name="summarise", cache_policy=NO_CACHE, persist_result=False)
-def publish_summary() -> None:
+def publish_summary(out: str) -> None:
     """Write the totals, the means by condition and the causes of failure."""
-    sweep = current.get().sweep
+    sweep = live_sweeps[out].sweep
     summary = summarise(sweep.folder, sweep.view)
     means = condition_means(sweep.view, most_conditions=50, most_metrics=8)
     parts = [f"# {_text(summary.name)}", _totals(summary)]

@@ -3,16 +3,16 @@
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from tasks.context import current
+from tasks.live_sweeps import live_sweeps
 
 
 @task(name="compact", task_run_name="compact", cache_policy=NO_CACHE, persist_result=False)
-def compact_tables() -> None:
+def compact_tables(out: str) -> None:
     """Bring `tables/` up to date with Dask: on the user's cluster if there is one, else here.
 
     An embedded Ray has no cores but ours, so a job there would only add its start-up.
     """
-    sweep, cluster, *_ = current.get()
+    sweep, cluster, *_ = live_sweeps[out]
     if not cluster.is_embedded and not sweep.halt:
         job = cluster.submit("compact", "compact", str(sweep.folder.root))
         while not job.wait(0.5) and not sweep.interrupted:

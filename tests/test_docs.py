@@ -1,5 +1,6 @@
 """Every example, and every snippet of the docs, runs."""
 
+import inspect
 import os
 import re
 import sys
@@ -13,11 +14,17 @@ from sim_core.policies import prompts
 from tests.support.command import ROOT
 
 EXAMPLES = sorted(path.parent.name for path in ROOT.glob("examples/*/experiment.yaml"))
-PAGES = [ROOT / "README.md", ROOT / "deployments/README.md", *ROOT.glob("docs/*.md")]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    ROOT / "deployments/README.md",
+    *ROOT.glob("docs/*.md"),
+]
 RUNNABLE = [
     "tutorial",
     "experiment-file",
     "plugins",
+    "agents",
     "tools",
     "events",
     "forks",
@@ -58,7 +65,7 @@ def test_a_pages_snippets_run_in_order(page, server, lab):
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     snippets = re.findall(r"```(\w+)\n(.*?)```", text, re.S)
     assert snippets
-    for language, code in snippets:
+    for language, code in (snippet for snippet in snippets if snippet[0] != "py"):  # An excerpt.
         if named := re.match(r"# (\w+\.(yaml|py))\n", code):
             (file := lab.folder / named[1]).write_text(code)
             assert named[2] == "py" or simsweep.check(file)["runs"]
@@ -75,6 +82,9 @@ def test_the_docs_quote_the_code_as_it_is():
     assert all(
         text in (ROOT / "docs/models.md").read_text() for text in (prompts.SYSTEM, prompts.PROMPT)
     )
+    agents = (ROOT / "docs/agents.md").read_text()
+    assert (ROOT / "examples/own-agent/planner.py").read_text() in agents
+    assert inspect.getsource(simsweep.LLM) in agents
     tests = "".join(path.read_text() for path in ROOT.glob("tests/**/*.py"))
     named = re.findall(r"`(test_\w+)`", (ROOT / "docs/guarantees.md").read_text())
     assert named

@@ -69,7 +69,7 @@ class Stack:
 
     def flow_runs(self, lab):
         runs = self.read("flow_runs", sort="EXPECTED_START_TIME_ASC")
-        return [run for run in runs if run["parameters"]["out"] == str(lab.out)]
+        return [run for run in runs if run["parameters"].get("out") == str(lab.out)]
 
     def of_flow_run(self, what, run):
         return self.read(what, flow_runs={"id": {"any_": [run["id"]]}})

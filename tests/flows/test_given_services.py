@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.fake_model import Fail, Say, by_prompt, by_schema
 from sim_core.child_process import free_port
-from tests.support.command import ROOT, everything_in, wait_until
+from tests.support.command import ROOT, SIMSWEEP, everything_in, wait_until
 from tests.support.experiments import model_game, plugin_game, rule_game, world_with
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("stack")]
@@ -53,6 +53,24 @@ def test_a_dead_actor_job_or_command_costs_only_the_calls_in_flight(stack, serve
     assert (killed["state_type"], cancelled["state_type"]) == ("CRASHED", "CANCELLED")
     assert [task["run_count"] for task in stack.of_flow_run("task_runs", killed)] == [3]
     assert "Another continues from its checkpoints" in stack.log_of(killed)
+    assert re.search(r"resumes after step \d+, from store/checkpoints/", stack.log_of(killed))
+
+
+def test_the_flow_in_the_docs_runs_a_sweep_as_a_subflow_and_then_a_task(stack, lab):
+    code = re.search(
+        r"```python\n(# study.py.*?)```", (ROOT / "docs/schedules.md").read_text(), re.S
+    )
+    (lab.folder / "flows").mkdir()  # A package of the user's, named as ours is.
+    (lab.folder / "flows/__init__.py").touch()
+    (lab.folder / "study.py").write_text(code[1].replace("results/study", str(lab.out)))
+    lab.write(rule_game())
+    line = f'eval "$({SIMSWEEP} up --env)" && {sys.executable} study.py'
+    finished = lab.spawn("bash", "-c", line, env=stack.env).finish()
+    assert (finished.code, finished.out.strip()) == (0, "6"), finished.err
+    (run,) = stack.flow_runs(lab)
+    assert (run["state_type"], run["parameters"]["set"]) == ("COMPLETED", {"replicates": 3})
+    assert run["parent_task_run_id"]
+    assert "pack 1" in [task["name"] for task in stack.of_flow_run("task_runs", run)]
 
 
 def test_a_node_that_is_being_shut_down_fails_no_run(stack, lab):

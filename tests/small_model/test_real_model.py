@@ -102,6 +102,27 @@ def test_agents_discuss_a_commons_with_tools_and_answer_a_survey(lab, small_mode
     assert len(said) == len(lab.rows("chat_messages"))
 
 
+def test_an_agent_of_ones_own_plans_and_reflects_and_resumes_after_a_kill(lab, small_model):
+    folder = ROOT / "examples/own-agent"
+    text = (folder / "experiment.yaml").read_text().replace("http://127.0.0.1:8080/v1", small_model)
+    lab.write(text, planner=(folder / "planner.py").read_text())
+    changes = [
+        "steps=2",
+        "replicates=1",
+        "agents.subjects={count: 1, policy: planner}",
+        "sweep=null",
+    ]
+    flags = [f"--set={change}" for change in (*changes, "models.default.transport=direct")]
+    running = lab.start(*flags)
+    running.until(lambda: any(lab.out.glob("store/journal/*/*")), 300)
+    running.process.kill()
+    running.finish()
+    finished = lab.run(*flags).json
+    assert {call["purpose"] for call in lab.rows("calls")} == {"plan", "decide", "reflect"}
+    assert finished["new_model_calls"] < finished["model_calls"]
+    assert lab.call("replay", "out", "--trust").code == 0
+
+
 def test_a_pilot_foretells_the_cost_and_the_bundle_replays_elsewhere(lab, example, servers):
     changes = [
         "replicates=10",

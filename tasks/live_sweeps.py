@@ -1,6 +1,8 @@
-"""The live objects that a flow run works with. They cannot be parameters, which Prefect stores."""
+"""The sweeps that this process coordinates, which tasks find by their output folder.
 
-from contextvars import ContextVar
+A task's arguments are plain data. The folder's lock and the jobs' connections cannot be.
+"""
+
 from typing import NamedTuple
 
 from sim_core.cluster.ahead import Waiting
@@ -9,8 +11,8 @@ from sim_core.sweep.coordinator import SweepCoordinator
 from sim_core.sweep.packing import Pack
 
 
-class Context(NamedTuple):
-    """A sweep that this process owns, its cluster, its packs by number, and what is yet to log.
+class LiveSweep(NamedTuple):
+    """A sweep's coordinator, its cluster, its packs by number, and what is yet to log.
 
     `waiting` has the jobs that were submitted ahead, and that no task has taken over.
     """
@@ -22,4 +24,4 @@ class Context(NamedTuple):
     waiting: dict[Pack, Waiting]
 
 
-current: ContextVar[Context] = ContextVar("simsweep")
+live_sweeps: dict[str, LiveSweep] = {}
