@@ -128,7 +128,7 @@ def _spell(value: Any) -> str:
         raise InputError(f"{value!r} is not a value that an experiment file could hold.") from None
 
 
-def _call(arguments: list[str], env: Mapping[str, str] | None) -> tuple[int, dict[str, Any]]:
+def _call(arguments: list[str], env: Mapping[str, str] | None = None) -> tuple[int, dict[str, Any]]:
     """Run the command in a process of its own, and return its exit code and JSON.
 
     The caller's event loop, signal handlers, imports and environment are thereby left alone.
