@@ -113,8 +113,10 @@ def is_harmless_after(text: str, is_the_answer: Callable[[str], bool]) -> bool:
     return True
 
 
-def is_gloss(text: str) -> bool:
-    """Return whether `text` only names a point of a scale, as in "2 - somewhat agree"."""
+def is_gloss(answer: str, text: str) -> bool:
+    """Return whether `text` only spells `answer` out, as in "2 - somewhat agree" or "D) Defect"."""
+    if text.isalpha() and text[0].upper() == answer.upper():
+        return not (_HEDGES.search(text) or _NO_CHOICE.search(text))
     return bool(_SCALE_LABEL.fullmatch(text))
 
 

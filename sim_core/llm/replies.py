@@ -230,7 +230,7 @@ def _undecorated(text: str, action_type: ActionType) -> str | None:
         return text[:-1]
     if lead_in := _LEAD_IN.match(text.lstrip("*")):
         return text.lstrip("*")[lead_in.end() :]
-    if (glossed := _GLOSSED.fullmatch(text)) and prose.is_gloss(glossed[2]):
+    if (glossed := _GLOSSED.fullmatch(text)) and prose.is_gloss(glossed[1], glossed[2]):
         names_a_label = isinstance(action_type, Choice) and any(
             _matching_labels(words, action_type) for words in (glossed[2], *glossed[2].split())
         )

@@ -76,6 +76,8 @@ def test_the_flow_in_the_docs_runs_a_sweep_as_a_subflow_and_then_a_task(stack, l
 def test_a_node_that_is_being_shut_down_fails_no_run(stack, lab):
     mark = lab.folder / "signalled"
     plugin = world_with(f"""
+    repeatable = False  # Or the dry run would take the signal.
+
     def advance(self):
         if not os.path.exists({str(mark)!r}):
             open({str(mark)!r}, "w").close()
@@ -103,6 +105,8 @@ def test_a_job_that_is_told_to_end_holds_up_no_other(stack, server, lab):
 
 def test_an_isolated_policys_exchange_that_is_told_to_end_fails_no_run(stack, lab):
     plugin = world_with(f"""
+    repeatable = False  # Or the dry run would leave the mark.
+
     def advance(self):
         open({str(mark := lab.folder / "stepping")!r}, "w").close()
         time.sleep(0.1)

@@ -15,9 +15,9 @@ from tests.support.command import ROOT, everything_in
 @pytest.mark.xdist_group("nodes")
 def test_a_node_joins_a_head_that_has_cores_and_is_then_cut_off(lab, server, sweep, monkeypatch):
     isolate = ["unshare", "--net"] + ([] if os.geteuid() == 0 else ["--map-root-user"])
-    trial = [*isolate, "ip", "link", "add", "name", "one", "type", "veth"]
+    trial = [*isolate, "--pid", "--fork", "--mount-proc", "ip", "link", "add", "type", "veth"]
     if not all(map(shutil.which, ["unshare", "nsenter", "ip"])) or lab.spawn(*trial).finish().code:
-        pytest.skip("needs network namespaces and veth pairs")
+        pytest.skip("needs namespaces for networks and processes, and veth pairs")
     script = [sys.executable, "-m", two_networks.__name__, lab.folder]
     finished = lab.spawn(*isolate, *script, env={"PYTHONPATH": str(ROOT)}).finish(900)
     assert finished.code == 0, finished.err

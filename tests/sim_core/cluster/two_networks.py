@@ -82,8 +82,10 @@ def main(lab, stack):
     stack.callback(running.process.kill)
     running.until(lambda: server.seen, 300)
 
+    # A job that can see the head's processes attaches to the head, wherever it was started.
+    apart = [*there, "unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
     start_ray(
-        f"--address={HEAD}:6379", f"--node-ip-address={NODE}", within=there, LAB_KEY=NODES_KEY
+        f"--address={HEAD}:6379", f"--node-ip-address={NODE}", within=apart, LAB_KEY=NODES_KEY
     )
     running.until(lambda: sum(NODES_KEY in seen.key for seen in server.seen) > 6, 300)
     ip("link set dev to-head down", there)

@@ -123,7 +123,7 @@ def test_an_intervention_that_cannot_be_applied_fails_the_run(readonly, server, 
         ({"at": 1, "tel": "x"}, "Did you mean 'tell'"),
         ({"at": 1, "ask": "{amount}", "variables": {"amout": 1}}, "not among its variables"),
         ({"at": 1, "ask": "x"}, "needs a model named coder"),
-        ({"at": 1, "survey": SURVEY, "to": "all"}, "only llm agents answer"),
+        ({"at": 1, "survey": SURVEY, "to": "all"}, "only model agents answer"),
         ({"at": 1, "set": {"environment.public_goods.multipler": 1}}, "Did you mean 'multiplier'"),
         ({"at": 1, "set": {"environment.public_goods.multiplier": -1}}, "at least 0"),
         (

@@ -172,6 +172,8 @@ def test_a_doubtful_reply_is_unusable(text):
         (Choice(["C", "D"]), "(D)", "D"),
         (Choice(["C", "D"]), "\\boxed{\\text{D}}", "D"),
         (Choice(["C", "D"]), "D) Defect", "D"),
+        (Choice(["C", "D"]), "D) Cooperate", None),
+        (Choice(["C", "D"]), "D (declined)", None),
         (Integer(-2, 2), '{"action": -2}\nFinal answer: 2', None),
         (Integer(-2, 2), '{"action": 2}\nFinal answer: -2', None),
         (Integer(-2, 2), '{"action": -2}\nFinal answer: -2', -2),

@@ -44,5 +44,5 @@ def test_a_survey_is_judged_by_the_policy_that_the_group_has_by_then(sweep, serv
     survey = {"at": 2, "to": "subjects", "survey": {"mood": {"question": "How are you?"}}}
     swap = {"set": {"agents.subjects.policy": {"type": "random"}}}
     assert sweep(model_game(server, events=[survey, {"at": 2, **swap}])).run["status"] == "done"
-    with pytest.raises(InputError, match="only llm agents answer"):
+    with pytest.raises(InputError, match="only model agents answer"):
         sweep(model_game(server, events=[survey, {"at": 1, **swap}]))
