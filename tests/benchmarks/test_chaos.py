@@ -17,6 +17,7 @@ def test_kills_at_random_moments_do_no_harm(engine, kills):
     assert (report.kills.total(), dict(report.harm)) == (kills, NO_HARM)
 
 
+@pytest.mark.slow
 def test_the_audit_sees_each_kind_of_harm(lab):
     with contextlib.closing(FakeModel(audit.never_the_same)) as model:
         lab.file = audit.write_experiment(lab.folder, model.url, 1, "direct")

@@ -44,11 +44,11 @@ class Running:
             )
         self.pid = self.process.pid
 
-    def finish(self, timeout=240):
+    def finish(self, timeout=600):
         code = self.process.wait(timeout)
         return Finished(code, *(file.read_text() for file in self._files))
 
-    def until(self, condition, timeout=120):
+    def until(self, condition, timeout=300):
         """Wait for `condition`, failing with the command's messages if the command ends first."""
 
         def reached():

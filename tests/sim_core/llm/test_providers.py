@@ -178,7 +178,13 @@ RETRIED = [
     *("rate", "server", "overloaded", "empty", "blank", "reset", "slow", "gateway", "garbage"),
     *("rate in 200", "broken in 200"),
 ]
-WAYS = ["openai-litellm", "anthropic-litellm", "gemini-litellm", "openai-direct"]
+WAYS = [
+    "openai-direct",
+    *(
+        pytest.param(f"{name}-litellm", marks=pytest.mark.slow)
+        for name in ("anthropic", "gemini", "openai")
+    ),
+]
 COMPATIBLE = ["openai-direct"] + [
     f"{name}-litellm" for name in ("openai", "hosted_vllm", "groq", "openrouter", "deepseek", "xai")
 ]

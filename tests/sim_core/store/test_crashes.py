@@ -91,6 +91,7 @@ def test_no_cut_in_compaction_shows_another_reader_a_row_twice(change, tmp_path)
         assert not [notice for notice in swept.notices if "damaged" in notice]
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_at_any_point_stops_cleanly_and_resumes(plan, server):
     sweep_plan(plan, Folder(OUT, clean := SimulatedDisk()))
     for room in itertools.count():

@@ -142,6 +142,7 @@ def project(lab, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_source_from_elsewhere_and_versions_are_watched_and_an_older_folder_adopts_them(
     project, lab, tmp_path
 ):

@@ -67,6 +67,7 @@ def test_an_alias_that_moves_in_mid_sweep_stops_it_also_for_runs_that_share_repl
     assert set(swept.column("decisions", "action")) == {"1"}
 
 
+@pytest.mark.slow
 def test_the_command_takes_the_choice(lab, server):
     serve(server, "small", 1)
     lab.write(model_game(server))

@@ -57,6 +57,7 @@ def test_state_that_is_not_data_is_noticed_and_its_run_starts_over(server, sweep
     assert len(server.seen) == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
 def test_an_interruption_keeps_the_replies_that_come_soon_and_writes_the_tables(how, server, lab):
     def slow_in_step_2(seen):
@@ -89,6 +90,7 @@ def test_after_sigkill_nothing_goes_on_spending(server, lab):
     assert len(server.seen) == sent
 
 
+@pytest.mark.slow
 def test_a_sandbox_that_is_killed_is_neither_data_nor_the_models_fault(server, lab):
     plugin = world_with("""
     repeatable = False
@@ -118,6 +120,7 @@ def test_a_sandbox_that_is_killed_is_neither_data_nor_the_models_fault(server, l
     assert len(server.seen) == 3
 
 
+@pytest.mark.slow
 def test_a_job_presumed_dead_is_replaced(server, lab):
     server.behaviour = lambda seen: by_prompt(seen, delay=0.05)
     lab.write(model_game(server, steps=30))
@@ -146,6 +149,7 @@ FAULTY = world_with("""
 """)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "words", "limit"),
     [
@@ -165,6 +169,7 @@ def test_a_plugin_that_hangs_or_crashes_fails_its_own_run(kind, words, limit, la
     assert kind == "exits" or "faulty.py" in broken["error"]
 
 
+@pytest.mark.slow
 def test_waiting_for_a_model_does_not_count_against_run_timeout(server, lab):
     server.behaviour = lambda seen: Say("1", delay=1)
     lab.write(model_game(server, run_timeout=1.5))
@@ -186,6 +191,7 @@ def test_a_write_that_the_system_refuses_pauses_the_sweep(lab):
     assert len(lab.rows("decisions")) == 200_000
 
 
+@pytest.mark.slow
 def test_the_calls_of_a_run_that_hung_are_listed(server, lab):
     game = model_game(server, environment={"world": {"kind": "loops"}}, plugins=["faulty.py"])
     lab.write(game | {"run_timeout": 1}, faulty=FAULTY)

@@ -7,6 +7,7 @@ PRICED = {"price": {"input": 10, "output": 100}, "max_tokens": 20}
 COST = 0.002
 
 
+@pytest.mark.slow
 def test_a_budget_of_100_calls_lets_100_through_over_several_jobs(server, lab):
     server.behaviour = lambda seen: by_prompt(seen, delay=1)
     game = model_game(
@@ -70,6 +71,7 @@ def test_runs_without_models_finish_when_the_budget_is_spent(server, sweep):
     assert sweep(rule_game(budget={"calls": 0})).halt is None
 
 
+@pytest.mark.slow
 def test_concurrency_and_rate_hold_across_jobs(server, lab):
     server.behaviour = lambda seen: by_prompt(seen, delay=0.3)
     limits = {"concurrency": 3, "rpm": 1200}

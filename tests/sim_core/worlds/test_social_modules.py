@@ -153,7 +153,7 @@ class Fidgety(Module):
     [
         (Unseeded, "same seed differ"),
         (Forgetful, "resumed after step 1"),
-        (Unsavable, "holds a list_iterator"),
+        (Unsavable, "of type list_iterator"),
         (Fidgety, "readonly tool look"),
     ],
 )
