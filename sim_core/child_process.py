@@ -14,9 +14,9 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, NoReturn
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -92,14 +92,12 @@ class Tethered:
             return self._keeper.wait()
 
 
-def _keep(scratch: str, pass_fd: str, *command: str) -> None:
+def keep(start: Callable[[], int], line: int, scratch: str = "") -> NoReturn:
+    """Be the keeper of the child whose id `start` returns, for the owner at descriptor `line`."""
     if sys.platform == "linux":
         # Adopt orphans, so that none escapes by outliving its parent or changing session.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    shared = [int(pass_fd)] if pass_fd else []
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=shared)
-    for fd in shared:
-        os.close(fd)
+    child = start()
     over = threading.Event()
     codes = []
 
@@ -107,13 +105,13 @@ def _keep(scratch: str, pass_fd: str, *command: str) -> None:
         with contextlib.suppress(ChildProcessError):
             while True:
                 pid, status = os.wait()
-                if pid == child.pid:
+                if pid == child:
                     codes.append(os.waitstatus_to_exitcode(status))
                     over.set()
 
     def watch_owner() -> None:
         with contextlib.suppress(OSError):
-            os.read(0, 1)
+            os.read(line, 1)
         over.set()
 
     signal.signal(signal.SIGTERM, lambda *_: over.set())
@@ -134,5 +132,18 @@ def _keep(scratch: str, pass_fd: str, *command: str) -> None:
     os._exit(codes[0] if codes[0] >= 0 else 128 - codes[0])
 
 
+def _keep_command(scratch: str, pass_fd: str, *command: str) -> NoReturn:
+    started = []  # A `Popen` that is dropped may reap its child before the keeper does.
+
+    def start() -> int:
+        shared = [int(pass_fd)] if pass_fd else []
+        started.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=shared))
+        for fd in shared:
+            os.close(fd)
+        return started[0].pid
+
+    keep(start, 0, scratch)
+
+
 if __name__ == "__main__":
-    _keep(*sys.argv[1:])
+    _keep_command(*sys.argv[1:])

@@ -7,18 +7,18 @@ import contextlib
 import faulthandler
 import multiprocessing
 import os
-import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
-from typing import NoReturn, TypeVar
+from typing import TypeVar
 
 import psutil
 
+from sim_core.child_process import keep
+
 POLL_S = 0.02
-# For a copy that the command has not lived to end.
-LONGEST_LIFE_S = 20
+_BUSY = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
 
 _Item = TypeVar("_Item")
 
@@ -26,43 +26,52 @@ _Item = TypeVar("_Item")
 def in_a_fork(work: Callable[[], Iterator[_Item]], seconds: float) -> list[_Item]:
     """Return what `work` yields until it ends, dies, or has computed or slept for `seconds`.
 
-    Time in which a busy machine keeps it waiting does not count.
+    Time in which a busy machine keeps it waiting does not count. Whatever it starts ends with it.
     """
-    ours, theirs = multiprocessing.Pipe(duplex=False)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # A deadlock only uses up the time.
-        if (pid := os.fork()) == 0:
-            _serve(work, theirs)
+    ours, theirs = multiprocessing.Pipe()
+
+    def run_under_a_keeper() -> None:
+        ours.close()
+        os.setsid()
+        keep(lambda: _fork(lambda: _send_all(work, theirs)), theirs.fileno())
+
+    keeper = _fork(run_under_a_keeper)
     theirs.close()
-    items, slept = [], 0.0
+    items, computed, slept = [], 0.0, 0.0
     try:
-        with ours, contextlib.suppress(EOFError, OSError, psutil.Error):
-            copy = psutil.Process(pid)
-            while slept + sum(copy.cpu_times()[:2]) < seconds:
-                if ours.poll(POLL_S):
+        with ours, contextlib.suppress(EOFError, OSError):
+            pid = ours.recv()
+            while computed + slept < seconds:
+                if has_sent := ours.poll(POLL_S):
                     items.append(ours.recv())
-                elif copy.status() not in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP):
-                    slept += POLL_S
+                with contextlib.suppress(psutil.Error):  # It has ended, and may have sent more.
+                    copy = psutil.Process(pid)
+                    computed = sum(copy.cpu_times()[:2])
+                    slept += 0 if has_sent or copy.status() in _BUSY else POLL_S
     finally:
-        for kill in (os.killpg, os.kill):
-            with contextlib.suppress(OSError):
-                kill(pid, signal.SIGKILL)
         with contextlib.suppress(ChildProcessError):
-            os.waitpid(pid, 0)
+            os.waitpid(keeper, 0)
     return items
 
 
-def _serve(work: Callable[[], Iterator[object]], pipe: Connection) -> NoReturn:
+def _fork(job: Callable[[], None]) -> int:
+    """Return the id of a copy of this process, which does `job` and exits."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # A deadlock only uses up the time.
+        if pid := os.fork():
+            return pid
     try:
-        os.setpgid(0, 0)
-        faulthandler.disable()
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(LONGEST_LIFE_S)
-        with open(os.devnull, "r+") as nowhere:  # noqa: PTH123
-            for descriptor in range(3):
-                os.dup2(nowhere.fileno(), descriptor)
-            sys.stdout = sys.stderr = nowhere
-            for item in work():
-                pipe.send(item)
+        job()
     finally:
         os._exit(0)
+
+
+def _send_all(work: Callable[[], Iterator[object]], pipe: Connection) -> None:
+    pipe.send(os.getpid())
+    faulthandler.disable()
+    with open(os.devnull, "r+") as nowhere:  # noqa: PTH123
+        for descriptor in range(3):
+            os.dup2(nowhere.fileno(), descriptor)
+        sys.stdout = sys.stderr = nowhere
+        for item in work():
+            pipe.send(item)

@@ -110,6 +110,8 @@ def test_the_death_of_ray_prefect_or_the_command_changes_nothing(server, lab, sw
         for role in ("ray_head", "ray_node", "prefect"):
             enough = len(server.seen) + 16
             running.until(lambda enough=enough: len(server.seen) > enough, 400)
+            # A node ends with its head, a moment before the last of its calls.
+            running.until(lambda role=role: victims.find(running.pid, role), 400)
             how = signal.SIGTERM if role == "ray_node" else signal.SIGKILL
             victims.find(running.pid, role)[0].send_signal(how)
             if role == "ray_head":

@@ -108,11 +108,16 @@ def test_isolation_is_refused_for_models_and_in_sweeps(sweep, server):
 
 
 @pytest.mark.slow
-def test_a_killed_command_leaves_nothing_of_a_hung_policy_behind(lab):
+@pytest.mark.parametrize("hangs", [1, 2], ids=["in the dry run", "in the sweep"])
+def test_a_killed_command_leaves_nothing_of_a_hung_policy_behind(hangs, lab):
     game = eventful_game("faulty", events=[], replicates=1, plugins=["plugin.py"])
     game["agents"]["wild"]["policy"]["fault"] = "hangs"
     lab.write(with_isolation(game), plugin=PLUGIN)
     running = lab.start()
-    running.until((lab.folder / "hanging").exists)
+    mark = lab.folder / "hanging"
+    running.until(mark.exists)
+    if hangs == 2:
+        mark.unlink()
+        running.until(mark.exists)
     running.process.kill()
     wait_until(lambda: not running.survivors())

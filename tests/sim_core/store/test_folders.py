@@ -80,6 +80,7 @@ def failing_with(number):
     return fail
 
 
+@pytest.mark.parametrize("kind", ["folder"])
 @pytest.mark.parametrize("number", [errno.EXDEV, errno.EPERM], ids=["AFS", "BeeGFS"])
 def test_a_file_system_that_links_only_within_a_folder_works(number, server, sweep, monkeypatch):
     usual, link = sweep(model_game(server), out="usual").out, os.link
@@ -91,6 +92,7 @@ def test_a_file_system_that_links_only_within_a_folder_works(number, server, swe
     assert not list(out.rglob(".*"))
 
 
+@pytest.mark.parametrize("kind", ["folder"])
 @pytest.mark.parametrize("number", [524, errno.ENOSYS])
 @pytest.mark.parametrize(("call", "missing"), [("fcntl.flock", "flock"), ("os.link", "hard links")])
 def test_what_a_file_system_lacks_is_named_before_any_call(
