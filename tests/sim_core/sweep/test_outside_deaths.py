@@ -9,6 +9,8 @@ import os, time
 from simsweep import Module
 
 class Pace(Module):
+    repeatable = False  # It is, but the dry run would add to its log.
+
     def advance(self):
         with open("steps.log", "a") as log:
             print(self.now.step, file=log)
