@@ -32,6 +32,7 @@ def pids(folder):
     return set(map(int, (folder / "pids").read_text().split()))
 
 
+@pytest.mark.slow
 def test_kills_in_every_kind_of_call_change_no_table(both, tmp_path):
     deaths = ["setup 0", "decide 2", "hear 3", "retune 4", "learn 5"]
     isolated = both(eventful_game(), deaths)

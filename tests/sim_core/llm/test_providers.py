@@ -178,15 +178,16 @@ RETRIED = [
     *("rate", "server", "overloaded", "empty", "blank", "reset", "slow", "gateway", "garbage"),
     *("rate in 200", "broken in 200"),
 ]
-WAYS = [
+
+
+def through_litellm(*names):
+    return [pytest.param(f"{name}-litellm", marks=pytest.mark.slow) for name in names]
+
+
+WAYS = ["openai-direct", *through_litellm("anthropic", "gemini", "openai")]
+COMPATIBLE = [
     "openai-direct",
-    *(
-        pytest.param(f"{name}-litellm", marks=pytest.mark.slow)
-        for name in ("anthropic", "gemini", "openai")
-    ),
-]
-COMPATIBLE = ["openai-direct"] + [
-    f"{name}-litellm" for name in ("openai", "hosted_vllm", "groq", "openrouter", "deepseek", "xai")
+    *through_litellm("openai", "hosted_vllm", "groq", "openrouter", "deepseek", "xai"),
 ]
 on_compatible_servers = pytest.mark.parametrize("provider", COMPATIBLE, indirect=True)
 
@@ -481,7 +482,7 @@ def with_tools(provider, **policy):
 
 
 @pytest.mark.parametrize(
-    "provider", [*COMPATIBLE[:2], "deepseek-litellm", *WAYS[1:3]], indirect=True
+    "provider", [*COMPATIBLE[:2], *through_litellm("deepseek"), *WAYS[1:3]], indirect=True
 )
 def test_reasoning_and_signatures_go_back_with_tool_calls(provider, server, sweep):
     call = {"id": "a", "type": "function", "function": {"name": "balance", "arguments": "{}"}}

@@ -70,6 +70,7 @@ def test_a_planner_has_its_own_purposes_and_is_planned_forked_and_replayed(
     assert replay(str(tmp_path / "study.zip"), trust=True).identical
 
 
+@pytest.mark.slow
 def test_killed_between_its_two_calls_it_repeats_none_that_was_journaled(game, server, lab):
     lab.write(game("planner", agents=1, plugins=["planner.py"]), planner=PLANNER)
     lab.run(out="clean")

@@ -32,6 +32,7 @@ def look_then_catch(delays):
     return behaviour
 
 
+@pytest.mark.slow
 def test_competing_agents_get_the_same_digest_whatever_the_delays_and_after_a_kill(
     server, lab, sweep
 ):
@@ -131,6 +132,7 @@ def test_a_reply_that_neither_calls_nor_ends_is_invalid(reply, server, sweep):
     )
 
 
+@pytest.mark.slow
 def test_100_agents_for_5_steps_with_one_template_cost_one_piece_of_code(server, sweep):
     def behaviour(seen):
         if "Python program" in seen.prompt:
