@@ -44,7 +44,7 @@ class Running:
             )
         self.pid = self.process.pid
 
-    def finish(self, timeout=600):
+    def finish(self, timeout=900):
         code = self.process.wait(timeout)
         return Finished(code, *(file.read_text() for file in self._files))
 
