@@ -69,9 +69,8 @@ def down(force: bool) -> tuple[bool, list[str]]:
     deadline = time.monotonic() + STOP_S
     while service_discovery.is_kept():
         was_up = True
-        service_discovery.record().unlink(
-            missing_ok=True
-        )  # Again and again, as it may still be starting.
+        # Again and again, as it may still be starting.
+        service_discovery.record().unlink(missing_ok=True)
         if time.monotonic() > deadline:
             raise ServiceError(
                 f"The services do not stop. End the process `python -m {__name__}`, and all that "

@@ -11,7 +11,7 @@ from statistics import median
 from benchmarks.speed.commands import Commands
 from benchmarks.speed.works import WORKS, Reading, constant_game
 from sim_core.cluster.embedded import short_temp_root
-from sim_core.sweep.coordinator import usable_cores
+from sim_core.sweep.capacity import usable_cores
 
 PAGE = Path(__file__).parents[2] / "docs/performance.md"
 METHOD = Path(__file__).with_name("method.md")

@@ -10,10 +10,9 @@ import xxhash
 from msgspec.structs import replace
 
 from sim_core.dry_run.offline_run import OfflineHost, offline_builder
-from sim_core.dry_run.stand_in import MadeUpReplies, made_up_arguments
+from sim_core.dry_run.stand_in import made_up_arguments, stand_ins_for
 from sim_core.engine.simulation import Simulation
 from sim_core.env import streams
-from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Condition, Plan, Run
 from sim_core.llm.calls import Calls
 from sim_core.llm.transport import Schema
@@ -63,10 +62,7 @@ class DryRun(Simulation):
         def action_schema() -> Schema:
             return next(iter(self.policies.values())).action_type.schema()
 
-        self._stand_ins = {
-            name: MadeUpReplies(name, Model(**settings), action_schema, cautious=False)
-            for name, settings in builder.spec.models.items()
-        }
+        self._stand_ins = stand_ins_for(builder.spec.models, action_schema, cautious=False)
         self._replies = _NoReplies()
         calls = Calls(run, self._replies, dict(self._stand_ins))
         super().__init__(run, builder, calls, OfflineHost())

@@ -64,8 +64,7 @@ class Repeats:
 
     async def side_by_side(self, condition: Condition, other: Condition, steps: int) -> None:
         """Play a run by turns with another, as a job does with runs that wait for a model."""
-        builders = [self._runs.builder(one) for one in (condition, other)]
-        if any(b.module(config).exclusive() for b in builders for config in b.modules):
+        if any(self._runs.builder(one).is_exclusive() for one in (condition, other)):
             return
         run = await self._runs.played(condition, 0, try_tools=True)
         beside = await self._runs.played(other, 0, self._other_replicate, try_tools=True)

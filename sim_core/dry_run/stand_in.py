@@ -4,9 +4,10 @@ import contextlib
 import json
 import random
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
+from sim_core.experiment.schema import Model
 from sim_core.llm.endpoint import Endpoint, ModelResponse, RequestOrigin
 from sim_core.llm.transport import Prompt, Schema
 from sim_core.store.records import Reply
@@ -75,6 +76,16 @@ class MadeUpReplies(Endpoint):
         if kind == "integer":
             return rng.randint(low, high)
         return min(max(round(rng.uniform(low, high), 2), low), high)
+
+
+def stand_ins_for(
+    models: Mapping[str, dict[str, Any]], action_schema: Callable[[], Schema], *, cautious: bool
+) -> dict[str, MadeUpReplies]:
+    """Return what answers in place of each of a spec's `models`."""
+    return {
+        name: MadeUpReplies(name, Model(**settings), action_schema, cautious=cautious)
+        for name, settings in models.items()
+    }
 
 
 def made_up_arguments(

@@ -91,7 +91,7 @@ class Population:
                 policy.action_type = action_type
 
     def decide(self, step: int, active: ActiveAgents, fields: Mapping[str, Any]) -> list[Any]:
-        """Return what the policy of each seat answers."""
+        """Return what the policy of each group answers."""
         # `forward_exploration` does the same, but its dicts would show in a small step.
         count, answers = self._n_agents, []
         for members in active.by_group:

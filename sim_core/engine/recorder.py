@@ -31,9 +31,8 @@ class Rows(NamedTuple):
     action_type: ActionType
     groups: tuple[str, ...]
     agents: list[tuple[ActiveAgents, list[Mapping[str, str]]]]  # With the personas, if any has one.
-    decisions: list[
-        tuple[int, ActiveAgents, bytes, bytes, bytes]
-    ]  # Step, actions, status, rewards.
+    # The step, its agents, and their actions, status and rewards.
+    decisions: list[tuple[int, ActiveAgents, bytes, bytes, bytes]]
     metrics: list[tuple[int, tuple[str, ...], bytes]]
     calls: list[Entry]
     chunks: list[Chunk]

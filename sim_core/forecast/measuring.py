@@ -14,13 +14,11 @@ from sim_core.dry_run.offline_run import (
     cause_of,
     offline_builder,
 )
-from sim_core.dry_run.stand_in import MadeUpReplies
+from sim_core.dry_run.stand_in import stand_ins_for
 from sim_core.engine.simulation import Simulation
-from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Plan, Run
 from sim_core.forecast.workload import Range, calls_in, is_regular
 from sim_core.llm.calls import Calls
-from sim_core.llm.endpoint import Endpoint
 from sim_core.llm.transport import Schema
 from sim_core.plugins.registry import Registry
 from sim_core.policies.prompts import UNUSABLE
@@ -160,12 +158,9 @@ def _with_stand_ins(run: Run, builder: RunBuilder, *, cautious: bool) -> Measure
     def action_schema() -> Schema:
         return next(iter(simulation.policies.values())).action_type.schema()
 
-    endpoints: dict[str, Endpoint] = {
-        name: MadeUpReplies(name, Model(**settings), action_schema, cautious=cautious)
-        for name, settings in builder.spec.models.items()
-    }
+    endpoints = stand_ins_for(builder.spec.models, action_schema, cautious=cautious)
     measured = MeasuredRun(builder)
-    simulation = Simulation(run, builder, Calls(run, measured, endpoints), OfflineHost())
+    simulation = Simulation(run, builder, Calls(run, measured, dict(endpoints)), OfflineHost())
     asyncio.run(_play(simulation, measured, MOST_SECONDS if endpoints else RULE_SECONDS))
     return measured
 

@@ -40,7 +40,7 @@ class ObservedUsage(NamedTuple):
 def observed_usage(
     folder: Folder, view: View, estimator: Estimator, runs_left: int
 ) -> tuple[dict[str, ObservedUsage], int]:
-    """Return the experience with each model, by its provider's name, and how many runs gave it."""
+    """Return what each model was seen to use, by its provider's name, and in how many runs."""
     runs = [run for run in view.callers() if view.status(run) == "done"]
     runs = runs[:: math.ceil(len(runs) / MOST_RUNS) or 1]
     actual = _totals(folder, view, runs) if runs else {}

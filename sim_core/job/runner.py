@@ -59,9 +59,8 @@ def run_job(
     """Carry out an attempt. `on_orphaned` is called in a thread if the owner hangs up."""
     job_spec = load(folder, messages.job_spec_name(attempt), messages.JobSpec)
     has_users_code = any(condition.code for condition in job_spec.conditions)
-    if not (
-        has_users_code or job_spec.plugins.entries
-    ):  # This process's next attempt may use them.
+    # This process's next attempt may use the plug-ins that this one does not.
+    if not (has_users_code or job_spec.plugins.entries):
         process_tuning.spare_pandas()
     with registry_with(job_spec.plugins) as registry, contextlib.suppress(Fenced):
         job = _Job(folder, attempt, job_spec, registry, on_ray)
@@ -158,8 +157,7 @@ class _Job:
         await self._journal.close()
 
     def _is_exclusive(self, condition: Condition) -> bool:
-        builder = RunBuilder(condition.spec, self._registry, self.job_spec.data)
-        return any(builder.module(config).exclusive() for config in builder.modules)
+        return RunBuilder(condition.spec, self._registry, self.job_spec.data).is_exclusive()
 
     def _checkpoint_of(self, run: Run) -> bytes | None:
         progress = self.job_spec.resume.get(run.run_id)

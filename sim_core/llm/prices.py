@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from sim_core.experiment.schema import Model, Price
+from sim_core.llm.transport import body_options
 from sim_core.store.records import Reply
 
 _MILLION = 1_000_000
@@ -24,7 +25,7 @@ class Pricing:
 
     def __init__(self, model: Model) -> None:
         listing = {} if model.price else _listing(model.model)
-        options = model.options | (model.options.get("extra_body") or {})
+        options = body_options(model)
         self._asked_for = str(options.get("service_tier"))
         has_long_cache = '"ttl": "1h"' in json.dumps(options)
         self._prices = {

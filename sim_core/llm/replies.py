@@ -333,9 +333,11 @@ def _literal(node: ast.expr, lines: list[bytes]) -> Any:
 
 def _encode(value: Any, action_type: AnswerType) -> Any:
     if isinstance(action_type, Text):
-        if not isinstance(value, str) or len(value) > (action_type.max_length or len(value)):
-            raise Unusable(f"its answer is not {action_type.describe()}")
-        return value.encode(errors="replace").decode()
+        try:
+            text = action_type.encode(value)
+        except ValueError:
+            raise Unusable(f"its answer is not {action_type.describe()}") from None
+        return text.encode(errors="replace").decode()
     if isinstance(action_type, Structured):
         try:
             parts = action_type.split(_with_dicts(value))

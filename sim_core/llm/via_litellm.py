@@ -75,10 +75,9 @@ class _Exchange:
         return httpx.Response(self.result.status, headers=headers, content=self.result.body)
 
     def _refuse_dropped(self, content: bytes) -> None:
+        sent = content.lower().replace(b"_", b"") if self._expected else b""
         for name in self._expected:
-            if f'"{name.replace("_", "").lower()}"'.encode() not in content.lower().replace(
-                b"_", b""
-            ):
+            if f'"{name.replace("_", "").lower()}"'.encode() not in sent:
                 said = f"litellm would leave the option {name} out of the request. Remove it."
                 raise Fault("settings", said, sent=False)
 

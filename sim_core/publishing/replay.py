@@ -28,7 +28,7 @@ from sim_core.store.disk import Folder
 from sim_core.store.frames import load, save
 from sim_core.store.records import RELEASE, Given
 from sim_core.store.view import View
-from sim_core.sweep.coordinator import usable_cores
+from sim_core.sweep.capacity import usable_cores
 from sim_core.sweep.local import job_environment
 
 REPLIES_PER_COMMIT = 2000

@@ -127,6 +127,10 @@ class RunBuilder:
             policy.set_learned(trained.state_for(self.data[start_from], replicate, action_type))
         return policy
 
+    def is_exclusive(self) -> bool:
+        """Return whether a module needs its run to be the only one under way in a process."""
+        return any(self.module(config).exclusive() for config in self.modules)
+
     def name_columns(self) -> list[Column]:
         """Return the columns of the table `agents` that hold the modules' own names for them."""
         modules = (self.module(c) for c in self.modules if issubclass(c.cls, NamesAgents))

@@ -54,7 +54,7 @@ def check_compatibility(builder: RunBuilder) -> RunBuilder:
             raise ConfigError(("events", number), f"after this event, {mistake.message}") from None
     _check_events(builder, tools)
     builder.actor, builder.action_type = actor, action_type
-    check_templates(builder, builder.data)
+    check_templates(builder)
     return builder
 
 

@@ -7,7 +7,6 @@ from sim_core.env.world import parameters_by_name
 from sim_core.errors import suggest
 from sim_core.experiment.document import KeyPath
 from sim_core.experiment.mistakes import ConfigError, dotted
-from sim_core.experiment.spec import Table
 from sim_core.policies import templates
 from sim_core.policies.model_policy import (
     templates_in,
@@ -17,7 +16,7 @@ from sim_core.resolve.addressees import addressees
 from sim_core.resolve.builder import RunBuilder
 
 
-def check_templates(builder: RunBuilder, data: Mapping[str, Table]) -> None:
+def check_templates(builder: RunBuilder) -> None:
     """Raise `ConfigError` for a prompt, a `tell` or a question that could not be filled in."""
     for at, text, event in _texts(builder):
         try:
@@ -28,7 +27,7 @@ def check_templates(builder: RunBuilder, data: Mapping[str, Table]) -> None:
                 templates.check(text, templates.EVENT_VARIABLES, filled_in=is_template)
                 if not is_template:
                     continue
-                _check_attributes(text, builder, event, data)
+                _check_attributes(text, builder, event)
             if paths := templates.members_read(text, "world"):
                 modules = {config.cls.name: vars(config.params) for config in builder.modules}
                 for path in paths:
@@ -59,13 +58,11 @@ def _check_parameter(path: tuple[str, ...], modules: Mapping[str, Mapping[str, A
         raise ValueError(f"{name} has no parameter {rest[0]!r}. {suggest(rest[0], known[name])}")
 
 
-def _check_attributes(
-    text: str, builder: RunBuilder, event: int, data: Mapping[str, Table]
-) -> None:
+def _check_attributes(text: str, builder: RunBuilder, event: int) -> None:
     addressed = addressees(builder, event)
     by_group = zip(builder.groups, builder.personas, strict=True)
     given = [of for group, of in by_group if of and group in addressed]
     for name, *_ in templates.members_read(text, "persona"):
-        known = [column.name for column in personas.columns_of(given, data)]
+        known = [column.name for column in personas.columns_of(given, builder.data)]
         if personas.column_name(name) not in known:
             raise ValueError(f"no persona of those addressed has {name!r}. {suggest(name, known)}")

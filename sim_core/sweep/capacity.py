@@ -8,6 +8,20 @@ from pathlib import Path, PurePosixPath
 
 MEMBERSHIP = Path("/proc/self/cgroup")
 CGROUPS = Path("/sys/fs/cgroup")
+# The memory to allow for the command with its services, and for each job of a small world.
+LOCAL_BYTES = (250_000_000, 250_000_000)
+RAY_BYTES = (1_000_000_000, 400_000_000)
+
+
+def usable_cores() -> int:
+    """Return the number of cores to keep busy with worker processes."""
+    return default_workers(local=True)
+
+
+def default_workers(*, local: bool) -> int:
+    """Return one job for each core, as far as the memory goes with that engine."""
+    shared, each = LOCAL_BYTES if local else RAY_BYTES
+    return max(min(core_limit(), (memory_limit() - shared) // each), 1)
 
 
 def core_limit() -> int:

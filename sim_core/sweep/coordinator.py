@@ -38,20 +38,6 @@ from sim_core.sweep.set_aside import SetAside
 
 LOOPBACK = "127.0.0.1"
 LOOK_S = 0.25
-# The memory to allow for the command with its services, and for each job of a small world.
-LOCAL_BYTES = (250_000_000, 250_000_000)
-RAY_BYTES = (1_000_000_000, 400_000_000)
-
-
-def usable_cores() -> int:
-    """Return the number of cores to keep busy with worker processes."""
-    return default_workers(local=True)
-
-
-def default_workers(*, local: bool) -> int:
-    """Return one job for each core, as far as the memory goes with that engine."""
-    shared, each = LOCAL_BYTES if local else RAY_BYTES
-    return max(min(capacity.core_limit(), (capacity.memory_limit() - shared) // each), 1)
 
 
 @dataclass(frozen=True)
@@ -64,7 +50,7 @@ class Options:
     release made are computed again.
     """
 
-    workers: int = field(default_factory=usable_cores)
+    workers: int = field(default_factory=capacity.usable_cores)
     runs_per_job: int | None = None
     changed_plugins: PluginChoice | None = None
     changed_models: ModelChoice | None = None

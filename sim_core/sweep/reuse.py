@@ -4,7 +4,6 @@ An edit gives a condition a new lineage, and so its runs a new history. The cond
 after it are related if they have the same seed, swept values and arm.
 """
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -12,10 +11,9 @@ from msgspec.structs import replace
 
 from sim_core.experiment.spec import Condition, Plan, Run, fingerprint
 from sim_core.llm.calls import settings_hash
-from sim_core.store import layout
 from sim_core.store.disk import Folder
-from sim_core.store.frames import Damaged, load
 from sim_core.store.journal import JournalIndex
+from sim_core.store.opening import last_given
 from sim_core.store.records import Given, Lineage
 
 
@@ -38,8 +36,7 @@ def relate(journal: JournalIndex, before: Given, plan: Plan) -> list[Lineage]:
 def journal_for(folder: Folder, plan: Plan) -> JournalIndex:
     """Return the journal as a sweep of `plan` would see it, writing nothing."""
     journal = JournalIndex(folder)
-    with contextlib.suppress(FileNotFoundError, Damaged):
-        before = load(folder, layout.EXPERIMENT, Given)
+    if before := last_given(folder):
         relate(journal, before, plan)
         journal.accepted = before.reported
     return journal

@@ -13,7 +13,7 @@ from sim_core.forecast.pilot import choose
 from sim_core.forecast.workload import Range
 from sim_core.resolve.planner import resolve
 from sim_core.store.layout import open_folder
-from sim_core.sweep.coordinator import default_workers
+from sim_core.sweep.capacity import default_workers
 from simsweep.cli.folders import default_out
 from simsweep.cli.options import INTERRUPTED
 from simsweep.cli.output import Result, failure, say

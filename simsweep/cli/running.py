@@ -17,7 +17,8 @@ from sim_core.errors import InputError, ServiceError, StoreUnwritable
 from sim_core.experiment.spec import Plan
 from sim_core.store.layout import open_folder
 from sim_core.store.opening import last_given, same_runs
-from sim_core.sweep.coordinator import LOOPBACK, Options, SweepCoordinator, default_workers, own
+from sim_core.sweep.capacity import default_workers
+from sim_core.sweep.coordinator import LOOPBACK, Options, SweepCoordinator, own
 from sim_core.sweep.local import run_locally
 from sim_core.sweep.permit_scheduler import AGAIN, Halt
 from sim_core.sweep.recovery import PluginChoice

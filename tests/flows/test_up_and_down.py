@@ -12,7 +12,7 @@ from flows import service_discovery, updown
 from flows.server import Access
 from sim_core.cluster.jobs_api import Cluster
 from sim_core.errors import InputError
-from sim_core.sweep.coordinator import usable_cores
+from sim_core.sweep.capacity import usable_cores
 from tests.support.command import wait_until
 from tests.support.experiments import model_game
 

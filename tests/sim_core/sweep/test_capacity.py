@@ -2,7 +2,7 @@
 
 import pytest
 
-from sim_core.sweep.coordinator import default_workers
+from sim_core.sweep.capacity import default_workers
 
 V1 = "4:memory:/docker/abc\n2:cpu,cpuacct:/docker/abc\n0::/"
 
