@@ -1,7 +1,8 @@
-"""Checks a cron line and its time zone, without the seconds that importing Prefect takes."""
+"""Reads a cron line and its time zone, without the seconds that importing Prefect takes."""
 
+import re
 from datetime import datetime
-from zoneinfo import available_timezones
+from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
@@ -16,7 +17,13 @@ _FIELDS = {
     "month": "1 to 12, or JAN to DEC",
     "weekday": "0 to 7, or SUN to SAT",
 }
-_WORDS = ("@hourly", "@daily", "@weekly", "@monthly", "@yearly")
+_WORDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
 
 
 def check(cron: str, timezone: str) -> None:
@@ -41,14 +48,19 @@ def check(cron: str, timezone: str) -> None:
         )
     for place, (name, allowed) in enumerate(_FIELDS.items()):
         alone = [field if other == place else "*" for other, field in enumerate(fields)]
-        if not _fires(alone):
+        if not next_tick(" ".join(alone), timezone):
             raise InputError(f"{given}: {brief(fields[place])} is not a valid {name} ({allowed}).")
-    if not _fires(fields):
+    if not next_tick(cron, timezone):
         raise InputError(f"{given} names a date that never comes.")
 
 
-def _fires(fields: list[str]) -> bool:
+def next_tick(cron: str, timezone: str) -> datetime | None:
+    """Return when a schedule next fires, or None if it never does or cannot be read."""
     try:
-        return next(CronSim(" ".join(fields), datetime.now()), None) is not None
+        minute, hour, day, month, weekday = _WORDS.get(cron, cron).split()
+        # Prefect takes either of two restricted days, also where cron itself wants both.
+        day, weekday = re.sub(r"^\*/", "1-31/", day), re.sub(r"^\*/", "0-6/", weekday)
+        line = " ".join([minute, hour, day, month, weekday])
+        return next(CronSim(line, datetime.now(ZoneInfo(timezone))), None)
     except (CronSimError, ValueError):
-        return False
+        return None

@@ -3,13 +3,11 @@
 import contextlib
 import time
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import Any
 from uuid import UUID
-from zoneinfo import ZoneInfo
 
 import httpx
-from prefect._vendor.croniter.croniter import croniter  # As the scheduler reads a cron line.
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas import filters, objects
 from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
@@ -20,6 +18,7 @@ from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.utilities.callables import parameter_schema
 from prefect.workers.process import ProcessWorker
 
+from flows.cron import next_tick
 from flows.service_discovery import POOL
 from flows.tick import FLOW, FORMAT, tick
 from sim_core.errors import InputError, ServiceError, brief, suggest
@@ -29,8 +28,10 @@ _PAGE = 200
 
 def deploy(name: str, cron: str, timezone: str, parameters: dict[str, Any]) -> dict[str, Any]:
     """Make a schedule, or replace the one of this name and file, and describe it."""
-    if _next_tick(cron, timezone) is None:
-        raise InputError(f"--cron {brief(cron)} is a line that Prefect cannot schedule.")
+    try:
+        schedule = CronSchedule(cron=cron, timezone=timezone)
+    except ValueError:
+        raise InputError(f"--cron {brief(cron)} is a line that Prefect cannot schedule.") from None
     with _client() as client:
         earlier = _deployments(client).get(name)
         if earlier and (other := earlier.parameters.get("file")) != parameters["file"]:
@@ -55,9 +56,7 @@ def deploy(name: str, cron: str, timezone: str, parameters: dict[str, Any]) -> d
         made = client.create_deployment(
             client.create_flow_from_name(FLOW),
             name,
-            schedules=[
-                DeploymentScheduleCreate(schedule=CronSchedule(cron=cron, timezone=timezone))
-            ],
+            schedules=[DeploymentScheduleCreate(schedule=schedule)],
             concurrency_limit=1,
             concurrency_options=objects.ConcurrencyOptions(
                 collision_strategy=objects.ConcurrencyLimitStrategy.CANCEL_NEW
@@ -159,7 +158,7 @@ def _describe(client: SyncPrefectClient, deployment: DeploymentResponse) -> dict
         assert isinstance(schedule, CronSchedule)
         cron, timezone = schedule.cron, schedule.timezone or "UTC"
         if active and not deployment.paused:
-            due = _next_tick(cron, timezone)
+            due = next_tick(cron, timezone)
     # Cancelled ticks are left out, as one that found another running would hide that one.
     last = _ticks(client, deployment.id, ["PENDING", "RUNNING", "COMPLETED", "FAILED", "CRASHED"])
     return {
@@ -172,14 +171,6 @@ def _describe(client: SyncPrefectClient, deployment: DeploymentResponse) -> dict
         "next": due and due.isoformat(),
         "last": _describe_tick(last[0]) if last else None,
     }
-
-
-def _next_tick(cron: str, timezone: str) -> datetime | None:
-    with contextlib.suppress(ValueError):
-        ticks: Any = croniter(cron, datetime.now(ZoneInfo(timezone)))  # type: ignore[no-untyped-call]
-        due: datetime = ticks.get_next(datetime)
-        return due
-    return None
 
 
 def _describe_tick(run: objects.FlowRun) -> dict[str, Any]:

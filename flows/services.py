@@ -16,7 +16,7 @@ from flows.server import EmbeddedPrefect
 from flows.service_discovery import Services
 from sim_core import offline
 from sim_core.child_process import JOINED_FLOW_RUN
-from sim_core.cluster.ahead import dismiss, jobs_ahead
+from sim_core.cluster.attempts import RayAttempts
 from sim_core.cluster.embedded import EmbeddedRay
 from sim_core.cluster.jobs_api import Cluster
 from sim_core.cluster.persistent import PersistentRay
@@ -94,7 +94,10 @@ def run_with_prefect(
         elif ours := server or services:
             _point_at(ours.settings)
         packs = sweep.packs()
-        waiting = stack.enter_context(jobs_ahead(sweep, cluster, packs))
+        attempts = stack.enter_context(contextlib.closing(RayAttempts(sweep, cluster)))
+        if not server and cluster.answers():  # The first jobs need not wait while Prefect loads.
+            for pack in packs[: sweep.options.workers]:
+                attempts.start(pack)
         gc.disable()  # Importing makes many objects, and no garbage.
         import flows.sweep  # noqa: F401  (seconds of work, done while the services start)
 
@@ -103,7 +106,7 @@ def run_with_prefect(
         if server:
             server.wait_until_up(lambda: sweep.interrupted)
         if not sweep.interrupted:
-            _run_flow(LiveSweep(sweep, cluster, {p.number: p for p in packs}, notices, waiting))
+            _run_flow(LiveSweep(sweep, cluster, attempts, {p.number: p for p in packs}, notices))
 
 
 def _ray(sweep: SweepCoordinator, services: Services | None) -> Cluster:
@@ -179,8 +182,6 @@ def _run_flow(context: LiveSweep) -> None:
             )
             return
         sweep.notice(f"The Prefect flow broke off ({problem}). Another continues it.")
-        dismiss(sweep, context.waiting)
-        context = context._replace(packs={pack.number: pack for pack in sweep.packs()})
     raise ServiceError(f"Prefect keeps failing. Mend that or add --engine local, and {AGAIN}")
 
 

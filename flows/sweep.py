@@ -24,7 +24,7 @@ from tasks.tables import compact_tables
 @flow(name="simsweep", persist_result=False)
 def finish_sweep(experiment: str, out: str) -> State[Any]:
     """Run what is left of the sweep that this process coordinates in `out`."""
-    sweep, _, packs, *_ = live_sweeps[out]
+    sweep, _, _, packs, _ = live_sweeps[out]
     given = sweep.view.given
     get_run_logger().info(
         "%s: %d runs, %d of them done before. Results: %s",

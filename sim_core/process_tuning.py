@@ -1,4 +1,4 @@
-"""Settings of simsweep's own processes: garbage collection, memory, imports and open files."""
+"""Settings of simsweep's own processes: garbage collection, memory and open files."""
 
 import atexit
 import contextlib
@@ -6,7 +6,6 @@ import gc
 import math
 import os
 import resource
-import sys
 from collections.abc import Iterator
 from time import monotonic
 
@@ -63,24 +62,3 @@ def allow_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
             return
         wanted //= 2  # macOS grants less than its hard limit says.
-
-
-def spare_pandas() -> None:
-    """Keep PyArrow from importing pandas, as it does when it first makes an array.
-
-    It then takes a data frame for one only after a `to_pandas`, so no user's code may follow.
-    """
-    if "pandas" not in sys.modules:
-        import pyarrow as pa
-
-        sys.meta_path.insert(0, hiding := _NoPandas())
-        try:
-            pa.array([0])
-        finally:
-            sys.meta_path.remove(hiding)
-
-
-class _NoPandas:
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name)

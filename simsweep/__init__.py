@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from sim_core.actions import OpenNumber as OpenNumber
     from sim_core.actions import Structured as Structured
     from sim_core.actions import Text as Text
+    from sim_core.cluster.actor import env_actor as env_actor
     from sim_core.cluster.exchange import RayExchange as RayExchange
     from sim_core.cluster.executor import RayExecutor as RayExecutor
-    from sim_core.cluster.router_actor import env_actor as env_actor
     from sim_core.env.asking import AskResult as AskResult
     from sim_core.env.dialogue import together as together
     from sim_core.env.module import Module as Module
@@ -104,7 +104,7 @@ _HOMES = {
         "Structured",
         "Text",
     ),
-    "sim_core.cluster.router_actor": ("env_actor",),
+    "sim_core.cluster.actor": ("env_actor",),
     "sim_core.cluster.exchange": ("RayExchange",),
     "sim_core.cluster.executor": ("RayExecutor",),
     "sim_core.resolve.policy_specs": ("PolicySetSpec", "PolicySpec"),

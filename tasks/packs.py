@@ -1,19 +1,18 @@
 """The task that sees one pack of runs through."""
 
+from concurrent.futures import wait
 from typing import Any
 
 from prefect import State, task
 from prefect.cache_policies import NO_CACHE
 from prefect.logging import get_run_logger
 
-from sim_core.cluster.ahead import submit_pack
-from sim_core.cluster.jobs_api import RayJob
 from sim_core.errors import ServiceError
 from sim_core.sweep.permit_scheduler import Halt
-from sim_core.sweep.supervision import FRUITLESS_ATTEMPTS, JobDied, attempt_pack
+from sim_core.sweep.supervision import FRUITLESS_ATTEMPTS, JobDied
 from tasks.live_sweeps import live_sweeps
 
-MOST_NAMED = 5
+LOG_S = 1.0
 
 
 def _job_died(task: Any, task_run: Any, state: State[Any]) -> bool:
@@ -29,35 +28,23 @@ def _job_died(task: Any, task_run: Any, state: State[Any]) -> bool:
     persist_result=False,
 )
 def run_pack(out: str, number: int) -> None:
-    """Submit a Ray job for what is left of a pack, and watch it.
+    """Have a Ray job run what is left of a pack, and wait for it.
 
     The store's checkpoints are this task's state: a retry continues from them.
     """
-    sweep, cluster, packs, _, waiting = live_sweeps[out]
-    if not sweep.left_in(pack := packs[number]):
-        return
+    sweep, _, attempts, packs, _ = live_sweeps[out]
+    attempt, news = attempts.start(pack := packs[number]), attempts.news[pack]
+    has_ended = False
+    while not has_ended:
+        has_ended = bool(wait([attempt], LOG_S).done)
+        while news:
+            get_run_logger().info("%s", news.pop(0))
+    attempts.forget(pack)
     try:
-        cluster.wait_until_up(lambda: sweep.interrupted)
+        attempt.result()
     except ServiceError as error:
         sweep.stop(Halt("broken", str(error)))
         raise
-
-    ahead = waiting.pop(pack, None)
-
-    def submit(attempt: str) -> RayJob:
-        job = ahead.job if ahead else submit_pack(sweep, cluster, pack, attempt)
-        runs, log = sweep.left_in(pack), get_run_logger()
-        log.info("Ray job %s has %d runs.", job.name, len(runs))
-        saved = [p for run in runs if (p := sweep.view.progress(run)) and p.checkpoint]
-        for one in saved[:MOST_NAMED]:
-            file = one.checkpoint and one.checkpoint.name
-            log.info("Run %s resumes after step %d, from %s.", one.run_id, one.step, file)
-        if len(saved) > MOST_NAMED:
-            log.info("So do %d more runs.", len(saved) - MOST_NAMED)
-        return job
-
-    try:
-        attempt_pack(sweep, pack, submit, ahead.attempt if ahead else None)
     except JobDied as death:
         sweep.notice(f"{death}. Another continues from its checkpoints.")
         raise

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sim_core.analysis import inference, student
+from sim_core.analysis import inference
 from sim_core.analysis.inference import (
     ALPHA,
     Codes,
@@ -234,7 +234,7 @@ def _uneven(gaps: _Runs, alpha: float) -> tuple[float, float] | None:
         return None
     apart = table - table.mean(axis=0)
     # Two blocks stand out from their average together, which makes one test.
-    critical = student.critical(alpha / (blocks if blocks > 2 else 1), n - 1)
+    critical = inference.critical(alpha / (blocks if blocks > 2 else 1), n - 1)
     chance = critical * apart.std(axis=1, ddof=1) / math.sqrt(n)
     if not (np.abs(apart.mean(axis=1)) > chance + _ROUNDING).any():
         return None

@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sim_core.analysis import student
-
 ALPHA = 0.05
 POWER = 0.8
 MOST_DRAWS = 10**12
@@ -28,12 +26,21 @@ class Estimate(NamedTuple):
 
     def interval(self) -> tuple[float, float]:
         """Return the 95% interval."""
-        half = student.critical(ALPHA, self.df) * math.sqrt(self.variance)
+        half = critical(ALPHA, self.df) * math.sqrt(self.variance)
         return self.value - half, self.value + half
 
     def p(self) -> float:
         """Return the two-sided p-value against zero."""
-        return student.tails(self.value / math.sqrt(self.variance), self.df)
+        from scipy import special
+
+        return float(2 * special.stdtr(self.df, -abs(self.value) / math.sqrt(self.variance)))
+
+
+def critical(alpha: float, df: float) -> float:
+    """Return the value that Student's t exceeds, in either direction, with probability `alpha`."""
+    from scipy import special  # Here, as a command that shows no interval need not wait for it.
+
+    return float(-special.stdtrit(df, alpha / 2))
 
 
 def codes(*keys: NDArray[Any]) -> Codes:
@@ -86,7 +93,7 @@ def total(*parts: Estimate) -> Estimate:
 
 def half_width(sd: Reals, n: int) -> Reals:
     """Return half the 95% interval of each mean of `n` independent values, or else NaN."""
-    return np.where(sd > 0, student.critical(ALPHA, n - 1) * sd / math.sqrt(n), math.nan)
+    return np.where(sd > 0, critical(ALPHA, n - 1) * sd / math.sqrt(n), math.nan)
 
 
 def trend(x: ArrayLike, y: ArrayLike) -> tuple[float, float] | None:
@@ -135,9 +142,9 @@ def draws_needed(estimate: Estimate, draws: int, difference: float, alpha: float
 def _noncentrality(df: float, alpha: float) -> float:
     from scipy import special
 
-    critical = -special.stdtrit(df, alpha / 2)
-    if critical > 1000:  # Past the exact search's reach, where only the variance's error counts.
-        return float(critical * math.sqrt(special.chdtri(df, 1 - POWER) / df))
+    t = critical(alpha, df)
+    if t > 1000:  # Past the exact search's reach, where only the variance's error counts.
+        return float(t * math.sqrt(special.chdtri(df, 1 - POWER) / df))
     if df > 1e6:
-        return float(critical + special.ndtri(POWER))
-    return float(special.nctdtrinc(df, 1 - POWER, critical))
+        return float(t + special.ndtri(POWER))
+    return float(special.nctdtrinc(df, 1 - POWER, t))

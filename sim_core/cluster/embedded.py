@@ -94,11 +94,10 @@ class EmbeddedRay(Cluster):
             "sim_core.cluster.head",
             "start",
             "--head",
-            "--block",
             f"--num-cpus={self._cores}",
             f"--temp-dir={home}",
             f"--dashboard-port={port}",
-            f"--ray-client-server-port={free_port()}",
+            "--ray-client-server-port=0",  # None, as no job uses one.
             # Every other port is chosen by the system, so that two sweeps can run at once.
             "--port=0",
             "--dashboard-agent-listen-port=0",

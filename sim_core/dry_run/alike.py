@@ -53,7 +53,7 @@ class Twins:
     async def play(self, steps: int) -> bool:
         """Part the groups by their first `steps`, and return whether there is no more to play."""
         played = {
-            condition.identity: (await self._runs.played(condition, steps)).close()
+            condition.identity: (await self._runs.played(condition, steps)).closed()
             for group in self.groups
             for condition in group
         }
@@ -67,7 +67,7 @@ class Twins:
         for group in self.groups:
             if self._runs.builder(group[0]).n_agents < sum(g.count for g in group[0].spec.groups):
                 played = {
-                    c.identity: (await self._runs.played(c, steps, small=False)).close()
+                    c.identity: (await self._runs.played(c, steps, small=False)).closed()
                     for c in group[:MOST_NAMED]
                 }
                 groups += _parted(group[:MOST_NAMED], played)

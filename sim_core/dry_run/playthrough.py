@@ -17,9 +17,7 @@ from sim_core.experiment.spec import Condition, Plan, Run
 from sim_core.llm.calls import Calls
 from sim_core.llm.transport import Schema
 from sim_core.plugins.registry import Registry
-from sim_core.policies.model_policy import (
-    ModelPolicy,
-)
+from sim_core.policies.model_policy import ModelPolicy
 from sim_core.resolve.builder import RunBuilder
 from sim_core.store.journal import History, Key
 from sim_core.store.records import Entry
@@ -103,9 +101,9 @@ class DryRun(Simulation):
             self._snapshot()
         return self.checkpoint
 
-    def close(self) -> "DryRun":
-        """Have the modules give up what they hold."""
-        self.leave("paused")
+    def closed(self) -> "DryRun":
+        """Return the run, once its modules have given up what they hold."""
+        self.close()
         return self
 
     async def _play_step(self) -> None:

@@ -1,11 +1,9 @@
 """Finds plug-ins whose runs depend on more than their spec, by playing a run in several ways."""
 
-import ast
 import contextlib
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 from sim_core.dry_run.offline_run import spread
 from sim_core.dry_run.playthrough import DryRun, DryRuns
@@ -13,14 +11,14 @@ from sim_core.env import streams
 from sim_core.errors import InputError
 from sim_core.experiment.spec import Condition, Plan, Plugins
 from sim_core.plugins.registry import registry_with
-from sim_core.plugins.shared_generators import generators_in
+from sim_core.plugins.shared_state import UNSEEDED, lines_matching, shared_generators
 
 MOST_CONDITIONS = 6
 MOST_SUSPECTS = 8
 
-_UNSEEDED = re.compile(
-    r"\b(default_rng|RandomState|Random|SeedSequence|PCG64|seed|uuid[14]|now|today|time"
-    r"|time_ns|perf_counter|monotonic|getpid)\((None)?\)|\b(urandom|SystemRandom|secrets)\b"
+_SUSPECT = re.compile(
+    rf"{UNSEEDED.pattern}|\b(now|today|time|time_ns|perf_counter|monotonic|getpid)\(\)"
+    r"|(^|[;:])\s*global \w"
 )
 _CHANCE = (
     "a generator without a seed, or one that is made outside the class's methods: draw from "
@@ -49,7 +47,7 @@ class Repeats:
 
     async def twice(self, condition: Condition, steps: int) -> bool:
         """Play a run twice, resume it, and return whether it has come to its end."""
-        first = (await self._runs.played(condition, steps, try_tools=True)).close()
+        first = (await self._runs.played(condition, steps, try_tools=True)).closed()
         self._first[condition.identity] = first
         again = await self._runs.played(condition, first.step // 2, try_tools=True)
         checkpoint = again.save()
@@ -72,7 +70,7 @@ class Repeats:
             await run.play(step)
             await beside.play(step)
         beside.close()
-        self._compare(run.close(), "played beside another run", _GLOBALS, _CHANCE)
+        self._compare(run.closed(), "played beside another run", _GLOBALS, _CHANCE)
 
     async def imported_anew(self, conditions: list[Condition], steps: int) -> None:
         """Play runs as another worker would: from its own import, and in another order."""
@@ -86,7 +84,7 @@ class Repeats:
             runs = DryRuns(plan, registry, self._runs.deadline)
             (await runs.played(conditions[-1], 1, self._other_replicate)).close()
             for condition in reversed(conditions):
-                run = (await runs.played(condition, steps, try_tools=True)).close()
+                run = (await runs.played(condition, steps, try_tools=True)).closed()
                 causes = "numbers that are drawn while the file is imported", _GLOBALS, _OUTSIDE
                 self._compare(run, "played after other runs, from a new import", *causes)
 
@@ -112,12 +110,5 @@ class Repeats:
 
 
 def _suspects(plugins: Plugins) -> Iterator[str]:
-    yield from (f"{name}, a generator that all runs share" for name in generators_in(plugins))
-    for source in plugins.sources.values():
-        lines = source.text.splitlines()
-        numbers = {n for n, line in enumerate(lines, 1) if _UNSEEDED.search(line)}
-        with contextlib.suppress(SyntaxError, ValueError):
-            nodes = ast.walk(ast.parse(source.text))
-            numbers |= {node.lineno for node in nodes if isinstance(node, ast.Global)}
-        for number in sorted(numbers):
-            yield f"{Path(source.path).name}:{number}: {lines[number - 1].strip()[:100]}"
+    yield from (f"{name}, a generator that all runs share" for name in shared_generators(plugins))
+    yield from lines_matching(_SUSPECT, plugins)

@@ -45,13 +45,9 @@ def resolve_and_try(file: Path, sets: Sequence[str] = (), sweeps: Sequence[str] 
         found = [_Findings(), *in_a_fork(trial.findings, MOST_S)][-1]
     if found.refusal:
         raise InputError(found.refusal)
-    if trial.to_try and not found.tried:
-        notices.append(
-            "A dry run of the plug-ins got through no step in time, so whether they are repeatable "
-            "is not known. `simsweep replay` shows that afterwards."
-        )
     inputs = plan.plugin_inputs | (found.inputs or {})
-    return Resolved(replace(plan, plugin_inputs=inputs), [*notices, *found.notices])
+    plan = replace(plan, plugin_inputs=inputs, untried=bool(trial.to_try) and not found.tried)
+    return Resolved(plan, [*notices, *found.notices])
 
 
 class _Trial:

@@ -19,6 +19,7 @@ from sim_core.llm.calls import as_text
 from sim_core.llm.keys import redact
 from sim_core.policies.policy import Status
 from sim_core.resolve.personas import column_name
+from sim_core.store.arrays import from_list, from_numpy
 from sim_core.store.schemas import SHARDED, TEXT, sharded_with
 
 # Small enough that the next batch reuses its memory: faulting in more costs as much as filling it.
@@ -90,7 +91,7 @@ def _chunks(
     positions = np.array([position for position, _ in chunks], np.int32).repeat(sizes)
     columns = [
         _words(positions, [rows.run_id for rows in runs]),
-        _array(np.array([chunk.step for _, chunk in chunks], np.int64).repeat(sizes)),
+        from_numpy(np.array([chunk.step for _, chunk in chunks], np.int64).repeat(sizes)),
     ]
     for field in list(schema)[2:]:
         values: list[Any] = []
@@ -99,7 +100,7 @@ def _chunks(
             values += column.tolist() if isinstance(column, np.ndarray) else column
         if field.type == TEXT:
             values = [value and redact(value) for value in values]
-        columns.append(pa.array(values, field.type))
+        columns.append(from_list(values, field.type))
     return pa.record_batch(columns, names=schema.names)
 
 
@@ -115,14 +116,14 @@ def _metrics(runs: list[Rows]) -> list[pa.Array]:
     values = np.frombuffer(b"".join(packed), "<f8")
     return [
         _run_ids(runs, [len(rows.metrics) for rows in runs], counts),
-        _array(np.repeat(np.array(steps, np.int64), counts)),
+        from_numpy(np.repeat(np.array(steps, np.int64), counts)),
         _words(np.array(coded, np.int32), list(codes)),
-        _array(values, values.view("<u8") != NO_VALUE_BITS),
+        from_numpy(values, values.view("<u8") != NO_VALUE_BITS),
     ]
 
 
 def _decisions(runs: list[Rows]) -> list[pa.Array]:
-    steps, rosters, *packed = _fields(rows.decisions for rows in runs)
+    steps, members, *packed = _fields(rows.decisions for rows in runs)
     action_type = runs[0].action_type
     counts = np.fromiter(map(len, packed[1]), np.intp)  # A status is a byte.
     actions, status, rewards = (
@@ -132,20 +133,20 @@ def _decisions(runs: list[Rows]) -> list[pa.Array]:
     acted = status < Status.INVALID
     if isinstance(action_type, Choice):
         words = _words(actions.astype(np.int32), action_type.labels, acted)
-        numbers = _array(np.zeros(len(actions)), np.zeros(len(actions), bool))
+        numbers = from_numpy(np.zeros(len(actions)), np.zeros(len(actions), bool))
     elif isinstance(action_type, Structured):
         words, numbers = _structured(action_type, actions.reshape(-1, *action_type.shape), acted)
     else:
-        distinct = _array(actions, acted).dictionary_encode()
+        distinct = from_numpy(actions, acted).dictionary_encode()
         words = pa.DictionaryArray.from_arrays(distinct.indices, distinct.dictionary.cast("string"))
-        numbers = _array(actions.astype(np.float64), acted)
+        numbers = from_numpy(actions.astype(np.float64), acted)
     return [
         _run_ids(runs, [len(rows.decisions) for rows in runs], counts),
-        _array(np.repeat(np.array(steps, np.int64), counts)),
-        *_agents_and_groups(rosters, runs[0].groups),
+        from_numpy(np.repeat(np.array(steps, np.int64), counts)),
+        *_agents_and_groups(members, runs[0].groups),
         words,
         numbers,
-        _array(rewards, ~np.isnan(rewards)),
+        from_numpy(rewards, ~np.isnan(rewards)),
         _words(_WORD_OF_STATUS[status], _STATUS_WORDS),
     ]
 
@@ -157,31 +158,31 @@ def _structured(action_type: Structured, rows: Array, acted: Array) -> tuple[pa.
     codes = np.zeros(len(rows), np.int32)
     codes[acted] = positions.ravel()
     one_number = action_type.shape == (1,) and not isinstance(action_type.leaves[0], Choice)
-    return _words(codes, texts, acted), _array(rows[:, 0].copy(), acted & one_number)
+    return _words(codes, texts, acted), from_numpy(rows[:, 0].copy(), acted & one_number)
 
 
 def _agents(runs: list[Rows], of_personas: list[Column]) -> list[pa.Array]:
-    rosters = [rows.agents[0][0] for rows in runs]
+    members = [rows.agents[0][0] for rows in runs]
     personas = [
         {column_name(attribute): value for attribute, value in persona.items()}
         for rows in (runs if of_personas else ())
         for persona in rows.agents[0][1] or [{}] * len(rows.agents[0][0].agents)
     ]
     return [
-        _run_ids(runs, 1, [len(active.agents) for active in rosters]),
-        *_agents_and_groups(rosters, runs[0].groups),
+        _run_ids(runs, 1, [len(active.agents) for active in members]),
+        *_agents_and_groups(members, runs[0].groups),
         # As text, since a later condition's personas may make a column of numbers one of text.
-        *(pa.array([one.get(c.name) or None for one in personas], TEXT) for c in of_personas),
+        *(from_list([one.get(c.name) or None for one in personas], TEXT) for c in of_personas),
     ]
 
 
-def _agents_and_groups(rosters: Sequence[ActiveAgents], groups: Sequence[str]) -> list[pa.Array]:
-    repeats = [(active, len([*same])) for active, same in itertools.groupby(rosters)]
+def _agents_and_groups(members: Sequence[ActiveAgents], groups: Sequence[str]) -> list[pa.Array]:
+    repeats = [(active, len([*same])) for active, same in itertools.groupby(members)]
     agents, group = (
         np.frombuffer(b"".join(of(active).tobytes() * n for active, n in repeats), dtype)
         for of, dtype in ((attrgetter("agents"), np.intp), (attrgetter("group"), np.int32))
     )
-    return [_array(agents), _words(group, groups)]
+    return [from_numpy(agents), _words(group, groups)]
 
 
 def _calls(runs: list[Rows]) -> list[pa.Array]:
@@ -198,7 +199,7 @@ def _calls(runs: list[Rows]) -> list[pa.Array]:
         else:
             holders = entries if hasattr(entries[0], field.name) else [e.reply for e in entries]
             values = [getattr(holder, field.name) for holder in holders]
-        columns.append(pa.array(values, field.type))
+        columns.append(from_list(values, field.type))
     return columns
 
 
@@ -216,13 +217,5 @@ def _run_ids(
 
 
 def _words(positions: Array, words: Sequence[str], valid: Array | None = None) -> pa.Array:
-    dictionary = pa.array(words, pa.string())
-    return pa.DictionaryArray.from_arrays(_array(positions, valid), dictionary, safe=False)
-
-
-def _array(values: Array, valid: Array | None = None) -> pa.Array:
-    bitmap = None
-    if valid is not None and not valid.all():
-        bitmap = pa.py_buffer(np.packbits(valid, bitorder="little"))
-    kind = pa.from_numpy_dtype(values.dtype)
-    return pa.Array.from_buffers(kind, len(values), [bitmap, pa.py_buffer(values)])
+    dictionary = from_list(words, pa.string())
+    return pa.DictionaryArray.from_arrays(from_numpy(positions, valid), dictionary, safe=False)

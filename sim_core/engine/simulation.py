@@ -20,6 +20,7 @@ from sim_core.engine.population import ActiveAgents, Population, all_agents, wit
 from sim_core.engine.recorder import Recorder, Rows
 from sim_core.env import streams
 from sim_core.env.dialogue import Dialogue, converse
+from sim_core.env.module import Module
 from sim_core.env.naming import names_by_column
 from sim_core.env.pictures import encode_picture
 from sim_core.env.traces import Span, new_span
@@ -79,6 +80,7 @@ class Simulation:
         self._waits = bool(builder.spec.models)
         self._uses_globals = bool(run.condition.code)
         self._can_save = True
+        self._open_modules: list[Module] = []
         self._began = time.time()
         self._own_from = run.own_from
         self._past: Branch | None = None  # The rows committed so far, while arms may need them.
@@ -89,6 +91,7 @@ class Simulation:
         if self._uses_globals:
             streams.seed_globals(builder.spec.seed, replicate)
         self.world = builder.world(replicate, uses_globals=self._uses_globals)
+        self._open_modules = [*self.world.modules]
         self._population = Population(builder, self.world, replicate)
         self.policies = self._population.policies
         self._has_turns, self._may_end = (bool(self.world.defining(m)) for m in ("present", "done"))
@@ -260,10 +263,14 @@ class Simulation:
                 "run", self.root, top, self._began, time.time(), ok=status == "done"
             )
             self.recorder.add_chunks(self.world.sink.logged)
-        for module in self.world.modules if hasattr(self, "world") else ():
-            with contextlib.suppress(Exception):  # The run's outcome is settled.
-                module.teardown()
+        self.close()
         return cut_short
+
+    def close(self) -> None:
+        """Have the modules give up what they hold, unless they have."""
+        while self._open_modules:
+            with contextlib.suppress(Exception):  # The run's outcome is settled.
+                self._open_modules.pop(0).teardown()
 
     @contextlib.contextmanager
     def _waiting(self) -> Iterator[None]:

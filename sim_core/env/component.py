@@ -1,9 +1,11 @@
 """What modules and policies share: a name, a version, parameters, and state."""
 
 import copy
+import functools
 import inspect
 import re
 from collections import deque
+from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar, get_args, get_origin
 
 import numpy as np
@@ -31,10 +33,6 @@ class Component:
     fixed: ClassVar[tuple[str, ...]] = ()
     """The parameters that `setup` uses up, and that an event therefore cannot set."""
 
-    _schema: ClassVar[type[BaseModel]]
-    _provided: ClassVar[frozenset[str]]
-    _paths: ClassVar[tuple[str, ...]]
-    _containers: ClassVar[dict[str, Any]]
     _given: dict[str, Any]
 
     def __init_subclass__(cls) -> None:
@@ -107,16 +105,17 @@ class Component:
 
 
 Kind = TypeVar("Kind", bound=Component)
+_Value = TypeVar("_Value")
 
 
+def per_class(function: Callable[[Any], _Value]) -> Callable[[type[Any]], _Value]:
+    """Return `function` with a cache by class. Users' classes are left as they wrote them."""
+    return functools.cache(function)  # type: ignore[return-value]  # A class is hashable.
+
+
+@per_class
 def parameters_of(cls: type[Component]) -> type[BaseModel]:
     """Return the schema of a component's parameters. Raises `TypeError` if it cannot be made."""
-    if "_schema" not in vars(cls):
-        cls._schema = _make_schema(cls)
-    return cls._schema
-
-
-def _make_schema(cls: type[Component]) -> type[BaseModel]:
     hints = {
         key: hint
         for base in reversed(cls.__mro__)
@@ -141,12 +140,11 @@ def is_repeatable(cls: type[Component]) -> bool:
     )
 
 
+@per_class
 def table_parameters(cls: type[Component]) -> tuple[str, ...]:
     """Return the parameters that are given as the path of a table."""
-    if "_paths" not in vars(cls):
-        hints = {key: field.annotation for key, field in parameters_of(cls).model_fields.items()}
-        cls._paths = tuple(key for key, hint in hints.items() if Table in (hint, *get_args(hint)))
-    return cls._paths
+    hints = {key: field.annotation for key, field in parameters_of(cls).model_fields.items()}
+    return tuple(key for key, hint in hints.items() if Table in (hint, *get_args(hint)))
 
 
 def _init_arguments(cls: type[Component]) -> list[str]:
@@ -155,11 +153,10 @@ def _init_arguments(cls: type[Component]) -> list[str]:
     return [key for key in parameters_of(cls).model_fields if key in arguments]
 
 
+@per_class
 def _provided(cls: type[Component]) -> frozenset[str]:
     """Return the attributes that the engine sets."""
-    if "_provided" not in vars(cls):
-        cls._provided = frozenset([*_interface_attributes(cls), *table_parameters(cls)])
-    return cls._provided
+    return frozenset([*_interface_attributes(cls), *table_parameters(cls)])
 
 
 def _interface_attributes(cls: type) -> set[str]:
@@ -170,20 +167,18 @@ def _interface_attributes(cls: type) -> set[str]:
     }
 
 
+@per_class
 def _shared_containers(cls: type[Component]) -> dict[str, Any]:
     """Return the class's own lists, dicts and sets, which runs would otherwise share."""
-    if "_containers" not in vars(cls):
-        ours = {key for base in filter(_is_interface, cls.__mro__) for key in vars(base)}
-        cls._containers = {
-            key: value
-            for base in reversed(cls.__mro__)
-            for key, value in vars(base).items()
-            if isinstance(value, list | dict | set | deque | np.ndarray)
-            and key not in ours
-            and key not in ("_tools", "_containers")
-            and not key.startswith("__")
-        }
-    return cls._containers
+    ours = {key for base in filter(_is_interface, cls.__mro__) for key in vars(base)}
+    return {
+        key: value
+        for base in reversed(cls.__mro__)
+        for key, value in vars(base).items()
+        if isinstance(value, list | dict | set | deque | np.ndarray)
+        and key not in ours
+        and not key.startswith("__")
+    }
 
 
 def _is_interface(cls: type) -> bool:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, TypeVar, overload
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, create_model
 
+from sim_core.env.component import per_class
 from sim_core.errors import brief
 from sim_core.experiment.mistakes import STRICT, ConfigError, validate
 from sim_core.experiment.spec import canonical
@@ -108,13 +109,11 @@ class Tool:
             raise TypeError("arguments must be finite numbers, text, lists or dicts.") from None
 
 
+@per_class
 def tools_of(cls: type) -> dict[str, Tool]:
     """Return a module's tools by name. Raises `TypeError` for one whose signature will not do."""
-    if "_tools" not in vars(cls):
-        methods = inspect.getmembers(cls, lambda member: hasattr(member, "simsweep_tool"))
-        cls._tools = {name: _describe(name, method) for name, method in methods}  # type: ignore[attr-defined]
-    tools: dict[str, Tool] = vars(cls)["_tools"]
-    return tools
+    methods = inspect.getmembers(cls, lambda member: hasattr(member, "simsweep_tool"))
+    return {name: _describe(name, method) for name, method in methods}
 
 
 def _describe(name: str, method: Any) -> Tool:

@@ -173,7 +173,8 @@ class Plan(Struct, frozen=True):
 
     `tables` has the columns of the modules' own tables, and those that personas add to `agents`.
     `files` has the key in `data` of each file that the experiment names. `plugin_inputs` has what
-    the plug-ins were seen to use before the sweep, as `store.inputs` names it.
+    the plug-ins were seen to use before the sweep, as `store.inputs` names it. They are `untried`
+    if the dry run got through no step in time.
     """
 
     name: str
@@ -192,6 +193,7 @@ class Plan(Struct, frozen=True):
     files: dict[str, str] = {}
     origin: Origin = Origin()
     plugin_inputs: dict[str, str] = {}
+    untried: bool = False
 
     def runs(self) -> Iterator[Run]:
         """Yield every run, condition by condition."""

@@ -6,9 +6,9 @@ import gc
 import os
 import pickle
 import queue
-import sys
 import threading
 import traceback
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from time import monotonic
 from typing import Any
@@ -137,7 +137,7 @@ class HostedPolicy:
             answer.draws.follow(self._streams)
         if answer.seen:
             fresh = pickle.loads(answer.seen)
-            for slot in Observations.__slots__:
+            for slot in {*Observations.__slots__} - {"__weakref__"}:
                 setattr(self._seen, slot, getattr(fresh, slot))
         if answer.error:
             raise answer.error
@@ -145,8 +145,7 @@ class HostedPolicy:
             return WorldProxy(self, value)
         mutable = isinstance(value, Generator) or not isinstance(value, Hashable)
         if method == "__getattr__" and mutable:
-            if type(value) is np.ndarray:
-                value = value.copy("K")  # Its views then refer to it, and not to a buffer.
+            value = _watchable(value)
             self._copies.append((f"the world's {args[0]}", value, dumps(value)))
         return value
 
@@ -210,11 +209,39 @@ class HostedPolicy:
             where = f"The isolated policy {self.policy.name} has only a copy of {name}"
             if before and dumps(value) != before:
                 raise RunFailed(f"{where}, and changes it. Have a tool or a method do that.")
-            alone = object()
-            if sys.getrefcount(value) > sys.getrefcount(alone):
+            try:
+                kept, value = weakref.ref(value), None
+            except TypeError:  # It is of a class with slots, or a bytearray.
+                continue
+            if kept() is not None:
                 gc.collect()
-            if sys.getrefcount(value) > sys.getrefcount(alone):
+            if kept() is not None:
                 raise RunFailed(f"{where}, and keeps it. Keep a copy of the values instead.")
+
+
+class _List(list[Any]):
+    def __reduce__(self) -> Any:
+        return list, ([*self],)
+
+
+class _Dict(dict[Any, Any]):
+    def __reduce__(self) -> Any:
+        return dict, ({**self},)
+
+
+class _Generator(Generator):
+    pass
+
+
+def _watchable(value: Any) -> Any:
+    """Return a copy to which there can be a weak reference, which shows whether it is kept."""
+    if type(value) is np.ndarray:
+        return value.copy("K")  # Its views then refer to it, and not to a buffer.
+    if type(value) is Generator:
+        return _Generator(value.bit_generator)
+    if type(value) is list:
+        return _List(value)
+    return _Dict(value) if type(value) is dict else value
 
 
 class WorldProxy:

@@ -1,7 +1,8 @@
 """Gathers the progress of a job's runs, and commits it together when that is worth its cost."""
 
+import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from time import monotonic
 
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from sim_core.engine.batches import to_batches
 from sim_core.engine.recorder import Rows
 from sim_core.engine.simulation import COMMIT_BYTES, Simulation
+from sim_core.errors import Paused
 from sim_core.experiment.spec import Column
 from sim_core.job.otlp import SpanExporter
 from sim_core.store.records import RELEASE, Progress, Status
@@ -49,8 +51,26 @@ class Committer:
         """Include a run in commits. Its rows up to the step `committed` are in earlier ones."""
         self._committed[simulation] = committed
 
+    @contextlib.contextmanager
+    def leaving_out(self, simulation: Simulation) -> Iterator[None]:
+        """Commit no more of a run that is past its last step, until its outcome is known.
+
+        If the job pauses meanwhile, the run's last commit stands.
+        """
+        committed, has_paused = self._committed.pop(simulation), False
+        try:
+            yield
+        except Paused:
+            has_paused = True
+            raise
+        finally:
+            if not has_paused:
+                self._committed[simulation] = committed
+
     def end(self, simulation: Simulation, status: Status, error: str | None = None) -> None:
         """Note that a run goes no further in this job."""
+        if simulation not in self._committed:
+            return
         self._note(simulation, status, error, simulation.leave(status))
         del self._committed[simulation]
         if self._size >= COMMIT_BYTES:

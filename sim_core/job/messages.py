@@ -16,7 +16,8 @@ class JobSpec(Struct, frozen=True):
     `runs` are pairs of a position in `conditions` and a replicate. `resume` has the progress of
     those with a checkpoint, and `replies` says where each history's are. Under the plug-in
     hashes in `accepted`, a prompt that has changed may be paid for again. A `watched` job reports
-    which run is computing, so that its death can be laid at that run's door.
+    which run is computing, so that its death can be laid at that run's door. `untried` is the
+    plan's.
     """
 
     host: str
@@ -33,6 +34,7 @@ class JobSpec(Struct, frozen=True):
     otlp: str | None
     run_timeout: float | None
     watched: bool
+    untried: bool
 
 
 def job_spec_name(attempt: str) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import sys
 import traceback
@@ -23,12 +24,12 @@ from sim_core.isolation.workers import Backend, Isolation
 from sim_core.job import messages
 from sim_core.job.client import CoordinatorClient
 from sim_core.job.committer import Committer
+from sim_core.job.second_play import SecondPlays
 from sim_core.llm import keys
 from sim_core.llm.calls import Calls
 from sim_core.llm.endpoint import Endpoint
 from sim_core.plugins.input_ledger import InputLedger
 from sim_core.plugins.registry import Registry, registry_with
-from sim_core.plugins.shared_generators import SharedGenerators
 from sim_core.resolve.builder import RunBuilder
 from sim_core.resolve.compatibility import checked_builder
 from sim_core.store.disk import Folder
@@ -59,9 +60,6 @@ def run_job(
     """Carry out an attempt. `on_orphaned` is called in a thread if the owner hangs up."""
     job_spec = load(folder, messages.job_spec_name(attempt), messages.JobSpec)
     has_users_code = any(condition.code for condition in job_spec.conditions)
-    # This process's next attempt may use the plug-ins that this one does not.
-    if not (has_users_code or job_spec.plugins.entries):
-        process_tuning.spare_pandas()
     with registry_with(job_spec.plugins) as registry, contextlib.suppress(Fenced):
         job = _Job(folder, attempt, job_spec, registry, on_ray)
         with process_tuning.collecting_as_usual() if has_users_code else contextlib.nullcontext():
@@ -81,7 +79,7 @@ class _Job:
         codes = sorted({condition.code for condition in job_spec.conditions} - {""})
         is_remote = job_spec.host != "127.0.0.1"
         self._inputs = InputLedger(folder, attempt, codes, registry.watch, is_remote=is_remote)
-        self._shared = SharedGenerators(job_spec.plugins)
+        self._second_plays = SecondPlays(job_spec.plugins, self.notice, untried=job_spec.untried)
         self._writer = _Writer(folder, attempt, self._inputs)
         self.committer = Committer(self._writer, job_spec.tables, job_spec.otlp, self.notice)
         self.stopping = False
@@ -181,7 +179,9 @@ class _Job:
         for runs in queue:
             histories = {
                 name: History(
-                    self._journal, self.job_spec.replies.pop(name, ()), shared=len(runs) > 1
+                    self._journal,
+                    self.job_spec.replies.pop(name, ()),
+                    keeps="all" if len(runs) > 1 else "replies" if runs[0].condition.code else None,
                 )
                 for name in {runs[0].trunk, *(run.history for run in runs)}
             }
@@ -201,7 +201,9 @@ class _Job:
         simulation, turn, error = None, _TimedHost(self, run), None
         try:
             turn.begin()
-            self._check_plugins(run)
+            if run.condition.code:
+                self._inputs.check()
+            before = self._second_plays.begin(run)
             builder, endpoints = self._prepare(run.condition)
             accepted = run.condition.code in self.job_spec.accepted
             calls = Calls(run, history, endpoints, code_accepted=accepted)
@@ -217,10 +219,20 @@ class _Job:
                 simulation = Simulation(run, builder, calls, turn)
                 simulation.start(None)
             finally:
-                self._shared.mark()
                 self.committer.follow(simulation, 0 if branch else simulation.step)
+            if before is not None:
+                self._second_plays.note_set_up(before)
             await simulation.finish(branches)
-            self._check_plugins(run)
+            if run.condition.code:
+                self._inputs.check()
+            if before is not None:
+                simulation.close()
+                turn.end()
+                play = functools.partial(self._play_again, run, builder, history)
+                with self.committer.leaving_out(simulation):
+                    await self._second_plays.confirm(
+                        run, before, simulation.recorder.digest, play, resumed=bool(checkpoint)
+                    )
             self.committer.end(simulation, "done")
         except (Disrupted, Fenced, StoreUnwritable):
             raise
@@ -247,11 +259,21 @@ class _Job:
                     Progress(run.run_id, run.history, "failed", 0, 0, code, None, error)
                 )
 
-    def _check_plugins(self, run: Run) -> None:
-        if run.condition.code:
-            self._inputs.check()
-            if run.condition.repeatable:
-                self._shared.check()
+    async def _play_again(
+        self, run: Run, builder: RunBuilder, history: History, until: int | None
+    ) -> bytes:
+        """Return the digest of a run from its start, with the replies that it has had."""
+        turn = _TimedHost(self, run)
+        again = Simulation(run, builder, Calls(run, history, {}), turn)
+        turn.drop_rows = again.take_rows
+        turn.begin()
+        try:
+            again.start(None)
+            await again.advance(until)
+            return again.recorder.digest
+        finally:
+            again.close()
+            turn.end()
 
     def _prepare(self, condition: Condition) -> tuple[RunBuilder, dict[str, Endpoint]]:
         if condition.identity not in self._prepared:
@@ -293,6 +315,7 @@ class _TimedHost:
         self._seconds_left = job.job_spec.run_timeout
         self._slack = job.committer.slack if run.condition.spec.models else 0.0
         self._began = 0.0
+        self.drop_rows: Callable[[], object] | None = None  # For a run that is not committed.
 
     @property
     def due(self) -> float:
@@ -301,6 +324,8 @@ class _TimedHost:
     def between_steps(self) -> None:
         if self._job.stopping:
             raise Paused
+        if self.drop_rows:
+            self.drop_rows()
         with self.waiting():
             self._job.committer.commit()
 

@@ -17,7 +17,7 @@ from sim_core.launcher.behavior import Behavior, methods_of
 from sim_core.launcher.exchange import Exchange, ThreadExchange
 from sim_core.launcher.handle import Handle
 from sim_core.launcher.mailboxes import AgentDied, AgentGone
-from sim_core.launcher.pools import SeparatePools
+from sim_core.launcher.pools import SeparatePools, before_pools_are_joined, workers_of
 
 # How long a launch waits for a worker, in case an agent is just ending.
 VACANCY_S = 2.0
@@ -62,7 +62,7 @@ class Launcher:
         if type(max_restarts) is not int or max_restarts < 0:
             raise InputError(f"max_restarts is a whole number from 0, not {brief(max_restarts)}.")
         is_pool = isinstance(executor, ProcessPoolExecutor)
-        self._workers: int | None = getattr(executor, "_max_workers", None)
+        self._workers = workers_of(executor)
         self.start_timeout = start_timeout
         self._executor = SeparatePools(executor) if is_pool else executor
         self._close_exchange = close_exchange
@@ -225,6 +225,5 @@ def _close_all() -> None:
 
 
 _open: weakref.WeakSet[Launcher] = weakref.WeakSet()
-# Python waits for an executor's tasks before it runs `atexit`, and an agent's task has no end.
-threading._register_atexit(_close_all)  # type: ignore[attr-defined]
+before_pools_are_joined(_close_all)
 os.register_at_fork(after_in_child=_open.clear)

@@ -1,7 +1,6 @@
-"""Keeps one death in a `ProcessPoolExecutor` from ending all its agents.
+"""What the launcher needs of Python's pools, and no public API gives.
 
-When a process of such a pool dies, the pool kills the others and takes no more work. So the pool
-that a launcher is given serves as a pattern, and each task gets a pool of one that is made like it.
+This is the only file that uses their private names. The launcher's tests fail if one moves.
 """
 
 import copy
@@ -16,8 +15,21 @@ from typing import Any
 _starting = threading.Lock()
 
 
+def workers_of(executor: Executor) -> int | None:
+    """Return the size of a thread or process pool, or None for another executor."""
+    return getattr(executor, "_max_workers", None)
+
+
+def before_pools_are_joined(function: Callable[[], None]) -> None:
+    """Call `function` at exit. `atexit` would be too late, as Python first waits for all tasks."""
+    threading._register_atexit(function)  # type: ignore[attr-defined]
+
+
 class SeparatePools(Executor):
-    """Runs each task at once, in a process with the context and initializer of `pattern`."""
+    """Runs each task in a pool of one, with the context and initializer of `pattern`.
+
+    When a process of a shared pool dies, the pool kills the others and takes no more work.
+    """
 
     def __init__(self, pattern: Any) -> None:
         self._pattern = pattern

@@ -51,7 +51,7 @@ Actions = Array | Sequence[Any] | Decisions | PendingDecisions
 class Observations:
     """What a group's present `agents` see in `step`. `seen[key]` is a copy, one row for each."""
 
-    __slots__ = ("_fields", "_n_agents", "_rows", "agents", "step")
+    __slots__ = ("__weakref__", "_fields", "_n_agents", "_rows", "agents", "step")
 
     def __init__(
         self,

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -122,21 +122,32 @@ def _wake(writers: Sequence[asyncio.Future[None]], error: Exception | None, at: 
 
 
 class History:
-    """One history's replies, read a step at a time. If it is `shared`, new ones are kept too."""
+    """One history's replies, read a step at a time.
 
-    def __init__(self, journal: Journal, places: Iterable[Place], *, shared: bool = False) -> None:
+    It `keeps` "all" new entries for the runs that follow, or just their "replies", without the
+    prompts, for a second play.
+    """
+
+    def __init__(
+        self,
+        journal: Journal,
+        places: Iterable[Place],
+        *,
+        keeps: Literal["all", "replies"] | None = None,
+    ) -> None:
         self._journal = journal
         self._places: dict[tuple[int, bool], list[Place]] = defaultdict(list)
         for place in places:
             self._places[place.step, place.lent].append(place)
         self._step: int | None = None
         self._of_step: dict[bool, dict[object, list[tuple[Entry, Place]]]] = {}
-        self._added: dict[object, Entry] | None = {} if shared else None
+        self._keeps = keeps
+        self._added: dict[object, Entry] = {}
         self.first_asked: tuple[int, int] | None = None
 
     def find(self, key: Key, prompt_hash: str) -> Entry | None:
         """Return the reply to this very prompt, or any that contradicts it, or one that is lent."""
-        if self._added and key[:4] in self._added:
+        if key[:4] in self._added:
             return self._added[key[:4]]
         contradiction = None
         for entry, place in self._newest_first(key, lent=False):
@@ -157,8 +168,9 @@ class History:
         """Return once `entry` is durable."""
         self.first_asked = self.first_asked or (entry.step, entry.round)
         await self._journal.write(entry)
-        if self._added is not None:
-            self._added[_position(entry)] = entry
+        if self._keeps:
+            kept = entry if self._keeps == "all" else msgspec.structs.replace(entry, messages=[])
+            self._added[_position(entry)] = kept
 
     def _newest_first(self, key: Key, *, lent: bool) -> Iterable[tuple[Entry, Place]]:
         if (places := self._places.get((key.step, lent))) is None:

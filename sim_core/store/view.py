@@ -10,6 +10,7 @@ from msgspec import Struct
 from sim_core.actions import LARGEST_EXACT
 from sim_core.experiment.design import show
 from sim_core.experiment.spec import Run
+from sim_core.store.arrays import from_list
 from sim_core.store.catalog import Catalog, State
 from sim_core.store.records import Given, Progress, Shard
 from sim_core.store.schemas import REAL, RUNS, TEXT, WHOLE, column, sharded_with
@@ -117,7 +118,8 @@ class View:
             about = "False if a plug-in says that the same seed may give other results"
             fields.append(column(name, pa.bool_(), about))
             columns[name] = [run.condition.repeatable for run in self.runs]
-        return pa.table(columns, schema=pa.schema(fields))
+        arrays = [from_list(columns[field.name], field.type) for field in fields]
+        return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
 
     @staticmethod
     def _final_metrics(progress: list[Progress | None]) -> Iterator[tuple[str, list[Any]]]:

@@ -198,15 +198,13 @@ class SweepCoordinator:
         progress = self.view.progress(run)
         return progress.step if progress and progress.checkpoint else 0
 
-    def begin(self, runs: list[Run], *, watched: bool, held: bool = False) -> Attempt:
+    def begin(self, runs: list[Run], *, watched: bool) -> Attempt:
         """Write the job spec of a job for `runs`. Raises `StoreUnwritable`."""
         conditions = {run.condition.identity: run.condition for run in runs}
         position = {identity: index for index, identity in enumerate(conditions)}
         histories = {h for r in runs if r.condition.spec.models for h in (r.history, r.trunk)}
         # Keys do not cross a network. The nodes of a remote cluster need their own.
-        line = self.server.expect(
-            {}, self._variables if self.options.lends_secrets else {}, held=held
-        )
+        line = self.server.expect({}, self._variables if self.options.lends_secrets else {})
         with self._lock:
             name = self._next_attempt()
             job_spec = JobSpec(
@@ -224,6 +222,7 @@ class SweepCoordinator:
                 otlp=self.plan.otlp,
                 run_timeout=self.plan.run_timeout,
                 watched=watched or self.plan.run_timeout is not None,
+                untried=self.plan.untried,
             )
             save(self.folder, job_spec_name(name), job_spec, private=True)
             self._open[name] = 0.0

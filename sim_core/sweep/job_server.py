@@ -20,18 +20,14 @@ _DECODER = msgspec.json.Decoder(messages.FromJob)
 
 
 class JobConnection:
-    """What is known of one job attempt. `over` is set once it has hung up or been cut off.
+    """What is known of one job attempt. `over` is set once it has hung up or been cut off."""
 
-    While it is `held`, its job may call but is not welcomed, and so starts no run.
-    """
-
-    def __init__(self, variables: dict[str, str], secret: dict[str, str], held: bool) -> None:
+    def __init__(self, variables: dict[str, str], secret: dict[str, str]) -> None:
         self.token = secrets.token_hex(16)
         self.variables = variables
         self.secret = secret
         self.over = threading.Event()
         self.connection: _JobProtocol | None = None
-        self.held = held
         self.heard = 0
         self.bye: messages.Bye | None = None
         self.computing: str | None = None
@@ -56,25 +52,15 @@ class JobServer:
         self.port: int = self._server.sockets[0].getsockname()[1]
 
     def expect(
-        self, variables: dict[str, str], secret: dict[str, str] | None = None, *, held: bool = False
+        self, variables: dict[str, str], secret: dict[str, str] | None = None
     ) -> JobConnection:
         """Return a line for one job, which will be given these environment variables.
 
         It gets the `secret` ones only if it calls from this machine.
         """
-        line = JobConnection(variables, secret or {}, held)
+        line = JobConnection(variables, secret or {})
         self._call(lambda: self.lines.update({line.token: line}))
         return line
-
-    def release(self, line: JobConnection) -> None:
-        """Let the job on a held line begin."""
-
-        def go_on() -> None:
-            line.held = False
-            if line.connection:
-                line.connection.welcome(line)
-
-        self._call(go_on)
 
     def cut(self, line: JobConnection) -> None:
         """Hang up on a job, and never let it back. It gets no permit after this returns."""
@@ -92,7 +78,7 @@ class JobServer:
         def close() -> None:
             self.scheduler.close(halt)
             for line in list(self.lines.values()):
-                if line.connection and not line.held and halt.kind == "interrupted":
+                if line.connection and halt.kind == "interrupted":
                     line.connection.send(messages.Stop())
 
         self._call(close)
@@ -189,10 +175,6 @@ class _JobProtocol(asyncio.Protocol):
             self._transport.close()
             return
         self._line, line.connection = line, self
-        if not line.held:
-            self.welcome(line)
-
-    def welcome(self, line: JobConnection) -> None:
         theirs, ours = (self._transport.get_extra_info(end) for end in ("peername", "sockname"))
         is_here = theirs and ours and theirs[0] == ours[0]
         self.send(messages.Welcome(line.variables | (line.secret if is_here else {})))

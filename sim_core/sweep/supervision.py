@@ -10,7 +10,7 @@ from sim_core.errors import StoreUnwritable
 from sim_core.experiment.spec import Run
 from sim_core.job.runner import GRACE_S
 from sim_core.llm.keys import redact
-from sim_core.sweep.coordinator import Attempt, SweepCoordinator
+from sim_core.sweep.coordinator import SweepCoordinator
 from sim_core.sweep.job_server import JobConnection
 from sim_core.sweep.packing import Pack
 from sim_core.sweep.permit_scheduler import AGAIN, Halt
@@ -42,24 +42,15 @@ class JobDied(Exception):
     """A job died with runs left. Another attempt continues them from their checkpoints."""
 
 
-def attempt_pack(
-    sweep: SweepCoordinator, pack: Pack, start: Callable[[str], Job], held: Attempt | None = None
-) -> None:
-    """Run one job for what is left of `pack`, as a new attempt or as the one that is `held`.
-
-    `start` is given the attempt's name.
-    """
+def attempt_pack(sweep: SweepCoordinator, pack: Pack, start: Callable[[str], Job]) -> None:
+    """Run one job for what is left of `pack`. `start` is given the attempt's name."""
     try:
         if not (runs := sweep.left_in(pack)):
-            if held:
-                sweep.end(held)
             return
         before = _standing(sweep, runs)
-        attempt = held or sweep.begin(runs, watched=pack.attempts > 0)
+        attempt = sweep.begin(runs, watched=pack.attempts > 0)
         pack.attempts += 1
         try:
-            if held:
-                sweep.server.release(held.line)
             job = start(attempt.name)
             silent = _watch(sweep, pack, attempt.line, job)
             if attempt.line.bye:

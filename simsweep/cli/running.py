@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sim_core import offline, process_tuning
+from sim_core import offline
 from sim_core.analysis.status import summarise
 from sim_core.dry_run.trial import resolve_and_try
 from sim_core.errors import InputError, ServiceError, StoreUnwritable
@@ -69,7 +69,6 @@ def run_sweep(request: RunRequest) -> Result:
     plan, notices = resolve_and_try(request.file, request.sets, request.sweeps)
     for notice in notices:
         say(notice)
-    process_tuning.spare_pandas()
     folder = open_folder(default_out(request.file) if request.out is None else request.out)
     if request.out is None:
         refuse_unrelated(folder, request.file, plan)

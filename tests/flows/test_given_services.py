@@ -4,6 +4,7 @@ import contextlib
 import re
 import signal
 import sys
+import time
 
 import psutil
 import pytest
@@ -71,6 +72,25 @@ def test_the_flow_in_the_docs_runs_a_sweep_as_a_subflow_and_then_a_task(stack, l
     assert (run["state_type"], run["parameters"]["set"]) == ("COMPLETED", {"replicates": 3})
     assert run["parent_task_run_id"]
     assert "pack 1" in [task["name"] for task in stack.of_flow_run("task_runs", run)]
+
+
+def test_a_deployed_sweep_flow_is_started_with_other_values_as_prefects_ui_does(stack, lab):
+    lab.write(rule_game())
+    code = "import simsweep; simsweep.sweep_flow.serve('sweeps')"
+    serving = lab.spawn(sys.executable, "-c", code, env=stack.env | stack.told["environment"])
+
+    def deployed():
+        return [one for one in stack.read("deployments") if one["name"] == "sweeps"]
+
+    serving.until(deployed)
+    (deployment,) = deployed()
+    assert deployment["parameter_openapi_schema"]["required"] == ["experiment"]
+    values = {"experiment": str(lab.file), "out": str(lab.out), "set": {"replicates": 1}}
+    stack.ask("POST", f"deployments/{deployment['id']}/create_flow_run", parameters=values)
+    serving.until(lambda: time.sleep(1) or stack.flow_runs(lab)[0]["end_time"])
+    serving.process.terminate()
+    assert stack.flow_runs(lab)[0]["state_type"] == "COMPLETED"
+    assert [run["status"] for run in lab.rows("runs")] == ["done"] * 2
 
 
 def test_a_node_that_is_being_shut_down_fails_no_run(stack, lab):

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 import shutil
@@ -11,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.fake_model import by_prompt
-from flows.cron import check
+from flows.cron import check, next_tick
 from flows.server import Access
 from flows.service_discovery import Services
 from sim_core.errors import InputError
@@ -48,6 +49,16 @@ def test_a_bad_cron_line_or_time_zone_is_named(cron, timezone, said):
 def test_usual_cron_lines_are_accepted():
     for cron in ("0 2 * * *", "*/15 9-17 * * mon-fri", "0 0 29 2 *", "0 0 L * *", "@weekly"):
         assert check(cron, "Europe/Paris") is None
+
+
+@pytest.mark.parametrize(
+    "cron", ["0 2 * * *", "0 0 */7 * mon", "5 4 13 * */3", "0 0 L * *", "0 0 * * 5#2", "@weekly"]
+)
+def test_the_next_tick_is_the_one_that_prefect_schedules(cron):
+    from prefect.server.schemas.schedules import CronSchedule
+
+    (due,) = asyncio.run(CronSchedule(cron=cron, timezone="Asia/Tokyo").get_dates(n=1))
+    assert next_tick(cron, "Asia/Tokyo") == due
 
 
 @given(st.lists(st.text("019*/-,#L²", min_size=1, max_size=4), min_size=5, max_size=5))

@@ -66,4 +66,5 @@ def test_a_plain_sweep_imports_no_library_that_it_does_not_use(lab):
     finished = lab.run(env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("| ")[2].strip() for line in finished.err.splitlines()}
     assert {"pyarrow", "uvloop"} <= imported
-    assert not imported & {"pandas.core", "distributed", "ray", "prefect", "litellm", "gymnasium"}
+    assert not imported & {"distributed", "ray", "prefect", "litellm", "gymnasium"}
+    assert finished.err.count(" pandas.core\n") == 1  # For the report, and in no job.

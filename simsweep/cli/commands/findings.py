@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from sim_core import process_tuning
 from sim_core.errors import InputError
 from simsweep.cli import output
 from simsweep.cli.options import Json, Out, perform
@@ -146,7 +145,6 @@ def show(
     """Show what a run's agents saw, said and did."""
 
     def command() -> output.Result:
-        process_tuning.spare_pandas()
         from sim_core.analysis.exports import as_json
         from simsweep import results
         from simsweep.cli.transcripts import transcript_page
@@ -160,7 +158,6 @@ def show(
 def _perform_and_warn(command: Callable[[list[str]], output.Result], as_json: bool) -> None:
     """Perform a command, and print its warnings last, where a long table cannot hide them."""
     warnings: list[str] = []
-    process_tuning.spare_pandas()
     try:
         perform(lambda: command(warnings), as_json)
     finally:

@@ -2,7 +2,6 @@
 
 import typer
 
-from sim_core import process_tuning
 from simsweep.cli import output
 from simsweep.cli.options import Json, Out, perform
 
@@ -16,7 +15,6 @@ def report(out: Out, as_json: Json = False) -> None:
     def command() -> output.Result:
         from simsweep import reporting
 
-        process_tuning.spare_pandas()
         path = str(reporting.report(out))
         return output.Result(lambda: {"report": path}, lambda: path)
 

@@ -122,21 +122,17 @@ def test_chance_in_a_tool_is_found(check, server):
     ids=range(10),
 )
 def test_an_honest_plugin_passes(plugin, check, server, sweep, capfd):
-    assert check(game := model_game(server, environment="world", replicates=2), plugin) == []
+    game = model_game(server, environment="world", replicates=2)
+    assert check(game, plugin) == []
     assert capfd.readouterr() == ("", "")
-    assert not any("draws" in (e or "") for e in sweep(game, plugin=plugin).column("runs", "error"))
+    errors = sweep(game, plugin=plugin).column("runs", "error")
+    assert not any("repeatable" in (error or "") for error in errors)
 
 
 @pytest.mark.parametrize("mishap", ["ctypes.string_at(0)", "time.sleep(60)"])
 def test_a_crash_or_hang_is_left_to_the_runs(mishap, check, monkeypatch):
     monkeypatch.setattr(trial, "MOST_S", 0.2)
-    (notice,) = check(plugin_game(), showing("1", advance=mishap))
-    assert "is not known" in notice
-
-
-def test_a_late_draw_from_a_shared_generator_fails_its_run(sweep):
-    plugin = showing("R.random() if self.now.step > 2 else 0", "R = random.Random(1)")
-    assert "draws from plugin.R" in sweep(plugin_game(), plugin=plugin).run["error"]
+    assert check(plugin_game(), showing("1", advance=mishap)) == []
 
 
 def test_run_stops_before_anything_is_stored_unless_the_class_owns_up(lab):

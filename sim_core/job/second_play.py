@@ -1,0 +1,90 @@
+"""Plays a finished run again where its plug-in gives cause for doubt.
+
+The dry run before a sweep sees only the first steps. This finds what goes wrong after them.
+"""
+
+from collections.abc import Awaitable, Callable
+
+from sim_core.errors import Disrupted, Fenced, Paused, RunFailed, StoreUnwritable
+from sim_core.experiment.spec import Plugins, Run
+from sim_core.plugins.shared_state import UNSEEDED, lines_matching, sample_globals
+
+FIRST_STEPS = 2
+MOST_NAMED = 8
+
+Play = Callable[[int | None], Awaitable[bytes]]
+"""Plays a run from its start, to its end or to a step, and returns its digest."""
+
+
+class SecondPlays:
+    """One job's checks. With `untried`, the dry run got through no step."""
+
+    def __init__(self, plugins: Plugins, notice: Callable[[str], None], *, untried: bool) -> None:
+        self._plugins, self._notice, self._untried = plugins, notice, untried
+        self._unseeded = [*lines_matching(UNSEEDED, plugins)]
+        self._passed: set[tuple[str, ...]] = set()
+        self._failures: dict[str, str] = {}
+
+    def begin(self, run: Run) -> dict[str, object] | None:
+        """Return what `confirm` needs, or None for a run that is not checked."""
+        if not (run.condition.code and run.condition.repeatable):
+            return None
+        self._refuse_after_failure(run)
+        return sample_globals(self._plugins)
+
+    def note_set_up(self, before: dict[str, object]) -> None:
+        """Count a global that the run's set-up has changed, even if its steps change it back."""
+        before |= dict.fromkeys(self._changed(before), object())
+
+    async def confirm(
+        self, run: Run, before: dict[str, object], digest: bytes, play: Play, *, resumed: bool
+    ) -> None:
+        """Raise `RunFailed` if the run comes out differently, or one of its plug-in's has."""
+        doubts = [f"{name}, which all runs share, has changed" for name in self._changed(before)]
+        doubts += [f"{line} has no seed" for line in self._unseeded]
+        case = run.condition.identity, *doubts
+        if doubts and (resumed or case not in self._passed):
+            self._notice(f"Some runs are played twice to check them, since {doubts[0]}.")
+            await self._compare(run, lambda: _equals(digest, play), doubts)
+            self._passed.add(case)
+        elif self._untried and run.condition.spec.steps <= FIRST_STEPS:
+            await self._compare(run, lambda: _equals(digest, play), [])
+        elif self._untried:
+            await self._compare(run, lambda: _begins_alike(play), [])
+        self._untried = False
+        self._refuse_after_failure(run)
+
+    def _changed(self, before: dict[str, object]) -> list[str]:
+        now = sample_globals(self._plugins)
+        return [name for name in now if name not in before or before[name] != now[name]]
+
+    async def _compare(
+        self, run: Run, is_same: Callable[[], Awaitable[bool]], doubts: list[str]
+    ) -> None:
+        try:
+            if await is_same():
+                return
+        except (Disrupted, Fenced, Paused, StoreUnwritable):
+            raise
+        except (Exception, SystemExit):  # Such as a prompt that has no reply.
+            pass
+        self._failures[run.condition.code] = "\n".join(
+            [
+                *(f"Likely cause: {doubt}." for doubt in doubts[:MOST_NAMED]),
+                "A plug-in is not repeatable: a run differed when it was played again. Draw from "
+                "self.rng or rng and keep state on self, or set `repeatable = False`.",
+            ]
+        )
+
+    def _refuse_after_failure(self, run: Run) -> None:
+        """One run may have left a global changed for good, which no later one would show."""
+        if failure := self._failures.get(run.condition.code):
+            raise RunFailed(failure)
+
+
+async def _equals(digest: bytes, play: Play) -> bool:
+    return await play(None) == digest
+
+
+async def _begins_alike(play: Play) -> bool:
+    return await play(FIRST_STEPS) == await play(FIRST_STEPS)
