@@ -97,7 +97,7 @@ class EmbeddedRay(Cluster):
             f"--num-cpus={self._cores}",
             f"--temp-dir={home}",
             f"--dashboard-port={port}",
-            "--ray-client-server-port=0",  # None, as no job uses one.
+            f"--ray-client-server-port={free_port()}",
             # Every other port is chosen by the system, so that two sweeps can run at once.
             "--port=0",
             "--dashboard-agent-listen-port=0",

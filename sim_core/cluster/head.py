@@ -3,14 +3,29 @@
 `ray start --block` goes on without a part that left in order, as a node does if its agent dies.
 """
 
+import contextlib
 import os
 import sys
 from importlib.metadata import entry_points
 
 from sim_core import process_tuning
 
+
+def _leave_out_the_client_server() -> None:
+    """No job uses it, it is slow to start, and no option turns it off.
+
+    This is the only use of a private name of Ray's. If that moves, the server merely starts, and
+    a test fails.
+    """
+    with contextlib.suppress(ImportError):
+        from ray._private.node import Node
+
+        Node.start_ray_client_server = lambda self: None  # type: ignore[method-assign]
+
+
 if __name__ == "__main__":
     process_tuning.collect_rarely()
+    _leave_out_the_client_server()
     try:
         entry_points(group="console_scripts")["ray"].load()()
     except SystemExit as ending:

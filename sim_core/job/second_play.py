@@ -3,6 +3,7 @@
 The dry run before a sweep sees only the first steps. This finds what goes wrong after them.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
 
 from sim_core.errors import Disrupted, Fenced, Paused, RunFailed, StoreUnwritable
@@ -24,6 +25,7 @@ class SecondPlays:
         self._unseeded = [*lines_matching(UNSEEDED, plugins)]
         self._passed: set[tuple[str, ...]] = set()
         self._failures: dict[str, str] = {}
+        self._one_at_a_time = asyncio.Lock()
 
     def begin(self, run: Run) -> dict[str, object] | None:
         """Return what `confirm` needs, or None for a run that is not checked."""
@@ -43,16 +45,18 @@ class SecondPlays:
         doubts = [f"{name}, which all runs share, has changed" for name in self._changed(before)]
         doubts += [f"{line} has no seed" for line in self._unseeded]
         case = run.condition.identity, *doubts
-        if doubts and (resumed or case not in self._passed):
-            self._notice(f"Some runs are played twice to check them, since {doubts[0]}.")
-            await self._compare(run, lambda: _equals(digest, play), doubts)
-            self._passed.add(case)
-        elif self._untried and run.condition.spec.steps <= FIRST_STEPS:
-            await self._compare(run, lambda: _equals(digest, play), [])
-        elif self._untried:
-            await self._compare(run, lambda: _begins_alike(play), [])
-        self._untried = False
-        self._refuse_after_failure(run)
+        async with self._one_at_a_time:  # Side by side, they might go wrong just as before.
+            self._refuse_after_failure(run)
+            if doubts and (resumed or case not in self._passed):
+                self._notice(f"Some runs are played twice to check them, since {doubts[0]}.")
+                await self._compare(run, lambda: _equals(digest, play), doubts)
+                self._passed.add(case)
+            elif self._untried and run.condition.spec.steps <= FIRST_STEPS:
+                await self._compare(run, lambda: _equals(digest, play), [])
+            elif self._untried:
+                await self._compare(run, lambda: _begins_alike(play), [])
+            self._untried = False
+            self._refuse_after_failure(run)
 
     def _changed(self, before: dict[str, object]) -> list[str]:
         now = sample_globals(self._plugins)

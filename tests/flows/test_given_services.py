@@ -194,6 +194,12 @@ def test_a_key_that_is_echoed_is_written_nowhere(stack, server, lab):
                 assert KEY.encode() not in path.read_bytes(), path
 
 
+def test_ray_runs_without_its_client_server(stack):
+    lines = [" ".join(process.cmdline()) for process in stack.command.survivors()]
+    assert any("gcs_server" in line for line in lines)
+    assert not any("ray.util.client.server" in line for line in lines)
+
+
 def test_services_that_do_not_answer_are_named(stack, lab):
     lab.write(rule_game())
     nowhere = f"http://127.0.0.1:{free_port()}"
