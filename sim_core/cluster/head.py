@@ -25,6 +25,8 @@ def _leave_out_the_client_server() -> None:
 
 if __name__ == "__main__":
     process_tuning.collect_rarely()
+    # Ray's command line then takes Serve for not installed, and saves a second of imports.
+    sys.modules["ray.serve"] = None  # type: ignore[assignment]
     _leave_out_the_client_server()
     try:
         entry_points(group="console_scripts")["ray"].load()()
