@@ -1,7 +1,7 @@
 """Typed actions. One object gives an action's wording, its JSON schema and its validation.
 
 In arrays an action is a number: itself for `Integer` and `Number`, its position for `Choice`.
-A `Structured` action is a row of such numbers.
+A `Text` is itself, in an array of objects. A `Structured` action is a row of such values.
 """
 
 import json
@@ -181,9 +181,11 @@ class Choice:
 
 @dataclass(frozen=True)
 class Text:
-    """Free text, of at most `max_length` characters if that is given. It has no array form."""
+    """Free text, of at most `max_length` characters if that is given."""
 
     max_length: int | None = None
+    dtype: ClassVar[np.dtype[Any]] = np.dtype(object)
+    shape: ClassVar[tuple[int, ...]] = ()
     low: ClassVar[int] = 0
     high: ClassVar[int] = 0
 
@@ -208,32 +210,33 @@ class Text:
         """Return `value`, or raise `ValueError` if it is not legal."""
         if not isinstance(value, str) or len(value) > (self.max_length or math.inf):
             raise ValueError(f"{brief(value)} is not {self.describe()}")
-        return value
+        return str(value)
 
     def decode(self, code: Any) -> str:
         """Return the text."""
         return str(code)
 
     def sample(self, count: int, rng: Generator) -> Array:
-        """Raise `ValueError`, as text cannot be drawn."""
-        raise ValueError("text cannot be drawn at random")
+        """Return `count` words of random letters."""
+        letters = rng.integers(ord("a"), ord("z") + 1, (count, min(self.max_length or 6, 6)))
+        return np.array(["".join(map(chr, word)) for word in letters.tolist()], object)
 
 
-Scalar = Integer | Number | Choice
+Scalar = Integer | Number | Choice | Text
 
 
 class Structured:
     """Scalar types in lists and mappings, as in `{"to": Integer(0, 9), "at": [Number(0, 1)] * 2}`.
 
-    Its array form has one number for each of its `leaves`, in the order written.
+    Its array form has one value for each of its `leaves`, in the order written.
     """
 
-    dtype: ClassVar[np.dtype[Any]] = np.dtype("<f8")
-
     def __init__(self, parts: Any) -> None:
-        self.leaves: list[Scalar | Text] = []
+        self.leaves: list[Scalar] = []
         self.parts = self._adopt(parts, 0)
         self.shape: tuple[int, ...] = (len(self.leaves),)
+        has_text = any(isinstance(leaf, Text) for leaf in self.leaves)
+        self.dtype: np.dtype[Any] = np.dtype(object if has_text else "<f8")
         self.low: Any = np.array([leaf.low for leaf in self.leaves], float)
         self.high: Any = np.array([leaf.high for leaf in self.leaves], float)
         self.real = np.array([isinstance(leaf, Number) for leaf in self.leaves])
@@ -277,7 +280,7 @@ class Structured:
     def _adopt(self, parts: Any, depth: int) -> Any:
         if depth > MAX_DEPTH or len(self.leaves) >= MAX_PARTS:
             raise ValueError(f"an action has at most {MAX_PARTS:,} parts, {MAX_DEPTH} levels deep")
-        if isinstance(parts, Scalar | Text):
+        if isinstance(parts, Scalar):
             self.leaves.append(parts)
             return parts
         if isinstance(parts, list | tuple) and parts:
@@ -314,7 +317,7 @@ def _schema(parts: Any) -> dict[str, Any]:
 
 def _split(parts: Any, value: Any) -> Iterator[Any]:
     value = value.tolist() if isinstance(value, np.ndarray) else value
-    if isinstance(parts, Scalar | Text):
+    if isinstance(parts, Scalar):
         yield value
     elif isinstance(parts, dict) and isinstance(value, Mapping) and value.keys() == parts.keys():
         for key, part in parts.items():
@@ -335,7 +338,6 @@ def _join(parts: Any, codes: Iterator[float]) -> Any:
 
 
 ActionType = Scalar | Structured
-AnswerType = ActionType | Text
 
 # Stands in where no module takes actions.
 NO_ACTION: ActionType = Integer(0, 0)
@@ -343,7 +345,40 @@ NO_ACTION: ActionType = Integer(0, 0)
 
 def are_legal(actions: Array, action_type: ActionType) -> Array:
     """Return one truth value for each of `actions`, which have the type's dtype and shape."""
+    if has_text(action_type):
+        return np.array([_is_legal(code, action_type) for code in actions.tolist()], bool)
     within: Array = (actions >= action_type.low) & (actions <= action_type.high)
     if isinstance(action_type, Structured):
         within = np.all(within & (action_type.real | (actions == np.rint(actions))), axis=1)
     return within
+
+
+def _is_legal(code: Any, action_type: ActionType) -> bool:
+    try:
+        return bool(action_type.encode(action_type.decode(code)) == code)
+    except (ValueError, TypeError, IndexError):
+        return False
+
+
+def has_text(action_type: ActionType) -> bool:
+    """Return whether an action is a `Text`, or holds one."""
+    return action_type.dtype.kind == "O"
+
+
+def as_columns(action_type: ActionType, code: Any) -> tuple[str, float | None]:
+    """Return one action as the tables hold it: in words, and its number if it has just one."""
+    value = action_type.decode(code)
+    if not isinstance(action_type, Structured):
+        return (value, None) if isinstance(value, str) else (repr(value).removesuffix(".0"), value)
+    pairs = zip(action_type.leaves, code, strict=True)
+    numbers = [float(part) for leaf, part in pairs if isinstance(leaf, Integer | Number)]
+    words = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return words, numbers[0] if len(numbers) == 1 else None
+
+
+def from_items(action_type: ActionType, items: Array, acted: Array) -> Array:
+    """Return in a type's own array form what one group has in a batch of several types."""
+    own = np.zeros((len(items), *action_type.shape), action_type.dtype)
+    if acted.any():
+        own[acted] = items[acted].tolist()
+    return own

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sim_core.actions import ActionType as ActionType
     from sim_core.actions import Array as Array
     from sim_core.actions import Choice as Choice
     from sim_core.actions import Integer as Integer
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from sim_core.env.asking import AskResult as AskResult
     from sim_core.env.dialogue import together as together
     from sim_core.env.module import Module as Module
+    from sim_core.env.per_agent import PerAgent as PerAgent
     from sim_core.env.pictures import Graph as Graph
     from sim_core.env.pictures import Grid as Grid
     from sim_core.env.tools import AgentId as AgentId
@@ -96,6 +98,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "sim_core.actions": (
+        "ActionType",
         "Array",
         "Choice",
         "Integer",
@@ -110,6 +113,7 @@ _HOMES = {
     "sim_core.resolve.policy_specs": ("PolicySetSpec", "PolicySpec"),
     "sim_core.env.asking": ("AskResult",),
     "sim_core.env.module": ("Module",),
+    "sim_core.env.per_agent": ("PerAgent",),
     "sim_core.env.pictures": ("Graph", "Grid"),
     "sim_core.env.tools": ("AgentId", "Caller", "tool"),
     "sim_core.errors": ("InputError", "SimsweepError"),

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
+from sim_core.actions import NO_ACTION
 from sim_core.dry_run.offline_run import OfflineHost, offline_builder
 from sim_core.dry_run.scripted import ModelCall, ScriptedJournal, ScriptedModel
 from sim_core.dry_run.stand_in import made_up_arguments
@@ -38,11 +39,15 @@ Call = tuple[str, Mapping[str, Any]]
 _TWICE = "two runs from the same seed differ"
 
 
+class _Turnover(Exception):
+    """Agents have been born, or have died."""
+
+
 def check_module(
     module: type[Module] | str,
     params: Mapping[str, Any] | None = None,
     *,
-    agents: int = 4,
+    agents: int | Mapping[str, int] = 4,
     steps: int = 8,
     calls: Sequence[Call] = (),
     beside: Mapping[Any, Mapping[str, Any] | None] | None = None,
@@ -52,9 +57,20 @@ def check_module(
     It must give the same results twice, the same after a checkpoint at any step, and change nothing
     when it is only read. Tools are called with simple made-up arguments, and with `calls`: pairs of
     a tool's name and its arguments. `beside` has any modules that it needs, with their parameters.
+
+    A module with turns, births or deaths, or actions that differ by group, is played in whole runs
+    by the policy `random` instead. `agents` may then give a count for each group.
     """
-    plan, registry = plan_for({module: params, **(beside or {})}, agents, clock={})
+    modules = {module: params, **(beside or {})}
+    plan, registry = plan_for(modules, agents, {"policy": {"type": "idle"}}, clock={})
     builder = checked_builder(plan.conditions[0].spec, registry, plan.data)
+
+    def play_whole_runs() -> None:
+        acts = builder.has_scripts or NO_ACTION not in builder.action_types.values()
+        check_policy("random" if acts else "idle", world=modules, agents=agents, steps=steps)
+
+    if builder.has_scripts or len({*builder.action_types.values()}) > 1:
+        return play_whole_runs()
 
     def play(checkpoint: bytes | None = None, after: int = 0) -> Iterator[tuple[bytes, str]]:
         streams.seed_globals(0, 0)
@@ -67,17 +83,23 @@ def check_module(
             world.sink.take()
             for world.now.step in range(after + 1, steps + 1):
                 happened = _step(world, builder, calls)
+                if world.census.changes:
+                    raise _Turnover
                 yield _saved(world), happened
                 if world.done():
                     return
 
     with streams.globals_set_aside():
-        first = list(play())
+        try:
+            first = list(play())
+        except _Turnover:
+            return play_whole_runs()
         results = [happened for _, happened in first]
         _require_same(results, [h for _, h in play()], 0, _TWICE)
         for step, (checkpoint, _) in enumerate(first[:-1], 1):
             resumed = [happened for _, happened in play(checkpoint, step)]
             _require_same(results[step:], resumed, step, f"a run resumed after step {step} differs")
+    return None
 
 
 def check_policy(
@@ -85,7 +107,7 @@ def check_policy(
     params: Mapping[str, Any] | None = None,
     *,
     world: Any = "public_goods",
-    agents: int = 3,
+    agents: int | Mapping[str, int] = 3,
     steps: int = 4,
     model: ScriptedModel | None = None,
     models: Sequence[str] = ("default",),
@@ -162,14 +184,18 @@ def _step(world: World, builder: RunBuilder, calls: Sequence[Call]) -> str:
                     raise AssertionError(f"{name} cannot be called so: {rejection}") from None
                 shown.append(str(rejection))
     present = world.present()
-    agents = np.arange(world.n_agents) if present is None else np.flatnonzero(present)
+    agents = world.census.alive.copy() if present is None else world.census.alive[present]
     agents = agents if world.actor else agents[:0]
     fields = world.observe()
     shown.append(repr(fields))
-    actions = builder.action_type.sample(len(agents), np.random.default_rng(world.now.step))
+    (kind,) = {*builder.action_types.values()}
+    actions = kind.sample(len(agents), np.random.default_rng(world.now.step))
     shown.append(world.step(agents, actions).tolist())
     with _unchanged(world, "rules or recount"):
-        shown += [world.rules(), *map(world.recount, range(world.n_agents))]
+        shown += [world.rules(), *map(world.recount, world.census.alive.tolist())]
+    shown.append(repr(world.payments))
+    world.payments.clear()
+    world.talk.restart()
     return repr([*shown, world.metrics(), world.sink.take()])
 
 

@@ -25,6 +25,7 @@ RUNNABLE = [
     "experiment-file",
     "plugins",
     "agents",
+    "societies",
     "tools",
     "events",
     "forks",
@@ -47,6 +48,9 @@ def test_an_example_runs(name, server, lab):
     assert finished.code == 0, finished.err
     if table := {
         "fishery-talks": "chat_messages",
+        "govsim": "turns",
+        "negotiation": "conversation_endings",
+        "donor-game": "turns",
         "rumour": "feed_posts",
         "cash-transfer": "asks",
     }.get(name):

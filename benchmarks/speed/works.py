@@ -4,9 +4,12 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.speed.commands import Commands, Timed, mock_model, model_stats
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 class Reading(NamedTuple):
@@ -162,6 +165,45 @@ def in_flight(commands: Commands) -> Readings:
         yield Reading(work, "calls/s", rate, "The limit", 1000, target)
 
 
+def conversations(commands: Commands) -> Readings:
+    with mock_model(1000) as url:
+        talk = {"steps": 1, "environment": {"conversation": {"turns": 10}}}
+        sweep = commands.sweep(model_game(url, "direct", 1000) | talk, "local")
+        stats = model_stats(url)
+    answered = sweep.value("select count(answer) from {turns}")
+    _require(answered == stats["calls"] == 5000, "every turn was one call, with an answer")
+    work = "500 conversations of 10 turns, at 1 s a call"
+    yield Reading(work, "s", sweep.run_span()[1] - stats["first_call_at"], "The limit", 13, None, 1)
+
+
+def pasture(steps: int) -> dict[str, Any]:
+    return {
+        "steps": steps,
+        "plugins": [str(EXAMPLES / "wolves-and-sheep/pasture.py")],
+        "environment": {"pasture": {"side": 220, "regrowth": 10}},
+        "agents": {
+            "sheep": {"count": 8000, "policy": "forager"},
+            "wolves": {"count": 2000, "policy": "forager"},
+        },
+        "record": {"decisions": False},
+    }
+
+
+def wolves_and_sheep(commands: Commands) -> Readings:
+    given = ("--side=220", "--sheep=8000", "--wolves=2000", "--steps=30")
+    mesa = commands.peer("mesa_wolf_sheep", *given, venv="mesa").printed
+    short, long = (commands.sweep(pasture(steps), "local", memory=True) for steps in (200, 2000))
+    animals = [sweep.value("select sum(value) from {metrics}") for sweep in (short, long)]
+    means = animals[0] / 200, animals[1] / 2000, mesa["agent_steps"] / 30
+    _require(all(math.isclose(mean, 10_000, rel_tol=0.35) for mean in means), "10,000 animals")
+    seconds = [ended - began for began, ended in (short.run_span(), long.run_span())]
+    work, theirs = "Wolves and sheep, 10,000 animals", mesa["agent_steps"] / mesa["stepping_s"]
+    yield Reading(work, "agent-steps/s", animals[1] / seconds[1], "Mesa", theirs, 20)
+    work = "Ten times the steps: 2,000 of wolves and sheep"
+    yield Reading(work, "s of stepping", seconds[1], "A tenth", seconds[0], at_most=12)
+    yield Reading(work, "MB", long.peak_mb, "A tenth", short.peak_mb)
+
+
 def many_runs(commands: Commands) -> Readings:
     tune = commands.peer("tune_trials", "--trials=200", venv="tune")
     sweep = commands.sweep(constant_game(1, 100_000), "ray", memory=True)
@@ -199,6 +241,8 @@ WORKS: dict[str, Callable[[Commands], Readings]] = {
         loop,
         model_agents,
         in_flight,
+        conversations,
+        wolves_and_sheep,
         many_runs,
         scaling,
     )

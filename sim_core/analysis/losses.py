@@ -64,6 +64,11 @@ class Losses(NamedTuple):
                 f"{self.ended_before_event:,} run(s) ended before the step of an event, which "
                 "did not happen in them."
             )
+        if counts.unanswered_turns:
+            found.append(
+                f"{counts.unanswered_turns:,} of {counts.turns:,} turns got no usable answer. "
+                "They are `invalid` in the table `turns`."
+            )
         if counts.refused_tool_calls:
             found.append(
                 f"{counts.refused_tool_calls:,} of {counts.tool_calls:,} tool calls were refused. "

@@ -1,8 +1,10 @@
 """What the agents of one run saw, said and did."""
 
+import contextlib
+import json
 import math
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
+from sim_core.env.toolbox import as_json
 from sim_core.errors import InputError, brief
 from sim_core.experiment.spec import Run
 from sim_core.store.datasets import dataset
@@ -29,13 +32,17 @@ class RowSource(NamedTuple):
 
 
 def transcript(folder: Folder, run_id: str, step: int | None, agent: int | None) -> dict[str, Any]:
-    """Return a run's rows by step and agent, with the experimenter (agent None) first.
+    """Return a run's conversations, and its rows by step and agent, with agent None first.
 
     `run_id` may be the start of an id. Raises `InputError`.
     """
     view = open_view(folder)
     run = _find(view, run_id)
     progress, agents = view.progress(run), sum(group.count for group in run.condition.spec.groups)
+    people = _rows(folder, view, "agents", run.run_id, pc.scalar(True))
+    people.sort(key=lambda row: row["agent"])
+    if progress and progress.has_turnover:  # The living get their rows when the run ends.
+        agents = people[-1]["agent"] + 1 if people and progress.status == "done" else 2**62
     reached = progress.step + (progress.status != "done") if progress else 0
     if step is not None and not 1 <= step <= reached:
         raise InputError(f"Run {run.run_id} has no step {step}. It has reached step {reached}.")
@@ -54,18 +61,49 @@ def transcript(folder: Folder, run_id: str, step: int | None, agent: int | None)
             for row in _rows(folder, view, table, owner, within & of_step & of_agent):
                 who = row.pop("agent")
                 moments[row.pop("step"), -1 if who is None else who][table].append(row)
+    turns = _rows(folder, view, "turns", run.run_id, of_step)
     return {
         "run_id": run.run_id,
         "condition": run.condition.label,
         "replicate": run.replicate,
         "status": view.status(run),
         "error": progress and progress.error,
-        "agents": _rows(folder, view, "agents", run.run_id, of_agent),
+        "agents": [row for row in people if agent in (None, row["agent"])],
+        "conversations": conversations(turns, agent),
         "moments": [
             {"step": at, "agent": None if who < 0 else who, **moments[at, who]}
             for at, who in sorted(moments)
         ],
     }
+
+
+def conversations(turns: list[dict[str, Any]], agent: int | None) -> list[dict[str, Any]]:
+    """Return rows of `turns` as conversations, each with its step: those with `agent`, or all.
+
+    A thread of one turn, such as a vote, stays with the turns that are in no thread.
+    """
+    lengths = Counter((row["step"], row["thread"]) for row in turns)
+    found: dict[tuple[int, int], list[dict[str, Any]]] = defaultdict(list)
+    for row in sorted(turns, key=lambda row: (row["step"], row["turn"])):
+        step, thread = key = row.pop("step"), row.pop("thread")
+        found[step, thread if lengths[key] > 1 else 0].append(row)
+    return [
+        {"step": step, "turns": rows}
+        for (step, _), rows in found.items()
+        if agent is None or any(row["agent"] == agent for row in rows)
+    ]
+
+
+def spoken(answer: str | None) -> str:
+    """Return a turn's answer for people to read: one with parts has a line for each."""
+    if answer is None:
+        return "(no answer)"
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(parts := json.loads(answer), dict):
+            said = [parts.pop("say")] if isinstance(parts.get("say"), str) else []
+            rest = ", ".join(f"{key}: {as_json(value)}" for key, value in parts.items())
+            return "\n".join(filter(None, [*said, rest and f"[{rest}]"]))
+    return answer
 
 
 def whole(run: Run) -> RowSource:

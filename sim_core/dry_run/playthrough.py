@@ -15,7 +15,6 @@ from sim_core.engine.simulation import Simulation
 from sim_core.env import streams
 from sim_core.experiment.spec import Condition, Plan, Run
 from sim_core.llm.calls import Calls
-from sim_core.llm.transport import Schema
 from sim_core.plugins.registry import Registry
 from sim_core.policies.model_policy import ModelPolicy
 from sim_core.resolve.builder import RunBuilder
@@ -57,10 +56,7 @@ class DryRun(Simulation):
     def __init__(
         self, run: Run, builder: RunBuilder, deadline: float, *, try_tools: bool = False
     ) -> None:
-        def action_schema() -> Schema:
-            return next(iter(self.policies.values())).action_type.schema()
-
-        self._stand_ins = stand_ins_for(builder.spec.models, action_schema, cautious=False)
+        self._stand_ins = stand_ins_for(builder.spec.models, self.expected_schema, cautious=False)
         self._replies = _NoReplies()
         calls = Calls(run, self._replies, dict(self._stand_ins))
         super().__init__(run, builder, calls, OfflineHost())
@@ -130,8 +126,8 @@ class DryRun(Simulation):
         world.now.step = step
         for name, tool in world.toolbox.tools.items():
             schema = tool.arguments.model_json_schema()
-            arguments = made_up_arguments(schema, choices, world.n_agents)
-            caller = None if tool.experimenter else choices.randrange(world.n_agents)
+            arguments = made_up_arguments(schema, choices, world.n_agents or 1)
+            caller = None if tool.experimenter else choices.randrange(world.n_agents or 1)
             with contextlib.suppress(Exception):  # Made-up arguments prove no bug.
                 results.append(world.toolbox.call(caller, name, (), arguments))
         return results

@@ -47,7 +47,11 @@ class ScriptedModel:
 
     def endpoints(self, builder: RunBuilder) -> dict[str, Endpoint]:
         """Return what stands in for each of a condition's models."""
-        schema, models = builder.action_type.schema, builder.spec.models.items()
+        models = builder.spec.models.items()
+
+        def schema(agent: int | None) -> dict[str, Any]:
+            return next(iter(builder.action_types.values())).schema()
+
         return {name: _ScriptedEndpoint(self, name, Model(**m), schema) for name, m in models}
 
     def reply_to(self, call: ModelCall) -> str | None:

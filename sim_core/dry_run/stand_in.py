@@ -23,11 +23,17 @@ _SENTENCE = "This is about as long as a short reason or answer."
 class MadeUpReplies(Endpoint):
     """Stands in for the model `name`, and reports that name with estimated tokens.
 
-    `action_schema` is for prompts that have none. A `cautious` one picks the lowest of everything.
+    `action_schema` gives an agent's, for prompts that have none. A `cautious` one picks the lowest
+    of everything.
     """
 
     def __init__(
-        self, name: str, model: Any, action_schema: Callable[[], Schema], *, cautious: bool
+        self,
+        name: str,
+        model: Any,
+        action_schema: Callable[[int | None], Schema],
+        *,
+        cautious: bool,
     ) -> None:
         self.model = model
         self.not_admitted = set()
@@ -45,7 +51,7 @@ class MadeUpReplies(Endpoint):
         if prompt.schema or prompt.tools:
             schema = prompt.schema or {
                 "type": "object",
-                "properties": {"action": self._action_schema()},
+                "properties": {"action": self._action_schema(caller.place[3])},
             }
             text = json.dumps(self._example(schema))
             written = round(len(text) / BYTES_PER_REPLY_TOKEN)
@@ -79,7 +85,10 @@ class MadeUpReplies(Endpoint):
 
 
 def stand_ins_for(
-    models: Mapping[str, dict[str, Any]], action_schema: Callable[[], Schema], *, cautious: bool
+    models: Mapping[str, dict[str, Any]],
+    action_schema: Callable[[int | None], Schema],
+    *,
+    cautious: bool,
 ) -> dict[str, MadeUpReplies]:
     """Return what answers in place of each of a spec's `models`."""
     return {

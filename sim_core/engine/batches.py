@@ -10,9 +10,10 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from sim_core.actions import Array, Choice, Structured
-from sim_core.engine.population import ActiveAgents
-from sim_core.engine.recorder import NO_VALUE_BITS, Rows
+from sim_core.actions import ActionType, Array, Choice, Structured, as_columns, from_items, has_text
+from sim_core.engine.active_agents import ActiveAgents
+from sim_core.engine.recorder import NO_VALUE_BITS, Rows, common_type
+from sim_core.env.census import NO_PARENT, Lives
 from sim_core.env.rows import Chunk
 from sim_core.experiment.spec import Column
 from sim_core.llm.calls import as_text
@@ -20,7 +21,7 @@ from sim_core.llm.keys import redact
 from sim_core.policies.policy import Status
 from sim_core.resolve.personas import column_name
 from sim_core.store.arrays import from_list, from_numpy
-from sim_core.store.schemas import SHARDED, TEXT, sharded_with
+from sim_core.store.schemas import LIFE, SHARDED, TEXT, sharded_with
 
 # Small enough that the next batch reuses its memory: faulting in more costs as much as filling it.
 BATCH_ROWS = 60_000
@@ -28,7 +29,7 @@ BATCH_ROWS = 60_000
 _ROWS_IN: dict[str, Callable[[Any], int]] = {
     "metrics": lambda entry: len(entry[1]),
     "decisions": lambda entry: len(entry[1].agents),
-    "agents": lambda entry: len(entry[0].agents),
+    "agents": lambda entry: len(entry.agents),
     "calls": lambda _: 20,  # With its prompt, a call is as large as many other rows.
 }
 _STATUS_WORDS = ["ok", "repaired", "fallback", "invalid"]
@@ -42,7 +43,7 @@ def to_batches(
     schemas = sharded_with(added)
     alike: dict[Any, list[Rows]] = defaultdict(list)
     for rows in runs:
-        alike[rows.action_type, rows.groups].append(rows)
+        alike[rows.action_types, rows.groups].append(rows)
 
     def built(
         table: str, build: Callable[[list[Rows]], list[pa.Array]], sets: Iterable[Sequence[Rows]]
@@ -123,32 +124,60 @@ def _metrics(runs: list[Rows]) -> list[pa.Array]:
 
 
 def _decisions(runs: list[Rows]) -> list[pa.Array]:
-    steps, members, *packed = _fields(rows.decisions for rows in runs)
-    action_type = runs[0].action_type
-    counts = np.fromiter(map(len, packed[1]), np.intp)  # A status is a byte.
-    actions, status, rewards = (
+    steps, members, done, *packed = _fields(rows.decisions for rows in runs)
+    kinds = runs[0].action_types
+    counts = np.fromiter(map(len, packed[0]), np.intp)  # A status is a byte.
+    status, rewards = (
         np.frombuffer(b"".join(parts), dtype)
-        for parts, dtype in zip(packed, (action_type.dtype.str, "u1", "<f8"), strict=True)
+        for parts, dtype in zip(packed, ("u1", "<f8"), strict=True)
     )
-    acted = status < Status.INVALID
-    if isinstance(action_type, Choice):
-        words = _words(actions.astype(np.int32), action_type.labels, acted)
-        numbers = from_numpy(np.zeros(len(actions)), np.zeros(len(actions), bool))
-    elif isinstance(action_type, Structured):
-        words, numbers = _structured(action_type, actions.reshape(-1, *action_type.shape), acted)
+    acted, (agents, group) = status < Status.INVALID, _agents_and_groups(members)
+    if common := common_type(kinds):
+        codes = np.frombuffer(b"".join(done), common.dtype).reshape(-1, *common.shape)
+        words, numbers = _actions(common, codes, acted)
     else:
-        distinct = from_numpy(actions, acted).dictionary_encode()
-        words = pa.DictionaryArray.from_arrays(distinct.indices, distinct.dictionary.cast("string"))
-        numbers = from_numpy(actions.astype(np.float64), acted)
+        items = np.fromiter((item for step in done for item in msgspec.json.decode(step)), object)
+        words, numbers = _actions_by_group(kinds, items, group, acted)
     return [
         _run_ids(runs, [len(rows.decisions) for rows in runs], counts),
         from_numpy(np.repeat(np.array(steps, np.int64), counts)),
-        *_agents_and_groups(members, runs[0].groups),
+        from_numpy(agents),
+        _words(group, runs[0].groups),
         words,
         numbers,
         from_numpy(rewards, ~np.isnan(rewards)),
         _words(_WORD_OF_STATUS[status], _STATUS_WORDS),
     ]
+
+
+def _actions(kind: ActionType, codes: Array, acted: Array) -> tuple[pa.Array, pa.Array]:
+    """Return the columns `action` and `action_value`."""
+    if has_text(kind):
+        pairs = zip(codes.tolist(), acted.tolist(), strict=True)
+        cells = [as_columns(kind, code) if did else (None, None) for code, did in pairs]
+        words = from_list([words and redact(words) for words, _ in cells], TEXT)
+        return words.dictionary_encode(), from_list([number for _, number in cells], pa.float64())
+    if isinstance(kind, Choice):
+        nothing = from_numpy(np.zeros(len(codes)), np.zeros(len(codes), bool))
+        return _words(codes.astype(np.int32), kind.labels, acted), nothing
+    if isinstance(kind, Structured):
+        return _structured(kind, codes, acted)
+    distinct = from_numpy(codes, acted).dictionary_encode()
+    words = pa.DictionaryArray.from_arrays(distinct.indices, distinct.dictionary.cast("string"))
+    return words, from_numpy(codes.astype(np.float64), acted)
+
+
+def _actions_by_group(
+    kinds: Sequence[ActionType], items: Array, group: Array, acted: Array
+) -> tuple[pa.Array, pa.Array]:
+    own = [(kind, group == place) for place, kind in enumerate(kinds)]
+    parts = [
+        _actions(kind, from_items(kind, items[rows], acted[rows]), acted[rows])
+        for kind, rows in own
+    ]
+    back = from_numpy(group.argsort(kind="stable").argsort())
+    words = pa.concat_arrays([words.cast(TEXT) for words, _ in parts]).take(back)
+    return words.dictionary_encode(), pa.concat_arrays([n for _, n in parts]).take(back)
 
 
 def _structured(action_type: Structured, rows: Array, acted: Array) -> tuple[pa.Array, pa.Array]:
@@ -161,28 +190,45 @@ def _structured(action_type: Structured, rows: Array, acted: Array) -> tuple[pa.
     return _words(codes, texts, acted), from_numpy(rows[:, 0].copy(), acted & one_number)
 
 
-def _agents(runs: list[Rows], of_personas: list[Column]) -> list[pa.Array]:
-    members = [rows.agents[0][0] for rows in runs]
+def _agents(runs: list[Rows], added: list[Column]) -> list[pa.Array]:
+    lives = [some for rows in runs for some in rows.agents]
+    life = {column.description: column.name for column in LIFE}
     personas = [
         {column_name(attribute): value for attribute, value in persona.items()}
-        for rows in (runs if of_personas else ())
-        for persona in rows.agents[0][1] or [{}] * len(rows.agents[0][0].agents)
+        for some in (lives if any(c.description not in life for c in added) else ())
+        for persona in some.personas or [{}] * len(some.agents)
     ]
+    counts = [len(some.agents) for some in lives]
     return [
-        _run_ids(runs, 1, [len(active.agents) for active in members]),
-        *_agents_and_groups(members, runs[0].groups),
-        # As text, since a later condition's personas may make a column of numbers one of text.
-        *(from_list([one.get(c.name) or None for one in personas], TEXT) for c in of_personas),
+        _run_ids(runs, [len(rows.agents) for rows in runs], counts),
+        from_numpy(np.concatenate([some.agents for some in lives])),
+        _words(np.concatenate([some.group for some in lives]), runs[0].groups),
+        *(
+            _life(lives, counts, life[column.description])
+            if column.description in life
+            # As text, since a later condition's personas may make a column of numbers one of text.
+            else from_list([one.get(column.name) or None for one in personas], TEXT)
+            for column in added
+        ),
     ]
 
 
-def _agents_and_groups(members: Sequence[ActiveAgents], groups: Sequence[str]) -> list[pa.Array]:
+def _life(lives: list[Lives], counts: list[int], field: str) -> pa.Array:
+    """Return the column `born`, `died` or `parent`."""
+    values, end = np.full(sum(counts), 0 if field == "born" else NO_PARENT), 0
+    for some, count in zip(lives, counts, strict=True):
+        end += count
+        if (own := getattr(some, field)) is not None:
+            values[end - count : end] = own
+    return from_numpy(values, values != NO_PARENT)
+
+
+def _agents_and_groups(members: Sequence[ActiveAgents]) -> list[Array]:
     repeats = [(active, len([*same])) for active, same in itertools.groupby(members)]
-    agents, group = (
+    return [
         np.frombuffer(b"".join(of(active).tobytes() * n for active, n in repeats), dtype)
         for of, dtype in ((attrgetter("agents"), np.intp), (attrgetter("group"), np.int32))
-    )
-    return [from_numpy(agents), _words(group, groups)]
+    ]
 
 
 def _calls(runs: list[Rows]) -> list[pa.Array]:

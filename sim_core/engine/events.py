@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from sim_core.engine.population import Population
+from sim_core.env import lifecycle
 from sim_core.env.asking import Ask
 from sim_core.env.component import Component
 from sim_core.env.dialogue import Dialogue
@@ -77,7 +78,7 @@ class Events:
         for step in sorted(step for step in self.due if step > self._world.now.step):
             for number, event in self.due[step]:
                 for group in respondents(self._builder, number) if event.survey else ():
-                    for agent in self._builder.groups[group]:
+                    for agent in map(int, self._world.census.groups[group]):
                         for name in sorted(event.survey or ()):
                             self._world.sink.log(
                                 "surveys", step, agent=agent, question=name, status="not_reached"
@@ -95,10 +96,11 @@ class Events:
         for position, keys in change.keys.items():
             for key in keys:
                 parts[position].set_parameter(key, getattr(change.configs[position].params, key))
-        population.follow_action_type(world)
+        population.follow_action_types()
         for position, config in sorted(change.configs.items()):
             if position in change.keys:
                 parts[position].retune()
+                lifecycle.bury(world)
             else:
                 group = population.groups[position - len(world.modules)]
                 self._before_swap(population.policies[group])
@@ -114,7 +116,12 @@ class Events:
             for wording in wordings if listens else ():
                 policy.hear(wording)
             if wordings and not listens:
-                self._world.told[group].append(wordings if len(wordings) > 1 else wordings[0])
+                told: Any = wordings if len(wordings) > 1 else wordings[0]
+                if not isinstance(policy.agents, range):
+                    told = dict(
+                        zip(policy.agents.tolist(), itertools.cycle(wordings), strict=False)
+                    )
+                self._world.told[group].append(told)
 
     async def _survey(self, number: int, event: Event, converse: Converse) -> None:
         world = self._world
@@ -126,7 +133,7 @@ class Events:
             for name, question in (event.survey or {}).items():
                 wordings = self._worded(question.question, policy)
                 dialogues = survey_answers(policy, question, wordings)
-                asked += zip(policy.agents, itertools.repeat(name), wordings, dialogues)
+                asked += zip(map(int, policy.agents), itertools.repeat(name), wordings, dialogues)
         asked.sort(key=lambda one: one[:2])
         answers = await converse([dialogue for *_, dialogue in asked]) if asked else []
         for (agent, name, wording, _), (answer, status) in zip(asked, answers, strict=True):
@@ -154,7 +161,7 @@ class Events:
         personas = policy.personas or [{}] * len(policy.agents)
         return [
             templates.render(text, shared | {"agent": agent, "persona": Persona.of(cells, flags)})
-            for agent, cells in zip(policy.agents, personas, strict=True)
+            for agent, cells in zip(map(int, policy.agents), personas, strict=True)
         ]
 
 

@@ -1,15 +1,19 @@
 """Takes down what happens in a run: its digest, its totals, and the rows not yet committed."""
 
+import functools
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 import xxhash
 
-from sim_core.actions import ActionType, Array, Choice, Structured
-from sim_core.engine.population import ActiveAgents
+from sim_core.actions import ActionType, Array, Choice, Structured, has_text
+from sim_core.engine.active_agents import ActiveAgents
+from sim_core.env.census import Lives
 from sim_core.env.rows import Chunk
+from sim_core.env.toolbox import as_json
 from sim_core.env.world import Metrics
 from sim_core.errors import RunFailed, brief
 from sim_core.policies.policy import Policy
@@ -28,10 +32,11 @@ class Rows(NamedTuple):
     """One run's rows since its last commit. Arrays are held as bytes, which nobody can change."""
 
     run_id: str
-    action_type: ActionType
+    action_types: tuple[ActionType, ...]  # By group.
     groups: tuple[str, ...]
-    agents: list[tuple[ActiveAgents, list[Mapping[str, str]]]]  # With the personas, if any has one.
-    # The step, its agents, and their actions, status and rewards.
+    agents: list[Lives]
+    # The step, its agents, and their actions, status and rewards. Without a `common_type`, the
+    # actions are JSON.
     decisions: list[tuple[int, ActiveAgents, bytes, bytes, bytes]]
     metrics: list[tuple[int, tuple[str, ...], bytes]]
     calls: list[Entry]
@@ -50,11 +55,16 @@ class Recorder:
     `size` estimates the rows' bytes, as of the last `catch_up`.
     """
 
-    def __init__(self, run_id: str, action_type: ActionType, groups: Sequence[str]) -> None:
-        self._rows = Rows(run_id, action_type, tuple(groups), [], [], [], [], [])
+    def __init__(self, run_id: str, action_types: Mapping[str, ActionType]) -> None:
+        kinds = tuple(action_types.values())
+        self._rows = Rows(run_id, kinds, tuple(action_types), [], [], [], [], [])
+        common = common_type(kinds)
+        self._is_raw = common is not None
+        self.has_turnover = False
         self.size = 0
         self.usage: dict[str, Usage] = {}
-        self._digest = xxhash.xxh3_128_digest(msgspec.json.encode(_meaning(action_type)))
+        meaning = _meaning(common) if common else [*map(_meaning, kinds)]
+        self._digest = xxhash.xxh3_128_digest(msgspec.json.encode(meaning))
         self._layouts: dict[tuple[str, ...], _Layout] = {}
         self._steps: list[tuple[Any, ...]] = []
         self._backlog = 0
@@ -84,6 +94,8 @@ class Recorder:
     ) -> None:
         """Add a step to the digest, and to the rows if kept. The arguments must not change."""
         layout = self._layouts.get(tuple(metrics)) or self._lay_out(metrics)
+        if not self._is_raw:
+            actions = np.frombuffer(as_json(actions.tolist()).encode(), np.uint8)
         self._steps.append(
             (step, active, actions, status, rewards, metrics, layout, keep_metrics, keep_decisions)
         )
@@ -130,11 +142,19 @@ class Recorder:
             personas = [dict(one) for p in policies for one in p.personas or [{}] * len(p.agents)]
         for column, of in names.items():
             personas = [{column: name, **one} for name, one in zip(of, personas, strict=True)]
-        self._rows.agents.append((everyone, personas))
+        self._rows.agents.append(Lives(everyone.agents, everyone.group, personas))
         self.size += 16 * len(everyone.agents) + _ROW_OVERHEAD
 
+    def add_lives(self, lives: Sequence[Lives]) -> None:
+        """Add rows of `agents` in a run with births or deaths, in place of the founders'."""
+        if not self.has_turnover:
+            self.has_turnover = True
+            self._rows.agents.clear()
+        self._rows.agents.extend(lives)
+        self.size += sum(40 * len(some.agents) + _ROW_OVERHEAD for some in lives)
+
     def add_writes(self, writes: list[bytes]) -> None:
-        """Move the agents' writing tool calls into the digest, since they are decisions too."""
+        """Move turns, births, deaths and the agents' writing tool calls into the digest."""
         if writes:
             self._digest = xxhash.xxh3_128_digest(b"\n".join([self.digest, *writes]))
             writes.clear()
@@ -189,6 +209,17 @@ class Recorder:
             names, names_hash, struct.Struct(f"<{len(names)}d")
         )
         return layout
+
+
+@functools.lru_cache(maxsize=64)
+def common_type(kinds: tuple[ActionType, ...]) -> ActionType | None:
+    """Return a type that reads all groups' actions from one array of numbers, if there is one."""
+    first = kinds[0]
+    is_alike = all(
+        kind == first or (not (kind.shape or first.shape) and _meaning(kind) == _meaning(first))
+        for kind in kinds
+    )
+    return first if is_alike and not has_text(first) else None
 
 
 def _meaning(action_type: Any) -> Any:

@@ -13,12 +13,14 @@ import numpy as np
 import xxhash
 
 from sim_core.actions import Array
+from sim_core.engine.active_agents import ActiveAgents, StepResult, the_living, with_bystanders
 from sim_core.engine.events import Events
 from sim_core.engine.forks import MAX_SHARED_BYTES, Branch
 from sim_core.engine.invalid_replies import InvalidReplyCounter
-from sim_core.engine.population import ActiveAgents, Population, all_agents, with_bystanders
+from sim_core.engine.population import Population
 from sim_core.engine.recorder import Recorder, Rows
-from sim_core.env import streams
+from sim_core.engine.turns import Turns
+from sim_core.env import lifecycle, streams
 from sim_core.env.dialogue import Dialogue, converse
 from sim_core.env.module import Module
 from sim_core.env.naming import names_by_column
@@ -70,11 +72,10 @@ class Simulation:
         self.release = RELEASE  # That which made its first step.
         self.final_metrics: Metrics = {}
         self.checkpoint: bytes | None = None
-        self.recorder = Recorder(run.run_id, builder.action_type, list(builder.groups))
+        self.recorder = Recorder(run.run_id, builder.action_types)
         # From the run's id, so that every process that works on the run adds to the same trace.
         self.root = Span(xxhash.xxh3_128_hexdigest(run.run_id.encode()), run.run_id)
         self._builder = builder
-        self._everyone = self._active = all_agents(tuple(builder.groups.values()))
         self._calls = calls
         self._host = host
         self._waits = bool(builder.spec.models)
@@ -94,19 +95,26 @@ class Simulation:
         self._open_modules = [*self.world.modules]
         self._population = Population(builder, self.world, replicate)
         self.policies = self._population.policies
-        self._has_turns, self._may_end = (bool(self.world.defining(m)) for m in ("present", "done"))
+        self._has_absent, self._may_end = (
+            bool(self.world.defining(m)) for m in ("present", "done")
+        )
+        self._turns = Turns(self.world) if builder.has_scripts else None
+        if self._turns:
+            self.world.turns = self._turns
+        self._follow_census()
         self._events = Events(builder, self.world, self._population, self._keep_learned)
         self._invalid_replies = InvalidReplyCounter(
-            builder, self._population, self.recorder, self._own_from
+            builder, self._population, self._turns, self.recorder, self._own_from
         )
         state = decode_state(checkpoint) if isinstance(checkpoint, bytes) else {}
         # A fault of another release may have touched the steps so far. The journal has the replies.
-        is_suspect = self._waits or (self._uses_globals and self._has_turns)
+        is_suspect = self._waits or (self._uses_globals and self._has_absent)
         if state and is_suspect and state.get("release") != RELEASE:
             checkpoint = None
         if checkpoint is None:
             names = names_by_column(self.world.modules)
             self.recorder.add_agents(self._everyone, list(self.policies.values()), names)
+            self._end_lives()
             self._draw()
             self.gather()
             return
@@ -156,44 +164,73 @@ class Simulation:
 
         Raises `Paused`, `RunFailed`, or whatever a plug-in raises.
         """
-        world, population = self.world, self._population
+        world, population, census = self.world, self._population, self.world.census
         for step in range(self.step + 1, (until or self._builder.spec.steps) + 1):
             world.now.step = step
             if self._waits:
                 world.tracer.step, self._step_began = new_span(self.root), time.time()
             if step in self._events.due:
                 await self._events.happen(self.converse)
+                self._follow_census()
 
-            active = self._present() if self._has_turns else self._everyone
+            active = self._present() if self._has_absent else self._everyone
             answers = population.decide(step, active, world.observe())
             if self._waits:
-                await self._deliberate(answers)
-            result = self._act(active, *population.join(active, answers))
-            if population.learning and (reflections := population.learn(step, *result)):
-                await self.converse(reflections)
+                await self._deliberate(active, answers)
+            actions, status = population.join(active, answers)
+            rewards = self._act(active, actions, status)
+            for script in self._turns.scripts() if self._turns else ():
+                await self.converse([script])
+            world.advance()
 
-            metrics, has_ended = self._record(step, *result)
+            if world.payments or active.present is not None:
+                result = StepResult(active, actions, status, rewards)
+                active, actions, status, rewards = with_bystanders(census, result, world.payments)
+                world.payments.clear()
+            if population.learning or world.talk.lines:
+                await self._learn(step, active, actions, status, rewards)
+
+            metrics, has_ended = self._record(step, active, actions, status, rewards)
             if has_ended or step == until:
                 self.recorder.catch_up()
-                self.final_metrics, self.rewards = metrics, (result[0].agents, result[-1])
+                self.final_metrics, self.rewards = metrics, (active.agents, rewards)
                 return has_ended
             self._between_steps()
         return True
 
-    def _act(
-        self, active: ActiveAgents, actions: Array, status: Array | None
-    ) -> tuple[ActiveAgents, Array, Array | None, Array]:
-        """Step the world, and return the agents that had a part, their actions and rewards."""
+    def _act(self, active: ActiveAgents, actions: Array, status: Array | None) -> Array:
+        """Apply the actions, and return a reward or NaN for each living agent."""
+        if self.world.census.changes != self._changes:
+            raise RunFailed(
+                "A module calls spawn or remove while agents observe and decide. Call them in act, "
+                "play or advance."
+            )
         if status is None:
-            rewards = self.world.step(active.agents, actions.copy())
-        else:
-            acted = status < Status.INVALID
-            rewards = self.world.step(active.agents[acted], actions[acted])
-        if active.present is None:
-            return active, actions, status, rewards
-        groups = self._builder.groups.values()
-        active, actions, status = with_bystanders(groups, active, actions, status, rewards)
-        return active, actions, status, rewards[active.agents]
+            return self.world.act(active.agents, actions.copy())
+        acted = status < Status.INVALID
+        return self.world.act(active.agents[acted], actions[acted])
+
+    async def _learn(self, step: int, *result: Any) -> None:
+        """Have the policies learn and reflect. What was said in the step is then theirs to keep."""
+        reflections, talk = self._population.learn(step, *result), self.world.talk
+        if talk.lines:
+            talk.restart()
+        if reflections:
+            await self.converse(reflections)
+        talk.unshown.clear()
+
+    def _follow_census(self) -> None:
+        self._changes = self.world.census.changes
+        self._everyone = self._active = the_living(self.world.census)
+
+    def _end_lives(self) -> None:
+        """If agents were born or have died, let go of the dead, and record them."""
+        if (census := self.world.census).changes:
+            lifecycle.bury(self.world)
+            if self._past and not self.recorder.has_turnover:
+                self._past.rows[:] = [rows._replace(agents=[]) for rows in self._past.rows]
+            self.recorder.add_lives(census.end_step())
+            self._follow_census()
 
     def _record(
         self, step: int, active: ActiveAgents, actions: Array, status: Array | None, rewards: Array
@@ -212,6 +249,10 @@ class Simulation:
             step, active, actions, codes, rewards, metrics, keep, keep and spec.record_decisions
         )
         self.step = step
+        if world.census.has_changed_in_step:
+            self._end_lives()
+        if world.payments:
+            raise RunFailed("A module calls reward after advance(), when the step is settled.")
         if self._waits and (span := world.tracer.step):
             world.tracer.add("step", span, self.root, self._step_began, time.time())
         if last:
@@ -219,7 +260,7 @@ class Simulation:
             self._draw()
             for policy in self.policies.values():
                 self._keep_learned(policy)
-        if self._waits or world.sink.recorded or world.sink.logged:
+        if self._waits or world.sink.recorded or world.sink.logged or world.writes:
             self.gather()
         if excess:
             was_cut = any(usage.cut_off for usage in self.recorder.usage.values())
@@ -243,6 +284,14 @@ class Simulation:
         )
         return await converse(dialogues, self._calls, self.world.tracer, step, order, self._waiting)
 
+    def expected_schema(self, agent: int | None) -> dict[str, Any]:
+        """Return the schema of what `agent` is being asked for: a turn's answer, or an action."""
+        census, asking = self.world.census, self.world.talk.asking
+        if agent in asking:
+            return asking[agent][1].schema()
+        group = census.group_of(agent or 0) if agent in census else next(iter(self.policies))
+        return self.policies[group].action_type.schema()
+
     def gather(self) -> None:
         """Hand the recorder the calls, tool writes and further rows that have come about."""
         self._list_calls()
@@ -263,6 +312,8 @@ class Simulation:
                 "run", self.root, top, self._began, time.time(), ok=status == "done"
             )
             self.recorder.add_chunks(self.world.sink.logged)
+            if (census := self.world.census).changes:
+                self.recorder.add_lives([*census.end_step(), census.lives()])
         self.close()
         return cut_short
 
@@ -278,7 +329,7 @@ class Simulation:
         with aside, self._host.waiting():
             yield
 
-    async def _deliberate(self, answers: list[Any]) -> None:
+    async def _deliberate(self, active: ActiveAgents, answers: list[Any]) -> None:
         thinking = {
             n: a.dialogues for n, a in enumerate(answers) if isinstance(a, PendingDecisions)
         }
@@ -287,7 +338,7 @@ class Simulation:
         )
         for index, dialogues in thinking.items():
             actions, status = zip(*(next(results) for _ in dialogues), strict=True)
-            dtype = self._builder.action_type.dtype
+            dtype = self._population.action_types[active.by_group[index].group].dtype
             answers[index] = Decisions(np.array(actions, dtype), np.array(status, np.uint8))
 
     def _list_calls(self) -> None:
@@ -313,7 +364,7 @@ class Simulation:
         if (present := self.world.present()) is None:
             return self._everyone
         if self._active.present is None or not np.array_equal(present, self._active.present):
-            self._active = ActiveAgents(list(self._builder.groups.values()), present)
+            self._active = ActiveAgents(self._everyone.agents, self._everyone.group, present)
         return self._active
 
     def encode(self) -> bytes:
@@ -329,6 +380,8 @@ class Simulation:
             "templates": self.world.asker and self.world.asker.templates,
             "streams": list(self.world.group_streams.values()),
             "told": self.world.told,
+            "lines": self.world.talk.lines,
+            "census": self.world.census.get_state(),
             "globals": streams.get_globals() if self._uses_globals else None,
             "policies": [policy.get_state() for policy in self.policies.values()],
         }
@@ -350,6 +403,8 @@ class Simulation:
         self._began, self.release = state["began"], state.get("release", FIRST_RELEASE)
         self.world.counts = msgspec.convert(state.get("counts", {}), Counts)
         self._events.repeat_sets(until=self.step)
+        self._restore_census(state.get("census"))
+        self.world.talk.restart(state.get("lines"))
         for module, (rng, own) in zip(self.world.modules, state["modules"], strict=True):
             module.rng = rng
             module.set_state(own)
@@ -364,3 +419,15 @@ class Simulation:
             streams.set_globals(state["globals"])
         self.recorder.set_state(state["recorder"])
         self.world.sink.take()
+        self.world.writes.clear()
+        self.world.payments.clear()
+
+    def _restore_census(self, state: tuple[Any, ...] | None) -> None:
+        census = self.world.census
+        census.set_state(state)
+        self.recorder.has_turnover = bool(census.changes)
+        for group, policy in self.policies.items():
+            if not isinstance(agents := census.groups[group], range):
+                policy.agents, policy.personas = agents, census.personas_of(agents)
+        self.world.follow_census()
+        self._follow_census()

@@ -1,21 +1,25 @@
 """What modules and policies share: a name, a version, parameters, and state."""
 
 import copy
-import functools
 import inspect
 import re
 from collections import deque
-from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar, get_args, get_origin
 
 import numpy as np
 from pydantic import BaseModel, create_model
 
+from sim_core.env.per_agent import PerAgent
+from sim_core.env.per_class import per_class
 from sim_core.errors import RunFailed
 from sim_core.experiment.mistakes import STRICT
 from sim_core.experiment.spec import Table
 
 _ATOMS = {type(None), bool, int, float, str}
+
+
+class Conveniences:
+    """A base for what an interface offers under names that a user's class may take for itself."""
 
 
 class Component:
@@ -91,6 +95,8 @@ class Component:
         """Call `setup`, and see that it left alone what the engine provides."""
         provided = {key: vars(self).get(key) for key in _provided(type(self)) - {"rng", "_given"}}
         self.setup()
+        if "n_agents" in provided:  # Which `spawn` and `remove` change.
+            provided["n_agents"] = getattr(provided["world"], "n_agents", provided["n_agents"])
         for key, value in provided.items():
             if vars(self).get(key) is not value:
                 raise RunFailed(
@@ -105,12 +111,6 @@ class Component:
 
 
 Kind = TypeVar("Kind", bound=Component)
-_Value = TypeVar("_Value")
-
-
-def per_class(function: Callable[[Any], _Value]) -> Callable[[type[Any]], _Value]:
-    """Return `function` with a cache by class. Users' classes are left as they wrote them."""
-    return functools.cache(function)  # type: ignore[return-value]  # A class is hashable.
 
 
 @per_class
@@ -124,11 +124,15 @@ def parameters_of(cls: type[Component]) -> type[BaseModel]:
         if key not in ("name", "version")
         and not key.startswith("_")
         and ClassVar not in (hint, get_origin(hint))
+        and type(getattr(cls, key, None)) is not PerAgent
     }
     taken = {key for base in filter(_is_interface, cls.__mro__) for key in vars(base)}
     for key in sorted(hints.keys() & (taken | _interface_attributes(cls) | {"type"})):
         raise TypeError(f"{key!r} cannot be a parameter's name, as simsweep uses it")
-    fields: dict[str, Any] = {key: (hint, getattr(cls, key, ...)) for key, hint in hints.items()}
+    own = {key for base in cls.__mro__ if Conveniences not in base.__bases__ for key in vars(base)}
+    fields: dict[str, Any] = {
+        key: (hint, getattr(cls, key) if key in own else ...) for key, hint in hints.items()
+    }
     return create_model(cls.__name__, __config__=STRICT, **fields)
 
 

@@ -8,6 +8,7 @@ import asyncio
 import enum
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Coroutine, Generator, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
@@ -54,6 +55,20 @@ class Pause(enum.Enum):
         yield self
 
 
+class Whereabouts:
+    """Awaiting this gives the dialogue's `path`, and the `thread` that it is part of.
+
+    Each branch of an outermost `together` is a thread, numbered from 1. Outside them, it is 0.
+    """
+
+    path: _Path = ()
+    thread = 0
+
+    def __await__(self) -> Generator[Any, None, "Whereabouts"]:
+        yield self
+        return self
+
+
 @dataclass
 class Abort:
     """Awaiting this fails the run, where an `except` in the dialogue cannot prevent it."""
@@ -88,13 +103,20 @@ def must_be_awaited(
     def noted(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Dialogue[_Result]:
         if (made := _made.get(None)) is None:
             raise RunFailed(
-                f"{function.__name__} can be called only while simsweep runs `async def choose` "
-                f"or `async def reflect`. There, write `await` before it."
+                f"{function.__name__} can be called only while simsweep runs `async def choose`, "
+                "`async def reflect` or `async def play`. There, write `await` before it."
             )
         made.append(coroutine := function(*args, **kwargs))
         return coroutine
 
     return noted
+
+
+def check_awaits_in(cls: type) -> None:
+    """Apply `must_be_awaited` to the async methods that a class defines."""
+    for name, method in list(vars(cls).items()):
+        if inspect.iscoroutinefunction(method):
+            setattr(cls, name, must_be_awaited(method))
 
 
 @must_be_awaited
@@ -146,7 +168,7 @@ async def converse(
                     replies = await _send(list(requests.values()), calls, tracer, step)
                 ready = dict(zip(requests, replies, strict=True)) | dict.fromkeys(idle)
             elif idle:
-                await asyncio.sleep(0.002)  # The other is one of a concurrent ask to a router.
+                await asyncio.sleep(0.002)  # The other may be of a concurrent ask to a router.
                 ready = dict.fromkeys(path for path, _ in awaited)
             else:
                 turns = order().permutation(len(awaited)).tolist() if awaited else ()
@@ -175,6 +197,8 @@ class _Running:
         self.awaited: dict[_Path, ModelRequest | Pause] = {}
         self.results: dict[int, Any] = {}
         self._branches: dict[_Path, _Branches] = {}
+        self._threads: dict[_Path, int] = {}
+        self._thread_numbers = itertools.count(1)
 
     def resume(self, path: _Path, reply: Reply | None) -> None:
         """Run a dialogue until it waits again, or ends."""
@@ -202,7 +226,12 @@ class _Running:
             self._branches[path] = awaited
             started = {(*path, position): one for position, one in enumerate(awaited.dialogues)}
             self.dialogues |= started
+            if len(path) == 1:
+                self._threads |= zip(started, self._thread_numbers, strict=False)
             return list(reversed(started))
+        if isinstance(awaited, Whereabouts):
+            awaited.path, awaited.thread = path, self._threads.get(path[:2], 0)
+            return [path]
         if isinstance(awaited, Abort):
             raise RunFailed(awaited.message)
         if isinstance(awaited, asyncio.Future):
@@ -210,7 +239,8 @@ class _Running:
         raise RunFailed(
             "A plug-in awaits something that is not simsweep's, such as asyncio.sleep, "
             "asyncio.gather or an HTTP client, so its run could not be repeated. Await only "
-            "`self.generate(...)`, `simsweep.together(a(), b())` and async functions of your own."
+            "`self.generate(...)`, `self.prompt(...)`, `simsweep.together(a(), b())` and async "
+            "functions of your own."
         )
 
     def _end(self, path: _Path, result: Any, error: Exception | None) -> list[_Path]:

@@ -1,5 +1,6 @@
 """The interface of a module. Built-in worlds and users' plug-ins are written against it alike."""
 
+import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -9,17 +10,24 @@ from numpy.typing import ArrayLike
 
 from sim_core.actions import ActionType, Array
 from sim_core.env.component import Component
+from sim_core.env.dialogue import check_awaits_in
+from sim_core.env.per_agent import declared_in
+from sim_core.env.per_class import per_class
 from sim_core.env.pictures import Picture
 from sim_core.env.rows import Now
+from sim_core.env.society import Society, has_script
+from sim_core.env.toolbox import as_json
 
 if TYPE_CHECKING:
     from sim_core.env.world import World
 
 
-class Module(Component):
+class Module(Component, Society):
     """One part of a world. A step calls `present`, `observe`, `act`, `advance`, `metrics`, `done`.
 
-    Only the one module that has an `action_type` is asked for `observe` and `act`.
+    Only the one module that has an `action_type` is asked for `observe` and `act`. In their place
+    a module may define `async def play`, the script of a step, or beside them `async def talk`.
+    These run before `advance`. `born(agents)` and `died(agents)` are called if it defines them.
     """
 
     observes: ClassVar[tuple[str, ...] | None] = None
@@ -37,12 +45,24 @@ class Module(Component):
     world: "World"
     now: Now
     n_agents: int
-    groups: Mapping[str, range]
+    groups: Mapping[str, Any]  # Ranges of the living, or arrays once a group has changed.
     horizon: int | None
     rng: Generator
 
-    def action_type(self) -> ActionType | None:
-        """Return what an agent may do, from the parameters alone. None if it takes no actions."""
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if has_script(cls):
+            check_awaits_in(cls)
+
+    def checked_setup(self) -> None:
+        vars(self).update({rows.name: rows.rows(self.n_agents) for rows in declared_in(type(self))})
+        super().checked_setup()
+
+    def action_type(self, *args: Any, **kwargs: Any) -> ActionType | None:
+        """Return what an agent may do, from the parameters alone. None if it takes no actions.
+
+        Define it as `action_type(self)`, or as `action_type(self, group)` for a type by group.
+        """
         return None
 
     def n_states(self) -> int | None:
@@ -109,6 +129,8 @@ class Module(Component):
     def describe(self, agent: int, seen: Mapping[str, Any]) -> str:
         """Return in words what `agent` sees now, where `seen` is its row of `observe`."""
         plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in seen.items()}
+        if seen and self.world.has_text:  # Any text may be another agent's words.
+            plain = {k: as_json(v) if isinstance(v, str) else v for k, v in plain.items()}
         return "\n".join(f"{key}: {value}" for key, value in plain.items())
 
     def recount(self, agent: int) -> str:
@@ -117,3 +139,17 @@ class Module(Component):
         It is also asked of agents that were not present. See `self.world.is_present`.
         """
         return ""
+
+
+def action_types_of(module: Module) -> dict[str, Any]:
+    """Return what `action_type` gives for each group."""
+    if _takes_group(type(module)):
+        return {group: module.action_type(group) for group in module.groups}
+    return dict.fromkeys(module.groups, module.action_type())
+
+
+@per_class
+def _takes_group(cls: type[Module]) -> bool:
+    _, *rest = inspect.signature(cls.action_type).parameters.values()
+    named = [one for one in rest if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
+    return bool(named) and (named[0].name == "group" or named[0].default is named[0].empty)

@@ -74,7 +74,7 @@ class Toolbox:
             raise Rejected(NameError(f"there is no tool {brief(name)}. {suggest(name, known)}"))
         world, tool = self._world, self.tools[name]
         try:
-            arguments = tool.bind(caller, world.n_agents, args, kwargs)
+            arguments = tool.bind(caller, world.census, args, kwargs)
         except (TypeError, PermissionError) as error:
             raise Rejected(error) from None
         with (
@@ -124,10 +124,12 @@ class Toolbox:
 
     @contextlib.contextmanager
     def _only_reading(self, name: str) -> Iterator[None]:
-        """Catch the two kinds of writing that are cheap to see."""
+        """Catch the kinds of writing that are cheap to see."""
 
-        def marks() -> tuple[int, Any]:
-            return len(self._world.sink.recorded), self._owners[name].rng.bit_generator.state
+        def marks() -> tuple[Any, ...]:
+            world, stream = self._world, self._owners[name].rng.bit_generator
+            others = world.talk.mark(), len(world.payments), world.census.changes
+            return len(world.sink.recorded), stream.state, others
 
         before = marks()
         try:
@@ -145,18 +147,21 @@ class Toolbox:
         draws = [module.rng.bit_generator.state for module in world.modules]
         of_globals = streams.get_globals() if world.uses_globals else None
         rows, writes = len(world.sink.recorded), len(world.writes)
-        kept = False
+        said, paid = world.talk.mark(), len(world.payments)
+        kept, was_in_tool, world.in_tool = False, world.in_tool, True
         try:
             yield
             kept = keep
         finally:
+            world.in_tool = was_in_tool
             if not kept:
                 for module, state, drawn in zip(world.modules, states, draws, strict=True):
                     module.set_state(state)
                     module.rng.bit_generator.state = drawn
                 if of_globals:
                     streams.set_globals(of_globals)
-                del world.sink.recorded[rows:], world.writes[writes:]
+                del world.sink.recorded[rows:], world.writes[writes:], world.payments[paid:]
+                world.talk.undo(said)
 
 
 def as_json(value: Any) -> str:

@@ -10,7 +10,8 @@ from typing import Annotated, Any, TypeVar, overload
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationInfo, create_model
 
-from sim_core.env.component import per_class
+from sim_core.env.census import Census
+from sim_core.env.per_class import per_class
 from sim_core.errors import brief
 from sim_core.experiment.mistakes import STRICT, ConfigError, validate
 from sim_core.experiment.spec import canonical
@@ -20,8 +21,8 @@ _IS_CALLER = "the caller"
 
 
 def _names_an_agent(agent: int, info: ValidationInfo) -> int:
-    if info.context and not 0 <= agent < info.context:
-        raise ValueError(f"there is no agent {agent}. Agents are 0 to {info.context - 1}.")
+    if info.context is not None and agent not in info.context:
+        raise ValueError(info.context.why_not(agent))
     return agent
 
 
@@ -85,7 +86,7 @@ class Tool:
         }
 
     def bind(
-        self, caller: int | None, n_agents: int, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+        self, caller: int | None, census: Census, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> BaseModel:
         """Return validated arguments. Raises `TypeError`, or `PermissionError`."""
         if caller is not None and self.experimenter:
@@ -102,7 +103,7 @@ class Tool:
                 )
         try:
             plain = json.loads(json.dumps(canonical(given), allow_nan=False, default=_from_numpy))
-            return validate(self.arguments, plain, (self.name,), "argument", context=n_agents)
+            return validate(self.arguments, plain, (self.name,), "argument", context=census)
         except ConfigError as mistake:
             raise TypeError(mistake.message) from None
         except (TypeError, ValueError, RecursionError):

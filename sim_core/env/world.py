@@ -4,7 +4,7 @@ import copy
 import functools
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,9 +14,11 @@ from numpy.typing import ArrayLike
 
 from sim_core.actions import LARGEST_EXACT, Array
 from sim_core.env.asking import Asker
+from sim_core.env.census import Census, as_agents, rows_in
 from sim_core.env.component import parameters_of, table_parameters
 from sim_core.env.module import Module
 from sim_core.env.rows import Now, Sink
+from sim_core.env.talk import Talk, TurnTaker
 from sim_core.env.toolbox import Toolbox
 from sim_core.env.traces import Tracer
 from sim_core.errors import RunFailed, brief, suggest
@@ -32,24 +34,51 @@ _FLOAT = np.dtype("<f8")
 class World:
     """Modules, of which `actor` takes the actions. A broken contract raises `RunFailed`."""
 
-    def __init__(self, groups: Mapping[str, range], now: Now, *, uses_globals: bool) -> None:
+    turns: TurnTaker  # From the engine, if a module has a script.
+
+    def __init__(self, census: Census, now: Now, *, uses_globals: bool) -> None:
+        self.census = census
         self.modules: list[Module] = []
+        self.set_up: list[Module] = []  # Those whose `setup` has begun.
         self.policies: Mapping[str, Any] = {}  # By group, once the modules are set up.
         self.actor: Module | None = None
         self.asker: Asker | None = None
         self.now = now
-        self.n_agents = sum(map(len, groups.values()))
+        self.n_agents = census.size
         self.uses_globals = uses_globals
         self.sink = Sink(now)
         self.tracer = Tracer(self.sink)
-        self.writes: list[bytes] = []  # The step's writing calls by agents, for the digest.
+        self.writes: list[bytes] = []  # The step's turns, births and writing calls, for the digest.
         self.counts = Counts()
         self.model_names: list[str] = []
         self.group_streams: dict[str, Generator] = {}
-        # By group, for model agents. A list has each agent's own wording.
-        self.told: dict[str, list[str | list[str]]] = {group: [] for group in groups}
-        self._groups = groups
-        self._present: Array | None = None
+        self.model_groups: Sequence[str] = ()
+        # What events told model agents, by group. A list or dict has each agent's own wording.
+        self.told: dict[str, list[Any]] = {group: [] for group in census.groups}
+        self.talk = Talk()
+        self.payments: list[tuple[Array, Array]] = []  # This step's calls of `reward`.
+        self.has_text = False  # Whether any action holds text.
+        self.in_tool = False
+        self._present: tuple[Array, Array] | None = None  # A mask, and the agents that it is of.
+
+    def follow_census(self) -> None:
+        """Tell the modules who is now alive."""
+        self.n_agents = self.census.size
+        for module in self.modules:
+            module.n_agents = self.n_agents
+            vars(module)["groups"].update(self.census.groups)
+
+    def parents_of(self, agents: ArrayLike) -> Array:
+        """Return the parent of each of these living agents, and -1 where there is none."""
+        return self.census.parents_of(as_agents(agents, "parents_of"))
+
+    def name_of_turn(self, agent: int) -> str:
+        """Return the `name` of the prompt that `agent` is answering."""
+        return self.talk.asking[agent][0]
+
+    def heard_by(self, agent: int) -> list[str]:
+        """Return what `agent` has been told and asked in this step, and has answered."""
+        return list(self.talk.of(agent))
 
     @functools.cached_property
     def toolbox(self) -> Toolbox:
@@ -98,12 +127,16 @@ class World:
                     wanted = f"one truth value for each of {self.n_agents} agents"
                     raise _broken(module, "present", wanted)
                 present = mask if present is None else present & mask
-        self._present = present
+        self._present = None if present is None else (present, self.census.alive)
         return present
 
     def is_present(self, agent: int) -> bool:
         """Return whether `agent` is asked to act in this step."""
-        return self._present is None or bool(self._present[agent])
+        if self._present is None:
+            return True
+        present, agents = self._present
+        row = rows_in(agents, agent) if self.census.changes else agent
+        return bool(row >= 0 and present[row])
 
     def parameters(self) -> dict[str, Any]:
         """Return a copy of the modules' parameters as they now are, as templates name them."""
@@ -123,22 +156,37 @@ class World:
         return self.actor.observe() if self.actor else {}
 
     def step(self, agents: Array, actions: Array) -> Array:
-        """Apply the actions, advance every module, and return every agent's reward or NaN."""
+        """Do `act` and then `advance`."""
+        rewards = self.act(agents, actions)
+        self.advance()
+        return rewards
+
+    def act(self, agents: Array, actions: Array) -> Array:
+        """Apply the actions, and return a reward or NaN for each agent that was alive before."""
+        count = self.n_agents
+        alive = self.census.alive if self.census.changes else None
         given = self.actor.act(agents, actions) if self.actor else None
         # A copy, taken before `advance`, so that a module may go on using the array it returned.
         if type(given) is np.ndarray and given.dtype is _FLOAT:
             rewards = given.copy()  # Quicker than the general way.
         else:
             rewards = np.array(math.nan if given is None else given, _FLOAT)
-        if rewards.shape != (self.n_agents,):
-            if rewards.shape not in ((), agents.shape):
-                wanted = f"{len(agents)} rewards, not the shape {rewards.shape}"
-                raise _broken(self.actor, "act", wanted)
-            some, rewards = rewards, np.full(self.n_agents, math.nan)
-            rewards[agents] = some
+        if rewards.shape != (count,):
+            some, rewards = rewards, np.full(count, math.nan)
+            if some.shape in ((), agents.shape):
+                rewards[agents if alive is None else alive.searchsorted(agents)] = some
+            elif some.shape == (self.n_agents,):  # For those who are alive now.
+                self.payments.append((self.census.alive, some))
+            else:
+                raise _broken(
+                    self.actor, "act", f"{len(agents)} rewards, not the shape {some.shape}"
+                )
+        return rewards
+
+    def advance(self) -> None:
+        """Let time pass in every module."""
         for module in self._advancing:
             module.advance()
-        return rewards
 
     def metrics(self) -> Metrics:
         """Return all modules' metrics as floats. A list of them becomes `name_0`, `name_1`, ..."""
@@ -167,7 +215,11 @@ class World:
     def describe(self) -> str:
         """Return the rules and the agents in words."""
         groups = ", ".join(
-            f"{name!r} is agents {g.start} to {g.stop - 1}" for name, g in self._groups.items() if g
+            f"{name!r} is agents {g.start} to {g.stop - 1}"
+            if type(g) is range
+            else f"{name!r} is agents {brief(g.tolist(), 2000)}"
+            for name, g in self.census.groups.items()
+            if len(g)
         )
         return f"{self.rules()}\n\nThere are {self.n_agents} agents. The group {groups}.".lstrip()
 
@@ -179,6 +231,7 @@ class World:
     def recount(self, agent: int) -> str:
         """Return in words what `agent` learnt from the step."""
         parts = [module.recount(agent) for module in self.modules]
+        parts.append("".join(f"\n{line}" for line in self.talk.of(agent)))
         # A part that starts a line of its own goes last, so that nothing runs on from its end.
         return " ".join(sorted(filter(None, parts), key=lambda part: part.startswith("\n")))
 

@@ -1,4 +1,4 @@
-"""The schema of the clock, events, personas and data files."""
+"""The schema of the clock, events and data files."""
 
 import re
 from datetime import datetime
@@ -129,55 +129,3 @@ class AskLimits(Section):
     seconds: Annotated[float, Field(gt=0, le=600)] = 2
     memory_mb: Annotated[int, Field(ge=1, le=8000)] = 100
     tool_calls: Annotated[int, Field(ge=1, le=10**8)] = 10_000
-
-
-class Draw(Section):
-    """How one attribute of a persona is drawn."""
-
-    choices: Annotated[list[str | int | float], Field(min_length=1)] | None = None
-    weights: list[Annotated[float, Field(ge=0)]] | None = None
-    integer: tuple[int, int] | None = None
-    uniform: tuple[float, float] | None = None
-    normal: tuple[float, Annotated[float, Field(ge=0)]] | None = None
-
-    @model_validator(mode="after")
-    def _is_of_one_kind(self) -> "Draw":
-        if sum(map(bool, (self.choices, self.integer, self.uniform, self.normal))) != 1:
-            raise ValueError("give exactly one of choices, integer, uniform and normal.")
-        if self.weights is not None and (
-            len(self.weights) != len(self.choices or ()) or not sum(self.weights)
-        ):
-            raise ValueError("give one weight for each of the choices, not all of them 0.")
-        if self.integer:
-            Integer(*self.integer)
-        if self.uniform and self.uniform[0] > self.uniform[1]:
-            raise ValueError("uniform takes the low end first.")
-        return self
-
-
-class Personas(Section):
-    """A table's rows, in order or `sample`d, and attributes to `draw`."""
-
-    file: Words | None = None
-    encoding: Encoding | None = None
-    sample: bool = False
-    draw: dict[Annotated[str, Field(pattern=r"^\w+$")], Draw] = {}
-
-    @model_validator(mode="after")
-    def _has_a_source(self) -> "Personas":
-        if self.file is None and (self.sample or self.encoding or not self.draw):
-            raise ValueError("give a file, or attributes to draw.")
-        return self
-
-
-def spell_out_personas(given: Any) -> Any:
-    """Return `personas` with its short forms written in full."""
-    if isinstance(given, str):
-        return {"file": given}
-    if isinstance(given, dict) and isinstance(given.get("draw"), dict):
-        draws = given["draw"].items()
-        return {
-            **given,
-            "draw": {k: {"choices": v} if isinstance(v, list) else v for k, v in draws},
-        }
-    return given

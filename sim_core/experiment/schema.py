@@ -10,11 +10,10 @@ from sim_core.experiment.events import (
     AskLimits,
     Clock,
     Event,
-    Personas,
     Section,
-    spell_out_personas,
 )
 from sim_core.experiment.forks import Fork
+from sim_core.experiment.personas import Personas, spell_out_personas
 from sim_core.experiment.sweeps import Sweep
 
 MAX_RUNS = 1_000_000

@@ -97,7 +97,7 @@ class Estimator:
         """Return what one run asks of each model in these steps."""
         run, first, last, paid = span
         builder, measured = self._builder_of(run.condition), self._nearest(run)
-        regular = is_regular(builder)
+        regular = is_regular(builder) and not (measured and measured.has_turnover)
         opening = calls_in(builder, first, first) if paid or not regular else {}
         paid_share = paid / max(sum(calls.likely for calls in opening.values()), paid, 1)
         if not regular:
@@ -106,7 +106,8 @@ class Estimator:
         for name, calls in calls_in(builder, first, last).items():
             start = opening.get(name, Range())
             attendance = 1 if regular or not measured else measured.attendance(name, first, last)
-            rounds = (last - first + 1) * min(attendance, 1)
+            waits = measured.rounds_per_step() if measured and builder.has_scripts else None
+            rounds = (last - first + 1) * (min(attendance, 1) if waits is None else waits)
             if not regular:
                 likely = calls.likely * attendance
                 least = min(start.low * min(attendance, 1), likely)

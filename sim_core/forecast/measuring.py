@@ -52,6 +52,8 @@ class MeasuredRun(History):
 
     builder: RunBuilder
     steps: dict[int, dict[str, Size]] = field(default_factory=lambda: defaultdict(dict))
+    rounds: dict[int, int] = field(default_factory=dict)  # Of calls, one after another, by step.
+    has_turnover: bool = False
     reached: int = 0
     ended: bool = False
     calls: int = 0
@@ -64,6 +66,7 @@ class MeasuredRun(History):
 
     async def add(self, entry: Entry) -> None:
         self.calls += 1
+        self.rounds[entry.step] = entry.round + 1
         if not entry.messages[-1]["content"].startswith(UNUSABLE):  # The stand-in's mistake.
             reply, of_step = entry.reply, self.steps[entry.step]
             size = Size(1, reply.input_tokens or 0, reply.output_tokens or 0)
@@ -89,6 +92,10 @@ class MeasuredRun(History):
         if not total.calls:
             return None
         return Size(1, total.read / total.calls, total.written / total.calls)
+
+    def rounds_per_step(self) -> float:
+        """Return how often a step waits for replies, on average."""
+        return sum(self.rounds.values()) / max(self.reached, 1)
 
     def seconds_for(self, steps: int) -> float:
         """Return how long a run of this many steps computes."""
@@ -155,8 +162,8 @@ def _longest(run: Run, builder: RunBuilder) -> MeasuredRun:
 
 
 def _with_stand_ins(run: Run, builder: RunBuilder, *, cautious: bool) -> MeasuredRun:
-    def action_schema() -> Schema:
-        return next(iter(simulation.policies.values())).action_type.schema()
+    def action_schema(agent: int | None) -> Schema:
+        return simulation.expected_schema(agent)
 
     endpoints = stand_ins_for(builder.spec.models, action_schema, cautious=cautious)
     measured = MeasuredRun(builder)
@@ -173,6 +180,7 @@ async def _play(simulation: Simulation, into: MeasuredRun, seconds: float) -> No
         while not into.ended and into.calls < MOST_CALLS and into.seconds < seconds:
             into.ended = await simulation.advance(simulation.step + 1)
             into.reached, into.seconds = simulation.step, process_time() - began
+            into.has_turnover = simulation.recorder.has_turnover
             simulation.take_rows()
     except (Exception, SystemExit) as error:
         into.error = cause_of(error)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from sim_core.actions import NO_ACTION
 from sim_core.env.module import Module
+from sim_core.env.society import has_script, may_call_models
 from sim_core.experiment.events import AskLimits
 from sim_core.policies.model_policy import (
     ModelPolicy,
@@ -36,12 +37,18 @@ ONE = Range(1, 1, 1)
 
 def is_regular(builder: RunBuilder) -> bool:
     """Return whether every agent decides once in every step, to the last."""
-    return all(
+    return not builder.has_scripts and all(
         (cls.done, cls.present) == (Module.done, Module.present)
         if issubclass(cls, Module)
         else not issubclass(cls, ModelPolicy) or calls_only_to_decide(cls)
         for cls, _, _ in builder.all_configs
     )
+
+
+def _most_turns(builder: RunBuilder, config: ComponentConfig[Any]) -> int:
+    """Return how often a module prompts one agent in a step at most, if it says."""
+    says = has_script(config.cls) and callable(getattr(config.cls, "most_turns", None))
+    return int(builder.module(config).most_turns()) if says else 0  # type: ignore[attr-defined]
 
 
 def calls_in(builder: RunBuilder, first: int, last: int) -> dict[str, Range]:
@@ -65,8 +72,17 @@ def calls_in(builder: RunBuilder, first: int, last: int) -> dict[str, Range]:
             calls[model] = calls[model].plus(each.times(count))
 
     def decide(start: int, end: int) -> None:
-        steps, acts = min(end, last) - max(start, first) + 1, builder.action_type is not NO_ACTION
-        for _, agents, policy, is_known in callers():
+        steps = min(end, last) - max(start, first) + 1
+        modules = [configs[position] for position in range(len(builder.modules))]
+        for model in spec.models if any(may_call_models(c.cls) for c in modules) else ():
+            add(model, ONE, steps)
+        for group, agents, policy, is_known in callers():
+            acts = builder.action_types[group] is not NO_ACTION
+            if builder.has_scripts and is_known:  # A dry run shows how many turns it takes.
+                turns = sum(_most_turns(builder, config) for config in modules)
+                most = (acts + turns) * (1 + policy.max_turns * bool(policy.tools))
+                add(policy.model, Range(1, 1, max(most, 1)), agents * steps)
+                continue
             if not is_known:  # A dry run shows how many it makes for each of these.
                 for model in spec.models:
                     add(

@@ -1,8 +1,10 @@
 """The far end of `isolation`: the agent that holds a group's policy for each run in progress."""
 
+import asyncio
 import contextlib
 import functools
 import gc
+import inspect
 import os
 import pickle
 import queue
@@ -29,6 +31,7 @@ from sim_core.isolation.protocol import (
     QueryResult,
     Unknown,
     WorldReference,
+    members_of,
 )
 from sim_core.launcher.behavior import Behavior, action
 from sim_core.plugins.registry import installed_packages
@@ -172,6 +175,17 @@ class HostedPolicy:
         self._seen = None
         return actions
 
+    def respond(self, agent: int, prompt: str, answer: Any, stream: int) -> Any:
+        """Call `respond`. If it is async, it has nothing of simsweep's to wait for here."""
+        policy: Any = self.policy
+        response = policy.respond(agent, prompt, answer, self._streams[stream])
+        return asyncio.run(response) if inspect.iscoroutine(response) else response
+
+    def regroup(self, method: str, *arguments: Any) -> tuple[Any, list[dict[str, str]]]:
+        """Call `add_agents` or `keep_agents`, and return the group's agents and personas."""
+        getattr(self.policy, method)(*arguments)
+        return self.policy.agents, self.policy.personas
+
     def call(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call any other method."""
         return getattr(self.policy, method)(*args, **kwargs)
@@ -193,11 +207,12 @@ class HostedPolicy:
 
     def restore(self, checkpoint: bytes) -> None:
         """Take back what `save` returned."""
-        self._streams, state = decode_state(checkpoint)
+        self._streams, state, members = decode_state(checkpoint)
+        vars(self.policy).update(members)
         self.policy.set_state(state)
 
     def _encoded(self) -> bytes:
-        return encode_state((self._streams, self.policy.get_state()))
+        return encode_state((self._streams, self.policy.get_state(), members_of(self.policy)))
 
     def _draws(self) -> Draws:
         return Draws.of(self._streams, self._uses_globals)

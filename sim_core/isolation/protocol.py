@@ -100,3 +100,9 @@ def generators_in(state: Any) -> list[Generator]:
 
 def _spawned(rng: Generator) -> int:
     return getattr(rng.bit_generator.seed_seq, "n_children_spawned", 0)
+
+
+def members_of(policy: Any) -> dict[str, Any]:
+    """Return what a policy's checkpoint must say of its group, once that has changed."""
+    has_changed = not isinstance(policy.agents, range)
+    return {"agents": policy.agents.copy(), "personas": policy.personas} if has_changed else {}

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from cloudpickle import dumps
 from numpy.random import Generator
 
+from sim_core.actions import ActionType, Array
 from sim_core.env.component import Component
 from sim_core.env.toolbox import Toolbox, as_json
 from sim_core.env.world import World
@@ -106,6 +107,18 @@ class PolicyProxy(Policy):
         if self._kind.learn is not Policy.learn:
             self._order("learn", outcomes, ends_step=True)
 
+    def respond(self, agent: int, prompt: str, answer: ActionType, rng: Generator) -> Any:
+        """Have the policy answer a module's prompt."""
+        return self._order("respond", agent, prompt, answer, self._held(rng))
+
+    def add_agents(
+        self, born: Array, parents: Array | None, personas: list[dict[str, str]]
+    ) -> None:
+        self.agents, self.personas = self._order("regroup", "add_agents", born, parents, personas)
+
+    def keep_agents(self, keep: Array) -> None:
+        self.agents, self.personas = self._order("regroup", "keep_agents", keep)
+
     def get_state(self) -> dict[str, Any]:
         """Return the state just as the policy itself would. Raises `NotData`."""
         if isinstance(checkpoint := self._order("save", logged=False), str):
@@ -115,7 +128,7 @@ class PolicyProxy(Policy):
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._streams = protocol.generators_in(state)
-        self._order("restore", encode_state((self._streams, state)))
+        self._order("restore", encode_state((self._streams, state, protocol.members_of(self))))
 
     def __getattr__(self, name: str) -> Any:
         """Give a module what it wants of the policy."""
@@ -131,14 +144,19 @@ class PolicyProxy(Policy):
         return self._order("call", method, args, kwargs)
 
     def _decide(self, method: str, seen: Observations, rng: Generator, ends_step: bool) -> Actions:
-        if rng not in self._streams:
-            self._order("hold", rng)
-            self._streams.append(rng)
+        stream = self._held(rng)
         self._seen = (seen, self._pickled(seen))
-        arguments = (method, self._seen[1], self._streams.index(rng))
+        arguments = (method, self._seen[1], stream)
         actions: Actions = self._order("decide", *arguments, ends_step=ends_step)
         self._seen = None
         return actions
+
+    def _held(self, rng: Generator) -> int:
+        """Return the place of a stream among those that the policy holds."""
+        if rng not in self._streams:
+            self._order("hold", rng)
+            self._streams.append(rng)
+        return self._streams.index(rng)
 
     def _order(
         self,
@@ -162,7 +180,7 @@ class PolicyProxy(Policy):
         if isinstance(reply, Failed):
             raise RunFailed(reply.error)
         reply.draws.follow(self._streams)
-        turn.append(_Sent(message, reply.value if verb == "decide" else None))
+        turn.append(_Sent(message, reply.value if verb in ("decide", "respond") else None))
         if reply.checkpoint:
             self._start_log(reply.checkpoint)
         elif logged:

@@ -120,6 +120,7 @@ class Committer:
                 unfinished_step=cut,
                 counts=simulation.counts,
                 release=simulation.release,
+                has_turnover=recorder.has_turnover,
             )
         )
         if status in ("running", "paused") and simulation.checkpoint:

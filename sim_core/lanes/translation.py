@@ -49,6 +49,41 @@ class Moves:
             layouts = dict(zip(self.members, map(_layout, each), strict=True))
             self.type = actions.Structured(layouts)
 
+    def type_of(self, agents: Sequence[int]) -> actions.ActionType:
+        """Return the agents' own type if they have one space, and else the `type` of all."""
+        if not (len(agents) and self._is_narrow(agents)):
+            return self.type
+        if isinstance(self.type, actions.Choice):
+            own = self._ranges[agents[0]]
+            return actions.Choice(self.type.labels[own.start - self._low : own.stop - self._low])
+        space = self._spaces[agents[0]]
+        is_discrete = isinstance(space, spaces.Discrete)
+        own_type: actions.ActionType = _layout(space)
+        return own_type if is_discrete else actions.Structured(_listed(own_type))
+
+    def widened(self, agent: int, code: Any) -> Any:
+        """Return, in the array form of `type`, an action in that of the agent's own type."""
+        if isinstance(self.type, actions.Choice):
+            return code + self._ranges[agent].start - self._low
+        if not (self.members and isinstance(self.type, actions.Structured)):
+            return code
+        row, first = np.clip(0, self.type.low, self.type.high), 0
+        for member, layout in self.type.parts.items():
+            if member == self.members[agent]:
+                row[first : first + np.size(code)] = code
+            first += len(actions.Structured(layout).leaves)
+        return row.tolist()
+
+    def own_part(self, agent: int, mask: Array) -> Array:
+        """Return the part of a mask that is about the agent's own actions."""
+        own = self._ranges[agent]
+        return mask[own.start - self._low : own.stop - self._low]
+
+    def _is_narrow(self, agents: Sequence[int]) -> bool:
+        first = self._spaces[agents[0]]
+        differ = self.own is not None or self.members is not None
+        return differ and all(self._spaces[agent] == first for agent in agents)
+
     def for_env(self, agent: int, code: Any) -> Any:
         """Return an agent's action, given in array form, as its env takes it."""
         if not self.discrete:

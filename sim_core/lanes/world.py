@@ -32,6 +32,7 @@ class _Terms(NamedTuple):
 class OutsideWorld(Module):
     """An env that cannot be copied. Its state is a seed and all actions, which a resume replays."""
 
+    fixed_population = True
     fixed: ClassVar[tuple[str, ...]] = ("id", "kwargs", "episodes", "labels", "noop")
     observes = ("observation", "state", "action_mask", "episode_start", "terminated")
 
@@ -54,8 +55,15 @@ class OutsideWorld(Module):
         except SimsweepError as error:
             raise ValueError(str(error)) from None
 
-    def action_type(self) -> ActionType:
-        return self._terms.moves.type
+    @functools.cached_property
+    def _own_types(self) -> dict[int, ActionType]:
+        """The types of the agents whose groups do not take that of all."""
+        moves = self._terms.moves
+        kinds = [(agents, moves.type_of(agents)) for agents in self.groups.values()]
+        return {agent: kind for agents, kind in kinds if kind != moves.type for agent in agents}
+
+    def action_type(self, group: str) -> ActionType:
+        return self._terms.moves.type_of(self.groups[group])
 
     def n_states(self) -> int | None:
         """Return how many values the observation `state` takes, or None if there is none."""
@@ -64,7 +72,8 @@ class OutsideWorld(Module):
     def check(self) -> None:
         if self.noop is not None:
             try:
-                self.action_type().encode(self.noop)
+                for group in self.groups:
+                    self.action_type(group).encode(self.noop)
             except ValueError as error:
                 raise ValueError(f"noop: {error}") from None
         lacks = {"state": self.n_states() is None, "action_mask": not self._terms.moves.discrete}
@@ -98,9 +107,13 @@ class OutsideWorld(Module):
 
     def act(self, agents: Array, actions: Array) -> Array:
         codes = dict(zip(agents.tolist(), actions.tolist(), strict=True))
+        moves, own = self._terms.moves, self._own_types
         if self.noop is not None:
-            noop = self.action_type().encode(self.noop)
-            codes = {agent: codes.get(agent, noop) for agent in sorted(self._game.views)}
+            codes = {
+                agent: codes.get(agent, own.get(agent, moves.type).encode(self.noop))
+                for agent in sorted(self._game.views)
+            }
+        codes |= {agent: moves.widened(agent, codes[agent]) for agent in own.keys() & codes.keys()}
         observations, present = self._fields["observation"], set(self._game.views)
         rewards, paid = np.full(self.n_agents, math.nan), self._play(codes)
         for agent, reward in paid.items():
@@ -130,7 +143,9 @@ class OutsideWorld(Module):
             return role
         parts = [
             role,
-            f'Only the member "{members[agent]}" of your action counts.' if members else "",
+            f'Only the member "{members[agent]}" of your action counts.'
+            if members and agent not in self._own_types
+            else "",
             "A new episode begins." if seen["episode_start"] else "",
             f"You observe: {in_words(seen['observation'])}",
         ]
@@ -166,7 +181,7 @@ class OutsideWorld(Module):
         ):
             self._game.close()
             self._begin(state["seed"])
-        codes = iter(actions.reshape(-1, *self.action_type().shape)[self._n_actions :])
+        codes = iter(actions.reshape(-1, *self._terms.moves.type.shape)[self._n_actions :])
         for row in acted[len(self._acted) :].reshape(-1, self.n_agents):
             agents = np.flatnonzero(row).tolist()
             if not self._game.views.keys() >= set(agents):
@@ -197,7 +212,7 @@ class OutsideWorld(Module):
             if hasattr(self, "_game"):
                 self._game.close()
             raise RunFailed(str(error)) from None
-        kind = self.action_type()
+        kind = self._terms.moves.type
         small = self._terms.moves.discrete and kind.low >= 0 and kind.high < 256
         self._seed, self._logged = seed, np.dtype("u1") if small else kind.dtype
         self._acted, self._actions, self._n_actions = bytearray(), bytearray(), 0
@@ -269,6 +284,11 @@ class OutsideWorld(Module):
             masks = self._fields["action_mask"] = np.zeros((self.n_agents, moves.width), bool)
             for agent, (_, mask) in seen.items():
                 masks[agent] = moves.mask(agent, mask)
+            if own := self._own_types:
+                self._fields["action_mask"] = [
+                    moves.own_part(agent, mask) if agent in own else mask
+                    for agent, mask in enumerate(masks)
+                ]
 
 
 def _ratio(total: float, count: float) -> float | None:

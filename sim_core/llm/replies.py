@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any
 
-from sim_core.actions import ActionType, AnswerType, Choice, Integer, Structured, Text
+from sim_core.actions import ActionType, Choice, Integer, Structured, Text
 from sim_core.errors import brief
 from sim_core.llm import prose
 from sim_core.llm.declining import declines
@@ -100,10 +100,13 @@ def usable_text(reply: Reply) -> str:
     return text
 
 
-def read_value(reply: Reply, kind: AnswerType, key: str) -> Any:
-    """Return the checked `action` or `answer` that `reply` gives. Raises `Unusable`."""
+def read_value(reply: Reply, kind: ActionType, key: str, *, in_role: bool = False) -> Any:
+    """Return the checked `action` or `answer` that `reply` gives. Raises `Unusable`.
+
+    An agent that speaks `in_role` may well say no, so its text in the form asked for is no refusal.
+    """
     if isinstance(kind, Text):
-        return _encode(read_text(reply), kind)
+        return _encode(read_text(reply, key, in_role=in_role), kind)
     return kind.decode(read_action(reply, kind, (key,) if key == "action" else (key, "action")))
 
 
@@ -149,20 +152,20 @@ _SHORT = 100
 _remembered_action = functools.lru_cache(4096)(_action_in)
 
 
-def read_text(reply: Reply) -> str:
-    """Return a free answer: the "answer" of a JSON object, or else the reply itself."""
+def read_text(reply: Reply, key: str = "answer", *, in_role: bool = False) -> str:
+    """Return a free answer: the `key` of a JSON object, or else the reply itself."""
     text = usable_text(reply)
-    if text.startswith(("{", "```")) or _has_key(text, "answer"):
-        found = _Objects(text, ("answer",))
+    if is_object := text.startswith(("{", "```")) or _has_key(text, key):
+        found = _Objects(text, (key,))
         if (
             len(found.values) != 1
             or not isinstance(said := found.values[0], str)
             or not said.strip()
         ):
-            raise Unusable('it had no one "answer" that is text')
+            raise Unusable(f'it had no one "{key}" that is text')
         found.require_standing()
         text = said.encode(errors="replace").decode()
-    if declines(text):
+    if not (in_role and is_object) and declines(text):
         raise Refused("it was a refusal")
     return text
 
@@ -331,7 +334,7 @@ def _literal(node: ast.expr, lines: list[bytes]) -> Any:
     return Decimal(written) if is_number else None
 
 
-def _encode(value: Any, action_type: AnswerType) -> Any:
+def _encode(value: Any, action_type: ActionType) -> Any:
     if isinstance(action_type, Text):
         try:
             text = action_type.encode(value)

@@ -14,6 +14,7 @@ from typing import Any
 from sim_core.env.component import Component, Kind, parameters_of
 from sim_core.env.module import Module
 from sim_core.env.rows import columns_of
+from sim_core.env.society import Society, is_async
 from sim_core.env.tools import tools_of
 from sim_core.errors import InputError
 from sim_core.experiment.spec import Plugins, fingerprint
@@ -21,17 +22,17 @@ from sim_core.plugins.input_watch import InputWatch
 from sim_core.plugins.sources import code_hash, imported
 from sim_core.policies.learner import Learner
 from sim_core.policies.model_policy import ModelPolicy
-from sim_core.policies.policy import Policy
+from sim_core.policies.policy import Membership, Policy
 from sim_core.store.schemas import TABLES
 
 _INTERFACES = {Policy.__module__, Learner.__module__, ModelPolicy.__module__}
-# Built-ins that came after the first release, whose names a user's class may already have.
-_YIELDING = ("reflective",)
+# Built-ins that give way to a user's class of the same name.
+_YIELDING = ("conversation", "reflective")
 
 # What other frameworks, or a slip of the pen, call the methods of a module or policy.
 _LOOKALIKES = {
     "reset": ("setup",),
-    "step": ("act", "advance", "decide", "choose"),
+    "step": ("act", "advance", "play", "decide", "choose"),
     "metric": ("metrics",),
     "observation": ("observe",),
     "is_done": ("done",),
@@ -158,9 +159,10 @@ def vet(cls: type[Component], where: str) -> None:
     except Exception as error:
         raise InputError(f"{where}: in {cls.__name__}, {str(error).partition('. ')[0]}.") from None
     interface = Module if issubclass(cls, Module) else Policy
-    for name in tools.keys() & {*dir(interface)}:
+    for name in tools.keys() & {*dir(interface)} - {*vars(Society), *vars(Membership)}:
         raise InputError(f"{where}: in {cls.__name__}, {name} is simsweep's, and cannot be a tool.")
     _vet_async(cls, where)
+    _vet_play(cls, where)
     for wrong, right in _LOOKALIKES.items():
         defined = any(
             getattr(cls, name, None) is not getattr(interface, name, None) for name in right
@@ -181,6 +183,18 @@ def _vet_async(cls: type[Component], where: str) -> None:
             write = f"Write `{'async ' * (name in awaited)}def {name}`"
             other = "" if awaited else ", or subclass ModelPolicy"
             raise InputError(f"{where}: {cls.__name__}.{name} would not be run. {write}{other}.")
+
+
+def _vet_play(cls: type[Component], where: str) -> None:
+    """Refuse a `play` that lacks `async`, unless the module has another use for it."""
+    if issubclass(cls, Module) and inspect.isfunction(getattr(cls, "play", None)):
+        methods = (method for _, method in inspect.getmembers(cls, inspect.isfunction))
+        is_used = tools_of(cls) or any("play" in m.__code__.co_names for m in methods)
+        has_steps = (cls.act, cls.advance) != (Module.act, Module.advance)
+        if not (is_async(cls, "play") or is_used or has_steps):
+            raise InputError(
+                f"{where}: {cls.__name__}.play would not be run. Write `async def play`."
+            )
 
 
 @functools.cache

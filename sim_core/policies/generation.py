@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from sim_core.actions import NO_ACTION, ActionType, AnswerType, Array, Choice, Text
+from sim_core.actions import NO_ACTION, ActionType, Array, Choice, Text
 from sim_core.env.dialogue import ModelRequest
 from sim_core.env.rows import Now
 from sim_core.env.toolbox import as_json
@@ -17,7 +17,7 @@ from sim_core.llm.transport import Messages, Prompt, Schema
 from sim_core.policies import prompts
 from sim_core.policies.masks import LegalActions, legal_actions, mask_of
 from sim_core.policies.persona import Persona, flag_columns
-from sim_core.policies.policy import Observations
+from sim_core.policies.policy import Observations, rows_of
 from sim_core.policies.prompts import PromptTemplates
 from sim_core.policies.tool_use import AgentTools, Mode
 from sim_core.store.records import Reply
@@ -42,7 +42,7 @@ class CallingPolicy(Protocol):
     """What a `Generation` reads of its policy."""
 
     group: str
-    agents: range
+    agents: Any
     action_type: ActionType
     horizon: int | None
     world: World
@@ -111,11 +111,11 @@ class Generation:
     def persona(self, agent: int) -> Persona:
         """Return `agent`'s attributes."""
         cells = self._policy.personas
-        return Persona.of(cells[agent - self._policy.agents.start] if cells else {}, self._flags)
+        return Persona.of(cells[rows_of(self._policy.agents, agent)] if cells else {}, self._flags)
 
     def mistake_in(self, agent: Any, prompt: Any, answer: Any, purpose: Any, model: Any) -> str:
         """Count a call of `generate`, and return what is wrong with it, if anything."""
-        policy, known = self._policy, self._world.model_names
+        policy = self._policy
         if agent not in policy.agents:
             return f"generate takes one of the group's agents first, not {brief(agent)}."
         self._calls[agent] += 1
@@ -124,16 +124,20 @@ class Generation:
                 f"agent {agent} calls generate more than the limit of {policy.max_calls:,} times "
                 f"in step {self._step}. If that is no endless loop, raise the policy's max_calls."
             )
-        if model is not None and model not in known:
+        return self.mistake_in_request(prompt, answer, purpose, model)
+
+    def mistake_in_request(self, prompt: Any, answer: Any, purpose: Any, model: Any) -> str:
+        """Return what is wrong with the other arguments of `generate`, if anything."""
+        if model is not None and model not in (known := self._world.model_names):
             return f"`models` has no {brief(model)}. Its models are {', '.join(known)}."
-        if not (answer is None or isinstance(answer, AnswerType)):
+        if not (answer is None or isinstance(answer, ActionType)):
             return f"`answer` is a type such as Text() or Choice([...]), not {brief(answer)}."
         if not (isinstance(purpose, str) and 0 < len(purpose) <= MAX_PURPOSE):
             return f"`purpose` is a text of up to {MAX_PURPOSE} characters, not {brief(purpose)}."
         return "" if isinstance(prompt, PromptTemplates) else _mistake_in_prompt(prompt)
 
     def form(
-        self, agent: int, answer: AnswerType | None, with_tools: bool, reason: bool, shuffle: bool
+        self, agent: Any, answer: ActionType | None, with_tools: bool, reason: bool, shuffle: bool
     ) -> AnswerForm | None:
         """Return the form of an answer, or of an action. There is none if nothing can be done."""
         kind = self._policy.action_type if answer is None else answer
@@ -146,13 +150,14 @@ class Generation:
             legal = legal_actions(mask, self._policy.action_type, shown)
         if legal.allowed == () or (kind is NO_ACTION and not with_tools):
             return None
-        if (key := (legal, answer is None, with_tools, reason)) not in self._forms:
-            self._forms[key] = self._new_form(legal, answer is None, with_tools, reason)
+        key = legal, answer is None, with_tools, reason, agent in self._world.talk.asking
+        if key not in self._forms:
+            self._forms[key] = self._new_form(*key)
         return self._forms[key]
 
     def survey_form(self, kind: ActionType | None) -> AnswerForm:
         """Return the form of an answer to a survey. Without `kind`, it is free text."""
-        form = self._new_form(LegalActions(kind or Text()), False, False, False)
+        form = self._new_form(LegalActions(kind or Text()), False, False, False, False)
         if kind:
             return form
         how = prompts.answer_format("answer", "your answer in a sentence or two, in quotes", False)
@@ -160,7 +165,7 @@ class Generation:
 
     async def ask(
         self,
-        agent: int,
+        agent: Any,
         prompt: str | Messages | PromptTemplates,
         form: AnswerForm,
         purpose: str,
@@ -168,7 +173,8 @@ class Generation:
     ) -> tuple[Any, bool]:
         """Let the model use its tools, and ask again until its last reply can be read.
 
-        Returns the answer, and whether it had to be asked for again. Raises `NoAnswer`.
+        Returns the answer, and whether it had to be asked for again. Raises `NoAnswer`. `agent` is
+        None for the world itself.
         """
         policy, tools = self._policy, form.tools
         if (model := model or policy.model) is None:
@@ -223,7 +229,7 @@ class Generation:
         return dict(zip(seen.agents.tolist(), mask_of(seen, self._policy.action_type), strict=True))
 
     def _new_form(
-        self, legal: LegalActions, is_action: bool, with_tools: bool, reason: bool
+        self, legal: LegalActions, is_action: bool, with_tools: bool, reason: bool, is_turn: bool
     ) -> AnswerForm:
         policy, kind = self._policy, legal.shown
         key = "answer" if not is_action else "done" if kind is NO_ACTION else "action"
@@ -250,7 +256,8 @@ class Generation:
                     reply, in_any_words=turns > 0 and policy.tool_mode == "native"
                 )
             # An error lists labels in the world's order, however they were offered.
-            value = replies.read_value(reply, policy.action_type if is_action else kind, key)
+            wanted = policy.action_type if is_action else kind
+            value = replies.read_value(reply, wanted, key, in_role=is_action or is_turn)
             if legal.allowed and value not in legal.allowed:
                 raise replies.Unusable(f"{brief(value)} is not allowed right now")
             return value
@@ -260,16 +267,17 @@ class Generation:
         )
 
     def _messages(
-        self, agent: int, prompt: str | Messages | PromptTemplates, form: AnswerForm
+        self, agent: Any, prompt: str | Messages | PromptTemplates, form: AnswerForm
     ) -> Messages:
         world, policy = self._world, self._policy
-        own = agent - policy.agents.start
-        told = [text if isinstance(text, str) else text[own] for text in world.told[policy.group]]
+        wordings = (_wording(of, agent, policy.agents) for of in world.told.get(policy.group, ()))
+        told, so_far = [*filter(None, wordings)], "\n".join(world.talk.of(agent))
+        world.talk.unshown.discard(agent)
         if not isinstance(prompt, PromptTemplates):
             how = " ".join(filter(None, [form.values["answer_format"], form.values.get("now")]))
-            return prompts.completed(prompt, how, told)
+            return prompts.completed(prompt, how, told, so_far)
         values = {**self.read_the_world(), **form.values, "agent": agent, "told": "\n".join(told)}
-        values["persona"] = self.persona(agent)
+        values["persona"], values["so_far"] = self.persona(agent), so_far
         if prompt.question is not None and not prompt.reads("question"):
             values["legal"] = self._shared["legal"]
         if prompt.reads("world"):
@@ -278,6 +286,13 @@ class Generation:
             values["seen"] = self.seen_by(agent)
             values["situation"] = world.situation(agent, values["seen"])
         return prompt.filled(values, with_tools=bool(policy.tools))
+
+
+def _wording(told: str | list[str] | dict[int, str], agent: int, members: Any) -> str | None:
+    """Return an event's text as `agent` got it, or None if it was born later."""
+    if isinstance(told, dict):
+        return told.get(agent)
+    return told if isinstance(told, str) else told[agent - members.start]
 
 
 def _mistake_in_prompt(prompt: Any) -> str:

@@ -32,7 +32,7 @@ class Inventory(Policy):
         self.held = np.full((len(self.agents), 1), first)  # Each row's names, then NONE.
 
     def decide(self, seen: Observations, rng: Generator) -> Actions:
-        rows, heard, other = seen.agents - self.agents.start, seen["heard"], seen["last_other"]
+        rows, heard, other = self.rows_of(seen.agents), seen["heard"], seen["last_other"]
         matched = (other != NONE) & (other == seen["last_own"])
         self.held[rows[matched]] = NONE
         self.held[rows[matched], 0] = other[matched]

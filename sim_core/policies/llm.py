@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, ClassVar
 
+from numpy.random import Generator
 from pydantic import Field
 
-from sim_core.actions import Choice
+from sim_core.actions import NO_ACTION, ActionType, Array, Choice
 from sim_core.policies.memory import Memory, Outcome
 from sim_core.policies.model_policy import ModelPolicy, Template
 from sim_core.policies.prompts import PROMPT, SYSTEM, PromptTemplates
@@ -23,7 +24,7 @@ class LLM(ModelPolicy):
     prompt: Annotated[Template, Field(min_length=1)] = PROMPT
 
     def check(self) -> None:
-        if self.shuffle and not isinstance(self.action_type, Choice):
+        if self.shuffle and not (self.action_type is NO_ACTION or type(self.action_type) is Choice):
             raise ValueError("shuffle puts labels in a random order, but the action is no label")
 
     def setup(self) -> None:
@@ -35,6 +36,12 @@ class LLM(ModelPolicy):
     async def choose(self, agent: int, seen: dict[str, Any]) -> Any:
         prompt = self.templates(agent)
         return await self.generate(agent, prompt, reason=self.reason, shuffle=self.shuffle)
+
+    async def respond(self, agent: int, prompt: str, answer: ActionType, rng: Generator) -> Any:
+        return await self.take_turn(agent, prompt, answer, reason=self.reason, shuffle=self.shuffle)
+
+    def died(self, agents: Array) -> None:
+        self.memory.forget(agents)
 
     async def reflect(self, agent: int, outcome: Outcome) -> None:
         shown = PromptTemplates(self.system, self.prompt).reads("history")

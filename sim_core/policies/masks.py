@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sim_core.actions import ActionType, AnswerType, Array, Choice, Integer
+from sim_core.actions import ActionType, Array, Choice, Integer
 from sim_core.errors import RunFailed
 from sim_core.policies.policy import Actions, Decisions, Observations, Status
 
@@ -13,7 +13,7 @@ from sim_core.policies.policy import Actions, Decisions, Observations, Status
 class LegalActions(NamedTuple):
     """The actions as one model agent is `shown` them, and those `allowed` unless all are."""
 
-    shown: AnswerType
+    shown: ActionType
     allowed: tuple[Any, ...] | None = None
 
     def describe(self) -> str:
@@ -48,7 +48,7 @@ def unless_barred(actions: Array, mask: Array) -> Actions:
     return Decisions(actions, np.where(free, Status.OK, Status.IDLE).astype(np.uint8))
 
 
-def legal_actions(mask: Array, action_type: ActionType, shown: AnswerType) -> LegalActions:
+def legal_actions(mask: Array, action_type: ActionType, shown: ActionType) -> LegalActions:
     """Return what one agent's mask allows, in the order in which it is `shown` the actions."""
     if mask.all():
         return LegalActions(shown)

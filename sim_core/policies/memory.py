@@ -1,8 +1,10 @@
 """What a step was to a model agent, and what the agent remembers of its steps."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from sim_core.env.toolbox import as_json
 from sim_core.env.world import World
 from sim_core.policies.prompts import spell
 from sim_core.store.records import Counts
@@ -29,8 +31,11 @@ class Outcome:
     def __str__(self) -> str:
         did = ""
         if self._could_act:
-            did = "you took no action" if self.action is None else f"you chose {self.action}"
+            chosen = as_json(self.action) if self._world.has_text else self.action
+            did = "you took no action" if self.action is None else f"you chose {chosen}"
             did += "." if self.reward is None else f" and got {spell(self.reward)}."
+        elif self.reward is not None:
+            did = f"you got {spell(self.reward)}."
         if not (did or self.heard or self.tool_uses):
             return ""
         line = " ".join(filter(None, [f"Step {self.step}:", did, self.heard])).replace(" \n", "\n")
@@ -48,6 +53,12 @@ class Memory:
         """Return what `agent` remembers, a step to a line."""
         return "\n".join(self.entries.get(agent, ()))
 
+    def forget(self, agents: Iterable[int]) -> None:
+        """Let go of all that these agents remember."""
+        for agent in agents:
+            self.entries.pop(agent, None)
+            self._unseen.pop(agent, None)
+
     def add(
         self, agent: int, outcome: Outcome, steps: int = 10, tokens: int = 2000, shown: bool = True
     ) -> None:
@@ -62,7 +73,9 @@ class Memory:
         if not (steps and shown):
             # The user wants no memory of the game, but may not know that talk needs one too.
             others = (module for module in world.modules if module is not world.actor)
-            counts.lost_to_history += any(module.recount(agent) for module in others)
+            counts.lost_to_history += agent in world.talk.unshown or any(
+                module.recount(agent) for module in others
+            )
             counts = Counts()
         if not (steps and (entry := str(outcome))):
             return

@@ -3,16 +3,15 @@
 import functools
 import inspect
 import math
-from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.random import Generator
 from pydantic import AfterValidator, Field
 
-from sim_core.actions import NO_ACTION, AnswerType
+from sim_core.actions import NO_ACTION, ActionType
 from sim_core.env.component import parameters_of
-from sim_core.env.dialogue import Abort, Dialogue, must_be_awaited, never_awaited
+from sim_core.env.dialogue import Abort, Dialogue, check_awaits_in, must_be_awaited, never_awaited
 from sim_core.errors import RunFailed, brief
 from sim_core.experiment.events import Question
 from sim_core.llm.transport import Messages
@@ -72,9 +71,7 @@ class ModelPolicy(Policy):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        for name, method in list(vars(cls).items()):
-            if inspect.iscoroutinefunction(method):
-                setattr(cls, name, must_be_awaited(method))
+        check_awaits_in(cls)
 
     async def choose(self, agent: int, seen: dict[str, Any]) -> Any:
         """Return `agent`'s action, or None for none. If `NoAnswer` leaves, `on_invalid` applies."""
@@ -83,13 +80,24 @@ class ModelPolicy(Policy):
     async def reflect(self, agent: int, outcome: Outcome) -> None:
         """Take in a step in which `agent` was asked to act, was paid or heard something."""
 
+    async def respond(self, agent: int, prompt: str, answer: ActionType, rng: Generator) -> Any:
+        """Return `agent`'s answer to a module's prompt. If `NoAnswer` leaves, it gives none."""
+        return await self.take_turn(agent, prompt, answer)
+
+    @must_be_awaited
+    async def take_turn(self, agent: int, prompt: str, answer: ActionType, **options: Any) -> Any:
+        """Ask a module's prompt in the agent's `templates`. `options` are those of `generate`."""
+        asked, name = self.templates(agent).asking(prompt), self.world.name_of_turn(agent)
+        options = {"purpose": name, "tools": True, **options}
+        return await self.generate(agent, asked, answer=answer, **options)
+
     @must_be_awaited
     async def generate(
         self,
         agent: int,
         prompt: str | Messages | PromptTemplates,
         *,
-        answer: AnswerType | None = None,
+        answer: ActionType | None = None,
         purpose: str = "decide",
         model: str | None = None,
         tools: bool | None = None,
@@ -103,13 +111,14 @@ class ModelPolicy(Policy):
         it is offered labels in a random order.
         """
         generation = self._generation
+        agent = int(agent) if isinstance(agent, np.integer) else agent
         if mistake := generation.mistake_in(agent, prompt, answer, purpose, model):
             await Abort(f"{type(self).__name__}: {mistake}")
         with_tools = bool(self.tools) and (answer is None if tools is None else tools)
         form = generation.form(agent, answer, with_tools, reason, shuffle)
         if form is None:
             return None
-        value, was_repaired = await generation.ask(int(agent), prompt, form, purpose, model)
+        value, was_repaired = await generation.ask(agent, prompt, form, purpose, model)
         if was_repaired:
             generation.repaired.add(agent)
         return value
@@ -128,7 +137,7 @@ class ModelPolicy(Policy):
         return self.world.group_streams[self.group]
 
     def checked_setup(self) -> None:
-        _begin(self)
+        begin(self)
         super().checked_setup()
 
     def decide(self, seen: Observations, rng: Generator) -> PendingDecisions:
@@ -138,24 +147,24 @@ class ModelPolicy(Policy):
         return PendingDecisions([_decision(self, generation, a) for a in seen.agents.tolist()])
 
 
-def reflections(
-    policy: ModelPolicy, outcomes: Outcomes | None, absent: Iterable[int]
-) -> list[Dialogue[None]]:
-    """Return a call of `reflect` for each agent that had a part in the step, or heard of it."""
+def reflections(policy: ModelPolicy, outcomes: Outcomes | None) -> list[Dialogue[None]]:
+    """Return a call of `reflect` for each living agent that had a part in the step, or heard."""
     if type(policy).reflect is ModelPolicy.reflect:
         return []
     world, step = policy.world, policy.now.step
-    deeds = _begin(policy).deeds
+    deeds, living = begin(policy).deeds, world.census.groups[policy.group]
     has_actions = policy.action_type is not NO_ACTION
     found = {}
     columns = [part.tolist() for part in outcomes[1:]] if outcomes else []
     for agent, code, acted, reward in zip(*columns, strict=True):
+        if agent not in world.census:
+            continue
         action = policy.action_type.decode(code) if acted and has_actions else None
         paid = None if math.isnan(reward) else reward
         heard = world.recount(agent)
         found[agent] = Outcome(step, action, paid, heard, deeds.get(agent, []), has_actions, world)
-    for agent in absent:
-        if heard := world.recount(agent):
+    for agent in map(int, living):
+        if agent not in found and (heard := world.recount(agent)):
             found[agent] = Outcome(step, None, None, heard, [], False, world)
     return [_reflection(policy, agent, outcome) for agent, outcome in found.items()]
 
@@ -164,7 +173,7 @@ def survey_answers(
     policy: ModelPolicy, question: Question, wordings: list[str]
 ) -> list[Dialogue[tuple[Any, str]]]:
     """Put a question to each agent in its own wording, for an answer and its status."""
-    generation = _begin(policy)
+    generation = begin(policy)
     form = generation.survey_form(question.answer_type())
 
     async def answer(agent: int, wording: str) -> tuple[Any, str]:
@@ -175,7 +184,19 @@ def survey_answers(
             return None, "refused" if failure.was_refused else "invalid"
         return value, "repaired" if was_repaired else "ok"
 
-    return list(map(answer, policy.agents, wordings))
+    return list(map(answer, map(int, policy.agents), wordings))
+
+
+async def turn_of(policy: ModelPolicy, agent: int, response: Dialogue[Any]) -> tuple[Any, str]:
+    """Return what comes of a call of `respond`: the answer or None, and its status."""
+    generation = policy._generation
+    generation.repaired.discard(agent)
+    try:
+        return await response, "repaired" if agent in generation.repaired else "ok"
+    except NoAnswer as failure:
+        if policy.on_invalid == "fail":
+            raise _failed(agent, policy, failure) from None
+        return None, "invalid"
 
 
 def templates_in(cls: type[Any], params: Any) -> dict[str, str]:
@@ -192,12 +213,14 @@ def calls_only_to_decide(cls: type[Any]) -> bool:
     return vars(cls).get("one_call_per_decision") is True
 
 
-def _begin(policy: ModelPolicy) -> Generation:
+def begin(policy: ModelPolicy) -> Generation:
     """Start a part of the step in which the world is observed only if a prompt shows it."""
-    world, agents = policy.world, np.array(policy.agents, int)
+    world, census = policy.world, policy.world.census
 
     def observe() -> Observations:
-        return Observations(world.now.step, agents, agents, world.n_agents, world.observe())
+        agents = np.array(census.groups[policy.group], int)
+        rows, alive = census.alive.searchsorted(agents), census.alive if census.changes else None
+        return Observations(world.now.step, agents, rows, census.size, world.observe(), alive)
 
     policy._generation = Generation(policy, observe)
     return policy._generation

@@ -9,7 +9,9 @@ import numpy as np
 from numpy.random import Generator
 
 from sim_core.actions import ActionType, Array
-from sim_core.env.component import Component, parameters_of
+from sim_core.env import per_agent
+from sim_core.env.census import rows_in
+from sim_core.env.component import Component, Conveniences, parameters_of
 from sim_core.env.dialogue import Dialogue
 from sim_core.env.rows import Now
 from sim_core.env.toolbox import Rejected
@@ -51,7 +53,7 @@ Actions = Array | Sequence[Any] | Decisions | PendingDecisions
 class Observations:
     """What a group's present `agents` see in `step`. `seen[key]` is a copy, one row for each."""
 
-    __slots__ = ("__weakref__", "_fields", "_n_agents", "_rows", "agents", "step")
+    __slots__ = ("__weakref__", "_alive", "_fields", "_n_agents", "_rows", "agents", "step")
 
     def __init__(
         self,
@@ -60,7 +62,9 @@ class Observations:
         rows: slice | Array,
         n_agents: int,
         fields: Mapping[str, Any],
+        alive: Array | None = None,
     ) -> None:
+        self._alive = alive  # Whose rows the fields have, unless row and number are the same.
         self.step = step
         self.agents = agents
         self._rows = rows
@@ -85,16 +89,19 @@ class Observations:
         if not self._is_per_agent(key, value):
             return copy.deepcopy(value)
         if isinstance(value, list):
-            return copy.deepcopy([value[agent] for agent in self.agents])
+            return copy.deepcopy([value[self._row_of(agent)] for agent in self.agents])
         return value[self._rows].copy()
 
     def of(self, agent: int) -> dict[str, Any]:
         """Return what one agent sees."""
-        row = {}
+        row, place = {}, self._row_of(agent)
         for key, value in self._fields.items():
-            own = value[agent] if self._is_per_agent(key, value) else value
+            own = value[place] if self._is_per_agent(key, value) else value
             row[key] = own.item() if isinstance(own, np.generic) else copy.deepcopy(own)
         return row
+
+    def _row_of(self, agent: int) -> int:
+        return agent if self._alive is None else int(self._alive.searchsorted(agent))
 
     def _is_per_agent(self, key: str, value: Any) -> bool:
         if not (isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim)):
@@ -131,8 +138,72 @@ class _NoWorld:
         raise InputError(f"{self._policy} needs a world, so it acts only in a run or an EnvRouter.")
 
 
-class Policy(Component):
-    """Chooses actions for a group of agents."""
+class Membership(Conveniences):
+    """The part of `Policy` that follows births and deaths. The engine calls all but `rows_of`."""
+
+    if TYPE_CHECKING:
+        agents: Any
+        personas: list[dict[str, str]]
+
+        def initial_state(self) -> dict[str, Any]: ...
+
+    def rows_of(self, agents: Any) -> Any:
+        """Return the place of an agent in `self.agents`, or the places of several."""
+        return rows_of(self.agents, agents)
+
+    def add_agents(
+        self, born: Array, parents: Array | None, personas: list[dict[str, str]]
+    ) -> None:
+        """Take newborns into the group, with rows of their own."""
+        earlier = _members(self)
+        self.agents = np.concatenate([earlier, born])
+        if personas or self.personas:
+            own = self.personas or [{} for _ in earlier]
+            self.personas = [*own, *(personas or [{} for _ in born])]
+        parent_rows = None if parents is None else rows_in(earlier, parents)
+        per_agent.add_rows(self, len(earlier), len(born), parent_rows)
+        for name, rows in _with_row_per_agent(self).items():
+            setattr(self, name, np.concatenate([getattr(self, name), rows[len(earlier) :]]))
+        per_agent.call_hook(self, "born", born)
+
+    def keep_agents(self, keep: Array) -> None:
+        """Let go of the agents that the mask leaves out."""
+        earlier, recurrent = _members(self), _with_row_per_agent(self)
+        self.agents, self.personas = earlier[keep], per_agent.kept(self.personas, keep)
+        per_agent.keep_rows(self, keep)
+        vars(self).update({name: getattr(self, name)[keep] for name in recurrent})
+        per_agent.call_hook(self, "died", earlier[~keep])
+
+
+def rows_of(members: range | Array, agents: Any) -> Any:
+    """Return the places of `agents` among a group's `members`."""
+    return agents - members.start if isinstance(members, range) else members.searchsorted(agents)
+
+
+def _members(policy: Any) -> Array:
+    if isinstance(policy.agents, range):
+        per_agent.refuse_stale_rows(policy, len(policy.agents), policy.initial_state())
+    return np.asarray(policy.agents, np.int64)
+
+
+def _with_row_per_agent(policy: Any) -> dict[str, Array]:
+    """Return those of `initial_state` that have one, as a group of the present size would begin."""
+    members, found = policy.agents, policy.initial_state()
+    policy.agents = range(len(members) + 1)  # What has a row per agent then has one more.
+    larger, policy.agents = policy.initial_state(), members
+    return {
+        name: rows
+        for name, rows in found.items()
+        if isinstance(rows, np.ndarray) and rows.shape != larger[name].shape
+    }
+
+
+class Policy(Component, Membership):
+    """Chooses actions for a group of agents.
+
+    To take turns in a module's script, it defines `respond(agent, prompt, answer, rng)`, which may
+    be async. `born(agents)` and `died(agents)` are called if it defines them.
+    """
 
     needs: ClassVar[tuple[str, ...]] = ()
     """The observations that it reads, so that `check` can refuse a world without them."""
@@ -144,7 +215,7 @@ class Policy(Component):
     """The attributes that training results in, and that a later sweep can start from."""
 
     group: str
-    agents: range
+    agents: Any  # A range, or an array once the group has had a birth or a death.
     action_type: ActionType
     horizon: int | None
     world: World
@@ -170,6 +241,10 @@ class Policy(Component):
         return {}
 
     def checked_setup(self) -> None:
+        count = len(self.agents)
+        vars(self).update(
+            {rows.name: rows.rows(count) for rows in per_agent.declared_in(type(self))}
+        )
         super().checked_setup()
         vars(self).update(self.initial_state())
 

@@ -5,7 +5,7 @@ import functools
 from typing import Any
 
 from sim_core.llm.transport import Messages, Schema
-from sim_core.policies.templates import render, variables_in
+from sim_core.policies.templates import always_printed, render, variables_in
 
 # The system message is the same for all agents and steps, so that prefix caches apply.
 SYSTEM = "{{ rules }}\n\n{{ answer_format }}"
@@ -21,6 +21,7 @@ UNUSABLE = "That reply could not be used:"
 _REPLY_WITH = "Reply with one JSON object and nothing else"
 # What is put before a prompt whose templates leave it out, since the agent must get it.
 _NEVER_LEFT_OUT = {"persona": "About you:", "told": "You have been told:"}
+_SO_FAR = "So far in this step:"
 _ASKING = {
     "question": "\n\nFor now, take no action, and answer this question instead.\n{{ question }}",
     "answer_format": "\n\n{{ answer_format }}",
@@ -56,6 +57,12 @@ class PromptTemplates:
             prompt += _ASKING["question"] * ("question" in hidden)
             prompt += _ASKING["answer_format"] * bool(hidden)
         used = variables_in(system) | variables_in(prompt)
+        if so_far := values.pop("so_far", ""):
+            # Right before the question, which it leads up to, unless the templates show none.
+            if _shows([system, prompt], values, "question"):
+                values["question"] = f"{_SO_FAR}\n{so_far}\n\n{values['question']}"
+            else:
+                values["told"] = f"{values['told']}\n{so_far}".lstrip()
         read = tuple((name, values.get(name)) for name in variables_in(system))
         is_plain = all(type(value) is str for _, value in read)
         head = _system_message(system, read) if is_plain else render(system, values).strip()
@@ -70,15 +77,16 @@ class PromptTemplates:
         return [{"role": "system", "content": head}, user] if head else [user]
 
 
-def completed(prompt: str | Messages, how_to_answer: str, told: list[str]) -> Messages:
-    """Return a policy's own prompt with how to answer, and what it leaves out of `told`."""
+def completed(prompt: str | Messages, how_to_answer: str, told: list[str], so_far: str) -> Messages:
+    """Return a policy's own prompt with how to answer, and what it leaves out of what was said."""
     given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
     messages = [{"role": message["role"], "content": str(message["content"])} for message in given]
     if messages[-1]["role"] != "user":
         messages.append({"role": "user", "content": ""})
     missing = [text for text in told if not any(text in one["content"] for one in messages)]
     before = "\n".join([_NEVER_LEFT_OUT["told"], *missing]) if missing else ""
-    parts = before, messages[-1]["content"], how_to_answer
+    is_missing = not any(so_far in one["content"] for one in messages)
+    parts = before, f"{_SO_FAR}\n{so_far}" * is_missing, messages[-1]["content"], how_to_answer
     messages[-1]["content"] = "\n\n".join(filter(None, parts))
     return messages
 
@@ -94,6 +102,8 @@ def survey_ending(*templates: str) -> str:
 
 def _shows(templates: list[str], values: dict[str, Any], name: str) -> bool:
     """Return whether a variable makes a difference to what these templates give."""
+    if any(name in always_printed(text) for text in templates):
+        return True
     blank = values | {name: f"{values[name]} or not"}
     reading = (text for text in templates if name in variables_in(text))
     return any(render(text, values) != render(text, blank) for text in reading)

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from pydantic import BeforeValidator, Field, model_validator
 
 from sim_core.actions import Array, Choice, Integer
+from sim_core.env.per_agent import PerAgent
 from sim_core.errors import RunFailed, brief
 from sim_core.experiment.events import Section
 from sim_core.policies.learner import Learner
@@ -56,9 +57,14 @@ class QLearning(Learner):
     has, by table, the number of updates for which that has stood.
     """
 
+    __slots__ = ("_first_tables",)  # What newborns start from. Set-up makes it, so it is no state.
+
     needs = ("state",)
     fixed = ("tables", "initial_value", "states")
     learned = ("values",)
+
+    # An action is judged once the state that followed it is seen. -1 stands for no action.
+    last_place, last_action, last_reward = PerAgent(0), PerAgent(-1), PerAgent(0.0)
 
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.1
     discount: Share = 0.95
@@ -91,24 +97,22 @@ class QLearning(Learner):
         self.legal = (self.action_type.low, self.action_type.high)
         self.steps_trained = 0
         self._survey()
-        # An action is judged once the state that followed it is seen. -1 stands for no action.
-        self.last_place = np.zeros(len(self.agents), int)
-        self.last_action = np.full(len(self.agents), -1)
-        self.last_reward = np.zeros(len(self.agents))
+        self._first_tables: Any = initial
 
     def set_learned(self, state: dict[str, Any]) -> None:
         values = np.atleast_1d(state.get("values", ()))
         if len(values) == 1 and values.shape[1:] == self.values.shape[1:]:
             values = np.repeat(values, len(self.values), axis=0)
         super().set_learned({"values": values})
+        self._first_tables = values.copy() if self.start_from else self._first_tables
         self._survey()
 
     def set_state(self, state: dict[str, Any]) -> None:
         agents, tables = np.size(state.get("last_action", ())), len(state["values"])
-        if (agents, tables) != (len(self.agents), len(self.values)):
+        wanted = len(self.agents) if self.tables == "separate" else 1
+        if (agents, tables) != (len(self.agents), wanted):
             raise RunFailed(
-                f"It has {agents} agents and {tables} tables, not {len(self.agents)} and "
-                f"{len(self.values)}."
+                f"It has {agents} agents and {tables} tables, not {len(self.agents)} and {wanted}."
             )
         super().set_state(state)
 
@@ -162,8 +166,30 @@ class QLearning(Learner):
         self.greedy = self.values.argmax(axis=2)
         self.stable = np.zeros(len(self.values), int)
 
+    def born(self, agents: Array) -> None:
+        if self.tables == "separate":
+            shape, first = self._shape(self.values.shape[1]), self._first_tables
+            fresh = first[agents % len(first)] if self.start_from else first
+            fresh = np.broadcast_to(fresh, (len(agents), *shape[1:]))
+            self.values = np.concatenate([self.values, fresh])
+            self.greedy = np.concatenate([self.greedy, fresh.argmax(axis=2)])
+            self.stable = np.concatenate([self.stable, np.zeros(len(agents), int)])
+
+    def keep_agents(self, keep: Array) -> None:
+        if self.tables == "separate":
+            self.values, self.greedy, self.stable = (
+                rows[keep] for rows in (self.values, self.greedy, self.stable)
+            )
+        else:  # Nothing follows the last action of the dead, from which the others still learn.
+            last = ~keep & (self.last_action >= 0)
+            self._move(self.last_place[last], self.last_action[last], self.last_reward[last])
+        super().keep_agents(keep)
+        if self.tables == "separate":
+            states = self.values.shape[1]
+            self.last_place = self.last_place % states + _multiples(states, len(self.agents))
+
     def _rows(self, agents: Array) -> slice | Array:
-        return slice(None) if len(agents) == len(self.agents) else agents - self.agents.start
+        return slice(None) if len(agents) == len(self.agents) else self.rows_of(agents)
 
     def _look(self, seen: Observations) -> tuple[slice | Array, Array, Array | None]:
         """Return the agents' rows, their states' places among all tables, and what is allowed."""
@@ -193,11 +219,15 @@ class QLearning(Learner):
             # What would have followed an episode that was cut short is unknown.
             known &= ~seen["episode_start"] | seen["terminated"]
             future[seen["episode_start"]] = 0
-        _, states, width = self.values.shape
-        cells, targets = places * width + actions, self.last_reward[rows] + self.discount * future
+        targets = self.last_reward[rows] + self.discount * future
         if not _all(known):
-            places, cells, targets = places[known], cells[known], targets[known]
+            places, actions, targets = places[known], actions[known], targets[known]
+        self._move(places, actions, targets)
         self.last_action[rows] = -1
+
+    def _move(self, places: Array, actions: Array, targets: Array) -> None:
+        _, states, width = self.values.shape
+        cells = places * width + actions
         if self.tables == "shared":
             # Agents that did the same in the same state make one update, to their mean target.
             cells, which = np.unique(cells, return_inverse=True)

@@ -35,7 +35,7 @@ class Grim(_Reciprocal):
         return {"_wronged": np.zeros(len(self.agents), bool)}
 
     def decide(self, seen: Observations, rng: Generator) -> Actions:
-        rows = seen.agents - self.agents.start
+        rows = self.rows_of(seen.agents)
         self._wronged[rows] |= seen["last_other"] > COOPERATE
         return np.where(self._wronged[rows], DEFECT, COOPERATE)
 

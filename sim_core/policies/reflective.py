@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from sim_core.actions import Text
+from sim_core.actions import Array, Text
 from sim_core.policies import prompts
 from sim_core.policies.llm import LLM
 from sim_core.policies.memory import BYTES_PER_TOKEN, Outcome
@@ -43,6 +43,15 @@ class Reflective(LLM):
         super().setup()
         self.notes = dict.fromkeys(self.agents, "")
         self.past: dict[int, list[tuple[int, str]]] = {agent: [] for agent in self.agents}
+
+    def born(self, agents: Array) -> None:
+        for agent in agents.tolist():
+            self.notes[agent], self.past[agent] = "", []
+
+    def died(self, agents: Array) -> None:
+        super().died(agents)
+        for agent in agents.tolist():
+            del self.notes[agent], self.past[agent]
 
     def templates(self, agent: int, cue: str = "") -> PromptTemplates:
         recent, notes = self.memory.of(agent), self.notes[agent]

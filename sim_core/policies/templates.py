@@ -72,6 +72,31 @@ def members_read(template: str, variable: str) -> list[tuple[str, ...]]:
     return sorted(names[1:] for names in read if is_ours and names[0] == variable)
 
 
+@functools.lru_cache(maxsize=1024)
+def always_printed(template: str) -> frozenset[str]:
+    """Return the variables that a template prints as they are, whatever the others hold."""
+    from jinja2 import nodes
+
+    tree = _environment().parse(template)
+    outputs = (node for node in tree.body if isinstance(node, nodes.Output))
+    printed = {part.name for one in outputs for part in one.nodes if isinstance(part, nodes.Name)}
+    return frozenset(printed - {n.name for n in tree.find_all(nodes.Name) if n.ctx != "load"})
+
+
+def comparisons_in(template: str) -> list[tuple[str, Any]]:
+    """Return each variable that a template compares with a constant by == or !=, and that."""
+    from jinja2 import nodes
+
+    return [
+        (node.expr.name, other.expr.value)
+        for node in _environment().parse(template).find_all(nodes.Compare)
+        for other in node.ops
+        if isinstance(node.expr, nodes.Name)
+        and isinstance(other.expr, nodes.Const)
+        and other.op in ("eq", "ne")
+    ]
+
+
 def render(template: str, values: Mapping[str, Any]) -> str:
     """Fill in a template. The values stay text: nothing in them is evaluated."""
     from jinja2 import TemplateError

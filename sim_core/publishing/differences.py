@@ -15,11 +15,11 @@ from sim_core.errors import InputError, brief
 FEW_ROWS = 20_000
 
 # Timings, and what says how a run was carried out rather than what came of it.
-# The first release left the agents' names out.
-_NOT_COMPARED = {"spans": None, "runs": ("error", "plugin_hash"), "agents": ("env_agent",)}
+# The first release left the agents' names and births out.
+_NOT_COMPARED = {"spans": None, "runs": ("error", "plugin_hash"), "agents": ("env_agent", "born")}
 # Within a step, causes come before their effects.
-_ORDER = ("agents", "calls", "asks", "surveys", "tool_calls", "decisions")
-_NAMING = ("name", "purpose", "attempt", "question", "group", "module")
+_ORDER = ("agents", "calls", "asks", "surveys", "tool_calls", "turns", "decisions")
+_NAMING = ("turn", "name", "purpose", "attempt", "question", "group", "module")
 _LAST = 2**62
 
 

@@ -63,7 +63,7 @@ class Asked:
             for entry in sorted(entries, key=lambda entry: (entry.step, entry.attempt)):
                 condition = self._conditions[entry.history]
                 arm = f", arm {_code(condition.arm)}" if condition.arm else ""
-                who = f"group {_code(group)}" if group else "the experimenter"
+                who = f"group {_code(group)}" if group else "the experimenter or the world"
                 found[purpose, as_text(entry.messages)].append(
                     f"{who} in {_code(cleaned(condition.label))}{arm}"
                 )
@@ -78,7 +78,8 @@ def _group_of(entry: Entry, spec: Spec) -> str | None:
     if entry.agent is None:
         return None
     ends = itertools.accumulate(group.count for group in spec.groups)
-    return next(g.name for g, end in zip(spec.groups, ends, strict=True) if entry.agent < end)
+    founders = (g.name for g, end in zip(spec.groups, ends, strict=True) if entry.agent < end)
+    return next(founders, "(newborns)")
 
 
 def caveats(view: View, summary: Summary, cleaned: Callable[[str], str]) -> list[str]:

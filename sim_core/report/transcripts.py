@@ -8,12 +8,13 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from sim_core.analysis.naming import listed
-from sim_core.analysis.transcript import call_sources, whole
+from sim_core.analysis.transcript import call_sources, spoken, whole
 from sim_core.experiment.spec import Run, Spec
 from sim_core.report.figures import Json, as_json
 from sim_core.report.outline import Outline
 from sim_core.report.wording import count, spread
 from sim_core.store.datasets import narrowed
+from sim_core.store.schemas import LIFE
 
 MOST_BYTES = 10_000_000
 MOST_TURNS = 20_000
@@ -26,6 +27,7 @@ _COLUMNS = {
     "tool_calls": ["tool", "arguments", "status", "result", "error"],
     "asks": ["instruction", "code", "status", "result", "error"],
     "surveys": ["question", "answer", "status"],
+    "turns": ["turn", "thread", "name", "prompt", "answer", "status"],
     "decisions": ["action", "reward", "status"],
 }
 _WHERE = "`simsweep show` prints any turn in full."
@@ -159,6 +161,8 @@ def _read(
         found[name] = {"run": [number for number, _ in picks]}
         for column in columns:
             cells = [rows[column][at] for _, at in picks]
+            if (name, column) == ("turns", "answer"):
+                cells = list(map(spoken, cells))
             if column == "error":
                 cells = [cell and outline.public(cell) for cell in cells]
             if any(type(cell) is str and len(cell) > LONGEST_TEXT for cell in cells):
@@ -199,7 +203,9 @@ def _about(
 ) -> list[dict[int, str]]:
     """Return each run's agents' groups, with their personas on the lines below."""
     about: dict[str, dict[int, str]] = {run.run_id: {} for run in runs}
-    columns = outline.view.schemas["agents"].names
+    life = {column.description for column in LIFE}
+    added = outline.view.given.plan.tables.get("agents", [])
+    columns = ["run_id", "agent", "group", *(c.name for c in added if c.description not in life)]
     rows = _scan(table("agents"), columns, list(about), _among("agent", agents))
     for run_id, agent, group, *persona in zip(*rows.values(), strict=True):
         traits = zip(columns[3:], persona, strict=True)

@@ -4,16 +4,18 @@ from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
-from sim_core.actions import NO_ACTION, ActionType
+from sim_core.actions import NO_ACTION, ActionType, has_text
 from sim_core.env.asking import Asker
+from sim_core.env.census import Census
 from sim_core.env.component import Kind, table_parameters
 from sim_core.env.module import Module
 from sim_core.env.naming import NamesAgents
 from sim_core.env.rows import Now
 from sim_core.env.streams import stream
 from sim_core.env.world import World
-from sim_core.experiment.events import AskLimits, Clock, Event, Personas
+from sim_core.experiment.events import AskLimits, Clock, Event
 from sim_core.experiment.mistakes import validate
+from sim_core.experiment.personas import Personas
 from sim_core.experiment.spec import Column, Spec, Table
 from sim_core.plugins.registry import Registry
 from sim_core.policies.learner import Learner
@@ -70,7 +72,8 @@ class RunBuilder:
             or any("steps" in variables_in(text) for text in templates_in(cls, params).values())
             for cls, params, _ in self.all_configs
         )
-        self.action_type: ActionType = NO_ACTION
+        self.action_types: dict[str, ActionType] = dict.fromkeys(self.groups, NO_ACTION)
+        self.has_scripts = False
         self.actor: int | None = None
 
     def world(self, replicate: int, *, uses_globals: bool = False) -> World:
@@ -82,7 +85,13 @@ class RunBuilder:
                 datetime.fromisoformat(clock.start),
                 timedelta(seconds=clock.seconds),
             )
-        world = World(self.groups, now, uses_globals=uses_globals)
+        given = {group: of for group, of in zip(self.groups, self.personas, strict=True) if of}
+        source = (
+            personas.Casting(given, self.groups, self.data, spec.seed, replicate) if given else None
+        )
+        world = World(Census(self.groups, source), now, uses_globals=uses_globals)
+        world.model_groups = [g.name for g in spec.groups if g.model or g.turns_to_model]
+        world.has_text = any(map(has_text, self.action_types.values()))
         world.model_names = list(spec.models)
         world.group_streams = {g: stream(spec.seed, replicate, f"group {g}") for g in self.groups}
         for config in self.modules:
@@ -92,7 +101,9 @@ class RunBuilder:
         if spec.coder:
             limits, seed = AskLimits(**spec.ask), f"{spec.seed} {replicate}"
             world.asker = Asker(world, limits, spec.coder, spec.writer or spec.coder, seed)
+        world.follow_census()
         for module in world.modules:
+            world.set_up.append(module)
             module.checked_setup()
         return world
 
@@ -100,7 +111,7 @@ class RunBuilder:
         """Return a new policy for each group, set up for its first step."""
         return PolicySet(
             {
-                group: self.new_policy(config, group, world, replicate, self.action_type)
+                group: self.new_policy(config, group, world, replicate, self.action_types[group])
                 for group, config in zip(self.groups, self.policies, strict=True)
             }
         )
@@ -114,11 +125,9 @@ class RunBuilder:
         action_type: ActionType,
     ) -> Policy:
         """Return a new policy for a group, set up for its first step."""
-        cast = []
-        if given := self.personas[list(self.groups).index(group)]:
-            rng = stream(self.spec.seed, replicate, f"personas {group}")
-            cast = personas.cast(given, self.data, len(self.groups[group]), rng)
-        policy = self.policy(config, group, action_type, world=world, now=world.now, personas=cast)
+        agents = world.census.groups[group]
+        live = {"agents": agents, "personas": world.census.personas_of(agents), "now": world.now}
+        policy = self.policy(config, group, action_type, world=world, **live)
         start_from = policy.start_from if isinstance(policy, Learner) else None
         if self._isolate and group in self.isolated:
             policy = self._isolate(policy, self.isolated[group])
@@ -144,9 +153,8 @@ class RunBuilder:
         self, config: ComponentConfig[Policy], group: str, action_type: ActionType, **live: Any
     ) -> Policy:
         """Return a policy that is not set up."""
-        return self._build(
-            config, group=group, agents=self.groups[group], action_type=action_type, **live
-        )
+        live = {"agents": self.groups[group], **live}
+        return self._build(config, group=group, action_type=action_type, **live)
 
     def _build(self, config: ComponentConfig[Kind], **provided: Any) -> Kind:
         for name in table_parameters(config.cls):

@@ -1,11 +1,14 @@
 """Checks that an experiment's modules, policies and events fit together."""
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from sim_core.actions import NO_ACTION, ActionType, Choice, Structured, Text
+from sim_core.actions import NO_ACTION, ActionType, Choice, Structured
 from sim_core.env.asking import check_variables
+from sim_core.env.module import Module, action_types_of
+from sim_core.env.society import has_script, is_async, script_of
 from sim_core.env.tools import Tool, tools_of
 from sim_core.errors import brief, suggest
 from sim_core.experiment.mistakes import ConfigError, dotted
@@ -36,26 +39,32 @@ def check_compatibility(builder: RunBuilder) -> RunBuilder:
     """Return the builder, which now knows who takes what actions. Raises `ConfigError`."""
     configs = list(builder.configs)
     tools = _tools(builder)
-    actor, action_type = _check_parts(builder, configs, tools)
+    builder.has_scripts = any(
+        script_of(builder.module(config))
+        for config in builder.all_configs
+        if issubclass(config.cls, Module) and has_script(config.cls)
+    )
+    actor, kinds = _check_parts(builder, configs, tools)
     for number, change in builder.changes.items():
         configs = [change.configs.get(position, config) for position, config in enumerate(configs)]
         try:
             later_actor, later = _check_parts(builder, configs, tools)
-            same = (
-                later == action_type
-                if isinstance(later, Choice | Structured)
-                else type(later) is type(action_type)
-            )
-            if later_actor != actor or not same:
+            if later_actor != actor or not all(map(_is_like, kinds.values(), later.values())):
                 raise ConfigError(
                     (), "the kind of action, or its labels, cannot change in mid-run."
                 )
         except ConfigError as mistake:
             raise ConfigError(("events", number), f"after this event, {mistake.message}") from None
     _check_events(builder, tools)
-    builder.actor, builder.action_type = actor, action_type
+    builder.actor, builder.action_types = actor, kinds
     check_templates(builder)
     return builder
+
+
+def _is_like(kind: ActionType, other: ActionType) -> bool:
+    if isinstance(kind, Choice | Structured):
+        return kind == other
+    return type(kind) is type(other) and (kind is NO_ACTION) == (other is NO_ACTION)
 
 
 def _tools(builder: RunBuilder) -> dict[str, tuple[str, Tool]]:
@@ -69,52 +78,70 @@ def _tools(builder: RunBuilder) -> dict[str, tuple[str, Tool]]:
     return tools
 
 
-def _check_parts(
-    builder: RunBuilder, configs: Sequence[ComponentConfig[Any]], tools: dict[str, tuple[str, Tool]]
-) -> tuple[int | None, ActionType]:
-    modules, policies = configs[: len(builder.modules)], configs[len(builder.modules) :]
-    actor, acting, action_type = None, None, NO_ACTION
+def _find_actor(
+    builder: RunBuilder, modules: Sequence[ComponentConfig[Any]]
+) -> tuple[int | None, Module | None, dict[str, ActionType]]:
+    """Return the place of the module that takes actions, that module, and each group's type."""
+    actor, acting, kinds = None, None, dict.fromkeys(builder.groups, NO_ACTION)
     for position, config in enumerate(modules):
         module = builder.module(config)
-        own = _asking(config, module.action_type)
+        own = _asking(config, functools.partial(action_types_of, module))
         _asking(config, module.check)
-        if own is None:
-            continue
-        if any(isinstance(leaf, Text) for leaf in getattr(own, "leaves", [own])):
+        takes_actions = any(kind is not None for kind in own.values())
+        if is_async(config.cls, "play") and (takes_actions or config.cls.act is not Module.act):
+            other = "action_type" if config.cls.act is Module.act else "act"
             raise ConfigError(
-                config.path, f"{module.name}: Text can be an answer, but not an action."
+                config.path,
+                f"{module.name} has both play and {other}, and play takes the place of actions. "
+                "For talk after the actions, name it talk.",
             )
-        if not isinstance(own, ActionType):
-            message = (
-                f"{module.name}: action_type must be an Integer, Number, Choice or Structured."
-            )
-            raise ConfigError(config.path, message)
+        if not takes_actions:
+            continue
+        if not all(kind is None or isinstance(kind, ActionType) for kind in own.values()):
+            message = "action_type must be an Integer, Number, Choice, Text or Structured."
+            raise ConfigError(config.path, f"{module.name}: {message}")
         if actor is not None:
             other = modules[actor].cls.name
             raise ConfigError(
                 config.path, f"{other} and {module.name} both take actions. Only one can."
             )
-        actor, acting, action_type = position, module, own
-    for group, config in zip(builder.groups, policies, strict=True):
-        where = f"{dotted(config.path)}: {config.cls.name}"
+        actor, acting, kinds = position, module, {g: kind or NO_ACTION for g, kind in own.items()}
+    return actor, acting, kinds
+
+
+def _check_parts(
+    builder: RunBuilder, configs: Sequence[ComponentConfig[Any]], tools: dict[str, tuple[str, Tool]]
+) -> tuple[int | None, dict[str, ActionType]]:
+    modules, policies = configs[: len(builder.modules)], configs[len(builder.modules) :]
+    actor, acting, kinds = _find_actor(builder, modules)
+    for (group, action_type), config in zip(kinds.items(), policies, strict=True):
+        where, acts = f"{dotted(config.path)}: {config.cls.name}", action_type is not NO_ACTION
         if group in builder.isolated and issubclass(config.cls, ModelPolicy):
             message = "waits for a model, and computes too little to need isolation. Remove that."
             raise ConfigError(("agents", group, "isolation"), f"{where} {message}")
-        if actor is None and config.cls.must_act:
-            raise ConfigError(config.path, f"{where} acts, but no module takes actions. Use idle.")
-        shown = None if acting is None else acting.observes
-        for key in config.cls.needs:
-            if actor is not None and shown is not None and key not in shown:
-                game = modules[actor].cls.name
+        if builder.has_scripts and not inspect.isfunction(getattr(config.cls, "respond", None)):
+            raise ConfigError(
+                config.path,
+                f"{where} cannot answer prompts, which this world has. Give it a method "
+                "respond(agent, prompt, answer, rng), or use llm, random, constant or scripted.",
+            )
+        if not acts and config.cls.must_act and not builder.has_scripts:
+            whose = "" if acting is None else f" of {group}"
+            raise ConfigError(
+                config.path, f"{where} acts, but no module takes actions{whose}. Use idle."
+            )
+        for key in config.cls.needs if acts else ():
+            if acting and acting.observes is not None and key not in acting.observes:
                 raise ConfigError(
-                    config.path, f"{where} cannot play {game}, which does not show it {key!r}."
+                    config.path,
+                    f"{where} cannot play {acting.name}, which does not show it {key!r}.",
                 )
         policy = builder.policy(config, group, action_type)
         _asking(config, policy.check)
         if not isinstance(policy, ModelPolicy):
             continue
         if isinstance(policy.on_invalid, dict):
-            if actor is None:
+            if not acts:
                 message = "on_invalid cannot be an action, as no module takes any."
                 raise ConfigError(config.path, f"{dotted(config.path)}: {message}")
             _asking(config, functools.partial(action_type.encode, policy.on_invalid["action"]))
@@ -122,7 +149,7 @@ def _check_parts(
             _asking(config, acting.check_describable)
         if policy.tools:
             _check_tools(config, policy.tools, tools)
-    return actor, action_type
+    return actor, kinds
 
 
 def _check_tools(

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from pydantic import BaseModel
 
+from sim_core.env.society import may_call_models
 from sim_core.experiment.schema import OPERATIONAL_OF_MODEL, Model
 from sim_core.experiment.spec import fingerprint
 from sim_core.policies.model_policy import (
@@ -58,6 +59,9 @@ def identify(builder: RunBuilder) -> tuple[str, str]:
     optional = {
         "events": sorted(events, key=lambda event: event["at"]),
         "roles": _roles(builder),
+        "own_actions": _has_own_actions(builder),
+        "models": any(may_call_models(config.cls) for config in builder.modules)
+        and {name: model_identity(Model(**model)) for name, model in spec.models.items()},
         "clock": spec.clock,
         "ask": spec.ask,
         "coder": spec.coder and model_identity(Model(**spec.models[spec.coder])),
@@ -109,6 +113,12 @@ def _roles(builder: RunBuilder) -> list[str] | None:
             with contextlib.suppress(Exception, SystemExit):
                 return cast(PettingZoo, builder.module(config)).rearranged()
     return None
+
+
+def _has_own_actions(builder: RunBuilder) -> bool:
+    """Return whether a PettingZoo env's groups differ in their types of action."""
+    is_outside = any(issubclass(config.cls, PettingZoo) for config in builder.modules)
+    return is_outside and len({*builder.action_types.values()}) > 1
 
 
 def _describe(config: ComponentConfig[Any]) -> dict[str, Any]:

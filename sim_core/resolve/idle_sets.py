@@ -21,7 +21,8 @@ from sim_core.resolve.builder import RunBuilder
 
 _AT_THE_START = {"__init__", "__post_init__", "check", "setup", "initial_state"}
 _FOR_PROMPTS = {"rules", "describe", "recount"}
-_CALLED_BY_US = {*dir(Module), *dir(Learner)} - _AT_THE_START - {"__dict__"}
+_OPTIONAL = {"play", "talk", "talks", "respond", "born", "died"}
+_CALLED_BY_US = {*dir(Module), *dir(Learner), *_OPTIONAL} - _AT_THE_START - {"__dict__"}
 
 
 def refuse_idle_sets(builder: RunBuilder, allowed: set[object]) -> None:

@@ -1,37 +1,77 @@
 """Gives each agent of a group its persona, and the table `agents` its columns."""
 
+import functools
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-import numpy as np
-from numpy.random import Generator
-
-from sim_core.experiment.events import Draw, Personas
+from sim_core.env.streams import stream
+from sim_core.experiment.personas import Personas
 from sim_core.experiment.spec import Column, Table
+from sim_core.store.schemas import LIFE
 
+_FLAGS = {"true", "false", "yes", "no", "y", "n"}
 _WHOLE = re.compile(r"0|-?[1-9]\d{0,14}")
 _DECIMAL = re.compile(r"-?(0|[1-9]\d{0,14})\.\d{1,17}")
 
 
-def cast(
-    personas: Personas, data: Mapping[str, Table], count: int, rng: Generator
-) -> list[dict[str, str]]:
-    """Return one persona per agent. Rows are sampled without replacement while they last."""
-    found: list[dict[str, str]] = [{} for _ in range(count)]
-    if personas.file:
-        table = data[personas.file]
-        size = len(table.rows)
-        rows: Iterable[int] = range(count)
-        if personas.sample:
-            rows = (
-                rng.permutation(size)[:count] if count <= size else rng.integers(size, size=count)
-            )
-        found = [dict(zip(table.columns, table.rows[row], strict=True)) for row in rows]
-    for name, draw in sorted(personas.draw.items()):
-        for persona, value in zip(found, _drawn(draw, count, rng), strict=True):
-            persona[name] = value
-    return found
+class Casting:
+    """Makes one run's personas, from what is `given` for each group that has any."""
+
+    def __init__(
+        self,
+        given: Mapping[str, Personas],
+        groups: Collection[str],
+        data: Mapping[str, Table],
+        seed: int,
+        replicate: int,
+    ) -> None:
+        self._given, self._groups, self._data = given, groups, data
+        self._seed, self._replicate = seed, replicate
+
+    def cast(self, group: str, count: int, earlier: int) -> list[dict[str, str]]:
+        """Return a persona for each of `count` agents of a group that has had `earlier` ones.
+
+        A file's rows are taken in order, or sampled without replacement, while they last.
+        """
+        if (personas := self._given.get(group)) is None:
+            return []
+        name = f"personas {group}" + f" from {earlier}" * bool(earlier)
+        rng = stream(self._seed, self._replicate, name)
+        found: list[dict[str, str]] = [{} for _ in range(count)]
+        if personas.file:
+            table = self._data[personas.file]
+            size = len(table.rows)
+            if not personas.sample:
+                rows = [*range(earlier, min(earlier + count, size))]
+                rows += (
+                    rng.integers(size, size=count - len(rows)).tolist() if len(rows) < count else []
+                )
+            elif count <= size:
+                rows = rng.permutation(size)[:count].tolist()
+            else:
+                rows = rng.integers(size, size=count).tolist()
+            found = [dict(zip(table.columns, table.rows[row], strict=True)) for row in rows]
+        for attribute, draw in sorted(personas.draw.items()):
+            for persona, value in zip(found, draw.values(count, rng), strict=True):
+                persona[attribute] = value
+        return found
+
+    @functools.cached_property
+    def kinds(self) -> dict[str, type]:
+        """The type that holds each attribute of all agents. Whole numbers with gaps are floats."""
+        of_groups = [_possible_values(personas, self._data) for personas in self._given.values()]
+        of_groups += [{}] * (len(self._groups) - len(self._given))
+        kinds: dict[str, type] = {}
+        for name in dict.fromkeys(name for of_group in of_groups for name in of_group):
+            values = {value for of_group in of_groups for value in of_group.get(name, [""])}
+            found = {*map(_kind, values - {""})}
+            if found and {value.lower() for value in values} <= _FLAGS:
+                kinds[name] = bool
+            elif "str" in found or not found:
+                kinds[name] = str
+            else:
+                kinds[name] = float if "float" in found or "" in values else int
+        return kinds
 
 
 def column_name(attribute: str) -> str:
@@ -46,11 +86,7 @@ def columns_of(
     """Return the `named` columns, then those of the personas: numbers only where all values are."""
     kinds: dict[str, set[str]] = {}
     for personas in all_personas:
-        table = data[personas.file] if personas.file else Table([], [])
-        given = dict(zip(table.columns, zip(*table.rows, strict=True), strict=True))
-        for name, draw in personas.draw.items():
-            given[name] = tuple(map(_spelled, draw.choices or ([0] if draw.integer else [0.5])))
-        for name, values in given.items():
+        for name, values in _possible_values(personas, data).items():
             kinds.setdefault(column_name(name), set()).update(map(_kind, filter(None, {*values})))
     return [column for column in named if column.name not in kinds] + [
         Column(
@@ -60,23 +96,23 @@ def columns_of(
     ]
 
 
+def with_life(columns: list[Column]) -> list[Column]:
+    """Return the columns, and after them `born`, `died` and `parent` under names that are free."""
+    columns = list(columns)
+    for own in LIFE:
+        name = own.name
+        while any(column.name == name for column in columns):
+            name = f"agent_{name}"
+        columns.append(Column(name, own.kind, own.description))
+    return columns
+
+
+def _possible_values(personas: Personas, data: Mapping[str, Table]) -> dict[str, Sequence[str]]:
+    """Return, by attribute, all values of a file, and values that are typical of a draw."""
+    table = data[personas.file] if personas.file else Table([], [])
+    given = dict(zip(table.columns, zip(*table.rows, strict=True), strict=True))
+    return given | {name: draw.examples() for name, draw in personas.draw.items()}
+
+
 def _kind(value: str) -> str:
     return "int" if _WHOLE.fullmatch(value) else "float" if _DECIMAL.fullmatch(value) else "str"
-
-
-def _spelled(value: Any) -> str:
-    return np.format_float_positional(value, trim="-") if isinstance(value, float) else str(value)
-
-
-def _drawn(draw: Draw, count: int, rng: Generator) -> list[str]:
-    if draw.choices:
-        shares = None if draw.weights is None else np.array(draw.weights) / sum(draw.weights)
-        return [_spelled(draw.choices[i]) for i in rng.choice(len(draw.choices), count, p=shares)]
-    if draw.integer:
-        return list(map(str, rng.integers(*draw.integer, count, endpoint=True)))
-    if draw.normal:
-        values = rng.normal(draw.normal[0], draw.normal[1], count)
-    else:
-        assert draw.uniform
-        values = rng.uniform(draw.uniform[0], draw.uniform[1], count)
-    return [np.format_float_positional(v, 4, fractional=False, trim="-") for v in values]

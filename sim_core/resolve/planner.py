@@ -16,9 +16,9 @@ from sim_core.errors import InputError, suggest
 from sim_core.experiment import secrets
 from sim_core.experiment.design import Design, Variant, column_names, show
 from sim_core.experiment.document import MAX_BYTES, read_document
-from sim_core.experiment.events import Personas
 from sim_core.experiment.forks import CONTROL, arms_of
 from sim_core.experiment.mistakes import ConfigError, dotted, validate
+from sim_core.experiment.personas import Personas
 from sim_core.experiment.schema import MAX_AGENTS, MAX_RUNS, Experiment, reserved_in_extra_body
 from sim_core.experiment.spec import (
     Column,
@@ -143,7 +143,9 @@ class Planner:
             budget_calls=operation.budget.calls,
             data=data,
             tables={
-                "agents": personas.columns_of(self._personas.values(), data, self._names.values()),
+                "agents": personas.with_life(
+                    personas.columns_of(self._personas.values(), data, self._names.values())
+                ),
                 **self._tables,
             },
             otlp=operation.traces.otlp,

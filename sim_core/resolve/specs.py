@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from sim_core.env.component import Component, table_parameters
+from sim_core.env.society import may_call_models
 from sim_core.errors import brief, suggest
 from sim_core.experiment.document import KeyPath
 from sim_core.experiment.forks import arms_of
@@ -79,6 +80,8 @@ def spec_of(
             writer = _first_of(("default", "coder"), experiment)
     called = {coder, writer, *(model for _, _, model in policies)}
     if any(m and not calls_only_to_decide(registry.policies[p.name]) for _, p, m in policies):
+        called.update(experiment.models)
+    if any(may_call_models(registry.modules.get(name)) for name in experiment.environment):
         called.update(experiment.models)
     if (seed := fresh_seed(experiment.seed, trained_on)) != experiment.seed:
         files.notice(

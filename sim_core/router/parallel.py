@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from sim_core.actions import LARGEST_SINGLE, ActionType, Array, Number, Structured
+from sim_core.actions import LARGEST_SINGLE, ActionType, Array, Number, Structured, has_text
 from sim_core.env.world import Metrics, World
 from sim_core.errors import InputError, RunFailed, SimsweepError, brief, suggest
 from sim_core.lanes.errors import InvalidAction, ResetNeeded
@@ -58,7 +58,10 @@ class WorldEnv(ParallelEnv):  # type: ignore[misc]
             self.metadata = {"name": f"simsweep_{world.actor.name}", "render_modes": []}
             self._parts = _observed(world)
         self._seeing = {name: spaces.Dict(self._parts) for name in self._numbers}
-        self._acting = {name: _action_space(builder.action_type) for name in self._numbers}
+        (self._kind, *others) = dict.fromkeys(builder.action_types.values())
+        if others or has_text(self._kind):
+            raise InputError("A PettingZoo env needs one type of action for all, without Text.")
+        self._acting = {name: _action_space(self._kind) for name in self._numbers}
 
     def observation_space(self, agent: str) -> spaces.Dict:
         """Return a space with the world's numeric observations. The others go to `infos`."""
@@ -84,12 +87,18 @@ class WorldEnv(ParallelEnv):  # type: ignore[misc]
         """Take a step, in which an agent without an action abstains."""
         if not self.agents or (world := self._world) is None:
             raise ResetNeeded("There is no episode under way. Call reset first.")
-        kind, numbers = self._builder.action_type, self._numbers
+        kind, numbers = self._kind, self._numbers
         codes = {self._number(n): self._code(n, a) for n, a in actions.items() if a is not None}
         acting = sorted(agent for agent in codes if self._present[agent])
         batch = np.array([codes[agent] for agent in acting], kind.dtype).reshape(-1, *kind.shape)
         with _failures_explained():
             rewards = world.step(np.array(acting, np.int64), batch)
+            if world.census.changes:
+                raise InputError("A world with births or deaths cannot be a PettingZoo env.")
+            for agents, amounts in world.payments:
+                np.add.at(rewards := np.nan_to_num(rewards), agents, amounts)
+            world.payments.clear()
+            world.talk.restart()
             self.metrics, terminated = world.metrics(), world.done()
             truncated = not terminated and world.now.step == self._builder.spec.steps
             world.sink.take()
@@ -123,7 +132,7 @@ class WorldEnv(ParallelEnv):  # type: ignore[misc]
         return self._numbers[name]
 
     def _code(self, name: str, action: Any) -> Any:
-        kind, space = self._builder.action_type, self._acting[name]
+        kind, space = self._kind, self._acting[name]
         try:
             given = np.reshape(action, space.shape or ()) if np.size(action) == 1 else action
             code = np.asarray(checked_action(space, given, 0))

@@ -79,11 +79,12 @@ class EnvRouter:
             if self._ended:
                 raise InputError("A module has ended the run, so there are no more steps.")
             for agent, action in (actions or {}).items():
-                _agent_of(agent, simulation.world)
+                number = _agent_of(agent, simulation.world)
                 if simulation.world.actor is None:
                     raise InputError("No module of this world takes actions.")
                 with _as_input_error(f"The action of agent {agent}"):
-                    next(iter(simulation.policies.values())).action_type.encode(action)
+                    group = simulation.world.census.group_of(number or 0)
+                    simulation.policies[group].action_type.encode(action)
             for policy in simulation.policies.values():
                 assert isinstance(policy, Steered)
                 policy.orders = dict(actions or {})
@@ -272,8 +273,9 @@ class EnvRouter:
 def _agent_of(agent: Any, world: World) -> int | None:
     if agent is None:
         return None
-    if isinstance(agent, bool) or agent not in range(world.n_agents):
-        raise InputError(f"There is no agent {brief(agent)}. Agents are 0 to {world.n_agents - 1}.")
+    if agent not in world.census:
+        why = world.census.why_not(agent)
+        raise InputError(why[0].upper() + why[1:])
     return int(agent)
 
 

@@ -21,6 +21,7 @@ class Piece(NamedTuple):
     shards: dict[str, Shard]
     end: int
     unfinished_step: bool
+    has_turnover: bool
 
 
 @dataclass(slots=True)
@@ -83,7 +84,7 @@ class Catalog:
         return {file.name for file in damaged}
 
     def _apply(self, progress: Progress, commit: Commit) -> bool:
-        piece = Piece(commit.shards, progress.step, progress.unfinished_step)
+        piece = Piece(commit.shards, progress.step, progress.unfinished_step, progress.has_turnover)
         state = self.states.get(progress.run_id)
         if progress.start == 0:
             self.states[progress.run_id] = State(progress, [piece])

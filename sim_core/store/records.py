@@ -56,6 +56,8 @@ class Counts(Struct, omit_defaults=True):
     failed_reflections: int = 0
     lost_to_history: int = 0
     lost_to_memory_tokens: int = 0
+    turns: int = 0
+    unanswered_turns: int = 0
 
 
 class Progress(Struct, frozen=True, omit_defaults=True):
@@ -63,6 +65,9 @@ class Progress(Struct, frozen=True, omit_defaults=True):
 
     A run that stops in mid-step also leaves that step's calls there, and sets `unfinished_step`.
     JSON has no NaN or infinity, so `metrics` spells those as text.
+
+    From its first birth or death on, a run `has_turnover`. An agent's row in `agents` is then
+    written at its death or the run's end, and those that were written before no longer count.
     """
 
     run_id: str
@@ -79,6 +84,7 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     unfinished_step: bool = False
     counts: Counts | None = None
     release: str = FIRST_RELEASE
+    has_turnover: bool = False
 
 
 class Commit(Struct, frozen=True):

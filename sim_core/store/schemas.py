@@ -64,7 +64,9 @@ SHARDED = {
             _RUN,
             _STEP,
             _WHO,
-            column("purpose", TEXT, "decide, survey, code, summary, or a policy's own word"),
+            column(
+                "purpose", TEXT, "decide, survey, code, summary, a turn's name or a policy's word"
+            ),
             column("attempt", WHOLE, "The agent's earlier calls for this purpose in this step"),
             column("model", TEXT, "The model, as named in the experiment"),
             column("served_by", TEXT, "The model, as reported with the reply"),
@@ -122,6 +124,20 @@ SHARDED = {
             column("status", TEXT, "ok, repaired, invalid, refused or not_reached"),
         ]
     ),
+    "turns": pa.schema(
+        [
+            _RUN,
+            _STEP,
+            column("turn", WHOLE, "The turn within its step, from 1"),
+            column("agent", WHOLE, "The agent that was prompted; null for the world's own call"),
+            column("name", TEXT, "The module's name for the turn"),
+            column("prompt", TEXT, "What the module asked"),
+            column("answer", TEXT, "The answer, as JSON if it has parts; null if there was none"),
+            column("answer_value", REAL, "The answer, if it is a number or holds just one"),
+            column("status", TEXT, "ok, repaired or invalid"),
+            column("thread", WHOLE, "Which of the step's side-by-side parts it is of, or else 0"),
+        ]
+    ),
     "policies": pa.schema(
         [
             _RUN,
@@ -155,6 +171,13 @@ SHARDED = {
         ]
     ),
 }
+
+# These follow the personas' columns of `agents`. One that a persona has too gets a prefix.
+LIFE = (
+    Column("born", "int", "The step of its birth; 0 for those who were there from the start"),
+    Column("died", "int", "The step of its death; null if it lived to the end"),
+    Column("parent", "int", "The agent that it was born to, if any"),
+)
 
 TABLES = ("runs", *SHARDED)
 

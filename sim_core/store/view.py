@@ -74,7 +74,8 @@ class View:
         for run in self.callers() if table == "calls" else self.runs:
             state = self.state(run)
             for piece in state.pieces if state else ():
-                if shard := piece.shards.get(table):
+                is_outdated = state and state.progress.has_turnover and not piece.has_turnover
+                if (shard := piece.shards.get(table)) and not (is_outdated and table == "agents"):
                     if shard.name not in found:
                         found[shard.name] = Selection(shard, [], {})
                     found[shard.name].runs.append(run.run_id)

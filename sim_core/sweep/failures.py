@@ -20,7 +20,7 @@ def record_failures(
     """Keep each run's rows so far, and add the calls that it paid for after its last commit."""
     records, rows = [], []
     for run in runs:
-        before, recorder = view.progress(run), Recorder(run.run_id, NO_ACTION, ())
+        before, recorder = view.progress(run), Recorder(run.run_id, {"": NO_ACTION})
         # The totals of a step that was cut short cannot be told from those of the steps before.
         continues = before is not None and before.status != "failed" and not before.unfinished_step
         step = before.step if before and continues else 0
@@ -40,6 +40,7 @@ def record_failures(
                 usage=recorder.usage,
                 unfinished_step=bool(paid),
                 counts=before.counts if before and continues else None,
+                has_turnover=bool(before and continues and before.has_turnover),
                 release=before.release if before and continues else RELEASE,
             )
         )

@@ -22,6 +22,7 @@ class BoundedConfidence(Module):
     An agent's action is its new opinion. One that takes no action keeps the old, and is heard.
     """
 
+    fixed_population = True
     concurrent = True
     observes = ("opinion", "heard", "heard_mean")
     fixed = ("start",)

@@ -41,7 +41,7 @@ class Chat(Module):
         """Speak to all who can hear you, or to those in one group. Return how many heard."""
         if group is not None and group not in self.groups:
             raise ValueError(f"there is no group {brief(group)}. {suggest(group, self.groups)}")
-        addressed = np.array(range(self.n_agents) if group is None else self.groups[group], int)
+        addressed = np.array(self.alive if group is None else self.groups[group], int)
         heard = self._deliver(sender, addressed, text, private=False)
         self.record("messages", sender=sender, group=group, text=text, heard_by=heard)
         return heard
@@ -76,7 +76,7 @@ class Chat(Module):
     def _deliver(self, sender: int, addressed: Array, text: str, *, private: bool) -> int:
         if not text.strip() or len(text) > self.max_length:
             raise ValueError(f"a message has from 1 to {self.max_length} characters.")
-        hears = np.zeros(self.n_agents, bool)
+        hears = np.zeros(self.alive[-1] + 1, bool)
         hears[addressed] = self.world.hears(addressed, sender) & (addressed != sender)
         self.current.append(
             (sender, text, private, np.packbits(hears, bitorder="little").tobytes())
@@ -85,4 +85,5 @@ class Chat(Module):
 
 
 def _heard(messages: list[_Message], agent: int) -> list[tuple[int, str, bool]]:
-    return [message[:3] for message in messages if message[3][agent // 8] >> agent % 8 & 1]
+    byte, bit = divmod(agent, 8)
+    return [m[:3] for m in messages if byte < len(m[3]) and m[3][byte] >> bit & 1]

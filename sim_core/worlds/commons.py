@@ -1,31 +1,44 @@
-"""A renewable common resource, under the rule of GovSim (Piatti et al. 2024)."""
+"""A renewable common resource, after GovSim (Piatti et al. 2024)."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
 
-from sim_core.actions import Array, Integer
+from sim_core.actions import Array, Integer, Text
 from sim_core.env.module import Module
 from sim_core.policies.prompts import spell
 
 LEVELS = 10
+MOST_CHARACTERS = 1000
 
 
 class Commons(Module):
     """Agents harvest a stock that regrows, unless too little of it is left.
 
-    If they ask for more than there is, it is shared out in proportion to what each asked for.
+    If they ask for more than there is, it is shared in proportion, or as in GovSim at random.
     """
 
     concurrent = True
+    calls_models = False
     observes = ("stock", "state")
 
     capacity: Annotated[int, Field(ge=1, le=10**10)] = 100
     growth: Annotated[float, Field(ge=0)] = 2.0
     collapse_below: Annotated[float, Field(ge=0)] = 5
     disclose: bool = False
+    rationing: Literal["proportional", "random"] = "proportional"
+    discussion: Annotated[int, Field(ge=0, le=10_000)] = 0
+
+    @property
+    def talks(self) -> bool:
+        """Whether a discussion follows each harvest."""
+        return self.discussion > 0
+
+    def most_turns(self) -> int:
+        """Return how often one agent speaks in a step, at most."""
+        return -(-self.discussion // self.n_agents)
 
     def action_type(self) -> Integer:
         return Integer(0, self.capacity)
@@ -49,13 +62,31 @@ class Commons(Module):
 
     def act(self, agents: Array, actions: Array) -> Array:
         demand = float(actions.sum())
-        catches = actions * self.stock / demand if demand > self.stock else actions
-        self.harvest = min(demand, self.stock)
+        catches, self.harvest = actions, min(demand, self.stock)
+        if demand > self.stock and self.rationing == "random":
+            catches = self._handed_out(actions)
+            self.harvest = float(catches.sum())
+        elif demand > self.stock:
+            catches = actions * self.stock / demand
         self.total_harvest += self.harvest
         self.stock -= self.harvest
-        if self.disclose:
+        if self.disclose or self.discussion:
             self.catches = list(zip(agents.tolist(), catches.tolist(), strict=True))
         return catches
+
+    async def talk(self) -> None:
+        """Give the agents their turns to speak, going on from the one that spoke last."""
+        if self.stock < self.collapse_below or not self.n_agents:
+            return
+        catches, first = dict(self.catches), (self.now.step - 1) * self.discussion
+        for turn in range(self.discussion):
+            agent = int(self.alive[(first + turn) % self.n_agents])
+            news = f"You took {spell(catches.get(agent, 0))}. {self.recount(agent)} "
+            asked = news * (turn < self.n_agents) + "What do you say to the others?"
+            said = await self.prompt(agent, asked, answer=Text(MOST_CHARACTERS), name="discussion")
+            if said is not None:
+                hearing = self.alive[self.world.hears(self.alive, agent)]
+                self.tell(hearing, said, speaker=agent)
 
     def advance(self) -> None:
         self.collapsed = self.stock < self.collapse_below
@@ -74,13 +105,16 @@ class Commons(Module):
         return self.collapsed
 
     def rules(self) -> str:
+        how = "in proportion" if self.rationing == "proportional" else "at random, unit by unit"
         return (
             f"You are one of {self.n_agents} who share a resource of at most {self.capacity} "
             "units. In every step, each asks for a number of units and gets them. If more is asked "
-            "for than there is, what there is gets shared out in proportion. If fewer than "
+            f"for than there is, what there is gets shared out {how}. If fewer than "
             f"{spell(self.collapse_below)} units are then left, the resource is gone for good. "
             f"Otherwise what is left is multiplied by {spell(self.growth)}, up to "
             f"{self.capacity}. Your action is the number of units that you ask for."
+            + " After each harvest, you all talk."
+            * self.talks
         )
 
     def describe(self, agent: int, seen: Mapping[str, Any]) -> str:
@@ -90,3 +124,15 @@ class Commons(Module):
         each = self.catches if self.disclose else []
         listed = ", ".join(f"agent {other} took {spell(catch)}" for other, catch in each)
         return f"Everyone together took {spell(self.harvest)}{listed and f': {listed}'}."
+
+    def _handed_out(self, wishes: Array) -> Array:
+        """Give each whole unit of the stock to a random agent that still wants one.
+
+        Dealing many at a time, and again those past an agent's wish, comes to the same.
+        """
+        catches = np.zeros_like(wishes)
+        while left := int(self.stock) - int(catches.sum()):
+            wanting = np.flatnonzero(catches < wishes)
+            catches[wanting] += self.rng.multinomial(left, np.full(len(wanting), 1 / len(wanting)))
+            catches = np.minimum(catches, wishes)
+        return catches

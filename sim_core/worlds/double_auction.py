@@ -24,6 +24,7 @@ class DoubleAuction(Module):
     the standing ones. A trader that takes no action makes no new quote.
     """
 
+    fixed_population = True
     concurrent = True
     observes = ("is_buyer", "limit", "units_left", "bid", "ask")
     fixed = ("buyers", "units", "values", "costs", "max_price", "period")

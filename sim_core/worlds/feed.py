@@ -15,6 +15,7 @@ from sim_core.env.tools import AgentId, Caller, tool
 class Feed(Module):
     """Agents post, like, repost and follow. Each sees a ranked feed of those whom it follows."""
 
+    fixed_population = True
     concurrent = True
     fixed = ("follows",)
     tables = {

@@ -6,7 +6,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from sim_core.actions import Array
 from sim_core.env.module import Module
+from sim_core.env.per_agent import PerAgent
 from sim_core.env.tools import AgentId, Caller, tool
 from sim_core.policies.prompts import spell
 
@@ -27,6 +29,8 @@ class Ledger(Module):
         },
     }
 
+    balances = PerAgent(0.0)
+
     initial: Annotated[float, Field(ge=0, le=MOST)] = 100
 
     def setup(self) -> None:
@@ -35,10 +39,13 @@ class Ledger(Module):
         self.payments: list[tuple[int | None, int, float]] = []
         self.past_payments = self.payments[:]
 
+    def born(self, agents: Array) -> None:
+        self.balances[self.rows_of(agents)] = self.initial
+
     @tool(readonly=True)
     def balance(self, agent: AgentId) -> float:
         """Return an agent's balance."""
-        return float(self.balances[agent])
+        return float(self.balances[self.rows_of(agent)])
 
     @tool(experimenter=True)
     def grant(self, agent: AgentId, amount: Annotated[float, Field(ge=-MOST, le=MOST)]) -> float:
@@ -58,7 +65,7 @@ class Ledger(Module):
         return self.balance(sender)
 
     def advance(self) -> None:
-        self.record("balances", agent=np.arange(self.n_agents), balance=self.balances)
+        self.record("balances", agent=self.alive, balance=self.balances)
         self.past_payments, self.payments = self.payments, []
 
     def metrics(self) -> Mapping[str, Any]:
@@ -68,7 +75,7 @@ class Ledger(Module):
         return {"total_balance": total, "gini": gini, "total_paid": self.paid}
 
     def describe(self, agent: int, seen: Mapping[str, Any]) -> str:
-        return f"Your balance is {spell(self.balances[agent])}."
+        return f"Your balance is {spell(self.balance(agent))}."
 
     def recount(self, agent: int) -> str:
         return " ".join(
@@ -81,10 +88,10 @@ class Ledger(Module):
 
     def _transfer(self, sender: int | None, receiver: int, amount: float) -> None:
         payer = receiver if sender is None else sender
-        if self.balances[payer] < (-amount if sender is None else amount):
-            raise ValueError(f"agent {payer} has only {spell(self.balances[payer])}.")
+        if self.balance(payer) < (-amount if sender is None else amount):
+            raise ValueError(f"agent {payer} has only {spell(self.balance(payer))}.")
         if sender is not None:
-            self.balances[sender] -= amount
-        self.balances[receiver] += amount
+            self.balances[self.rows_of(sender)] -= amount
+        self.balances[self.rows_of(receiver)] += amount
         self.payments.append((sender, receiver, amount))
         self.record("transfers", sender=sender, receiver=receiver, amount=amount)

@@ -27,6 +27,7 @@ class LogitPricing(Module):
     A firm that names no price sells nothing in that step, and leaves the market to the others.
     """
 
+    fixed_population = True
     concurrent = True
     observes = ("last_price", "state")
     fixed = ("firms", "prices", "converged_after")

@@ -20,6 +20,7 @@ class MatrixGame(Module):
     Even agents choose the row and odd agents the column. A pair plays only if both act.
     """
 
+    fixed_population = True
     concurrent = True
     observes = ("is_row", "last_own", "last_other", "state")
 

@@ -21,6 +21,7 @@ NUMBERINGS = ("from_0", "from_1", "in_order")
 class Network(Module, NamesAgents):
     """Agents are linked in a network, and hear only those whom they are linked to."""
 
+    fixed_population = True
     concurrent = True
     fixed = ("kind", "degree", "rewire", "edges", "nodes", "directed")
     tables = {

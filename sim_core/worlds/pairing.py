@@ -19,6 +19,8 @@ def all_hear(module: Module) -> bool:
 class _InPairs(Module):
     """A meeting has a speaker and a listener. With `turns`, each has a step, in that order."""
 
+    fixed_population = True
+
     pairs: Annotated[int, Field(ge=1)] | None = None
     turns: bool = False
 

@@ -17,6 +17,7 @@ _Steps = Annotated[int, Field(ge=0, le=10**9)]
 class Places(Module):
     """Agents are at places, and hear only those who are at the same one. Travel takes time."""
 
+    fixed_population = True
     concurrent = True
     fixed = ("names", "start")
     tables = {

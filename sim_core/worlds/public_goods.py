@@ -21,6 +21,7 @@ class PublicGoods(Module):
     An agent that takes no action sits the step out: it neither gives nor shares.
     """
 
+    fixed_population = True
     concurrent = True
     observes = ("others_mean", "state")
 

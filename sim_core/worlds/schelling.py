@@ -21,6 +21,7 @@ class Schelling(Module):
     take a cell that another has left. The run ends with the first step in which nobody moves.
     """
 
+    fixed_population = True
     concurrent = True
     observes = ("alike", "neighbours")
     fixed = ("side", "minority")

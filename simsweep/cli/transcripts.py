@@ -4,21 +4,49 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
+from sim_core.analysis.transcript import spoken
 from sim_core.experiment.paths import show
 
 
-def transcript_page(found: dict[str, Any]) -> str:
-    """Return a transcript. What others wrote stands behind a bar, so it cannot pass for ours."""
+def transcript_page(found: dict[str, Any], *, in_full: bool) -> str:
+    """Return a transcript. What others wrote stands behind a bar, so it cannot pass for ours.
+
+    Unless `in_full`, a step's conversations stand in place of the model calls behind their turns.
+    """
     condition = f"{show(found['condition'], 200)}, replicate {found['replicate']}"
     head = f"Run {found['run_id']}: {condition}, {found['status']}."
     lines = [head] + ([_quoted("Error", found["error"])] if found["error"] else [])
-    people = {row["agent"]: row for row in found["agents"]}
+    groups = {row["agent"]: f" ({show(row['group'], 60)!r})" for row in found["agents"]}
+    blocks = [(one["step"], _conversation(one, groups)) for one in found["conversations"]]
+    told = {(c["step"], t["agent"], t["name"]) for c in found["conversations"] for t in c["turns"]}
     for moment in found["moments"]:
-        agent = moment["agent"]
-        who = "the experimenter" if agent is None else f"agent {agent}"
-        group = f" ({show(people[agent]['group'], 60)!r})" if agent in people else ""
-        lines += ["", f"Step {moment['step']}, {who}{group}", *_parts(moment)]
+        step, agent = moment["step"], moment["agent"]
+        if told and not in_full:
+            calls = [c for c in moment["calls"] if (step, agent, c["purpose"]) not in told]
+            decisions = [
+                d for d in moment["decisions"] if (d["action"], d["reward"]) != (None, None)
+            ]
+            moment = moment | {"calls": calls, "decisions": decisions}
+        who = "the experimenter" if agent is None else f"agent {agent}{groups.get(agent, '')}"
+        if parts := [*_parts(moment)]:
+            blocks.append((step, [f"Step {step}, {who}", *parts]))
+    lines += [line for _, block in sorted(blocks, key=lambda b: b[0]) for line in ("", *block)]
+    if told and not in_full:
+        lines += ["", "To see the prompts behind an agent's turns, add --agent N."]
     return "\n".join(lines)
+
+
+def _conversation(conversation: dict[str, Any], groups: dict[int, str]) -> list[str]:
+    lines, asked = [f"Step {conversation['step']}, a conversation"], dict[int | None, str]()
+    for turn in conversation["turns"]:
+        agent, status = turn["agent"], turn["status"]
+        who = "The world's model" if agent is None else f"Agent {agent}{groups.get(agent, '')}"
+        if asked.get(agent) != turn["name"]:  # What follows under one name is much the same.
+            asked[agent] = turn["name"]
+            lines.append(_quoted(f"{who} was asked", turn["prompt"]))
+        label = f"{who}, {show(turn['name'], 60)!r}" + f" ({status})" * (status != "ok")
+        lines.append(_quoted(label, spoken(turn["answer"])))
+    return lines
 
 
 def _parts(moment: dict[str, Any]) -> Iterator[str]:

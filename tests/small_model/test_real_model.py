@@ -12,6 +12,7 @@ import pytest
 from sim_core.child_process import Tethered, free_port
 from tests.support.bundles import Contents
 from tests.support.command import ROOT, wait_until
+from tests.support.societies import ULTIMATUM, ultimatum
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("small_model")]
 
@@ -119,6 +120,20 @@ def test_an_agent_of_ones_own_plans_and_reflects_and_resumes_after_a_kill(lab, s
     running.finish()
     finished = lab.run(*flags).json
     assert {call["purpose"] for call in lab.rows("calls")} == {"plan", "decide", "reflect"}
+    assert finished["new_model_calls"] < finished["model_calls"]
+    assert lab.call("replay", "out", "--trust").code == 0
+
+
+def test_an_ultimatum_is_played_and_resumes_after_a_kill_in_mid_conversation(lab, small_model):
+    lab.write(ultimatum(pairs=1, url=small_model), plugin=ULTIMATUM)
+    flags = ["--set=models.default.max_tokens=120"]
+    flags += [f"--set=agents.{group}.policy.max_invalid=1" for group in ("proposers", "responders")]
+    running = lab.start(*flags)
+    running.until(lambda: any(lab.out.glob("store/journal/*/*")), 300)
+    running.process.kill()
+    running.finish()
+    finished = lab.run(*flags).json
+    assert {turn["name"] for turn in lab.rows("turns") if turn["answer"]} == {"offer", "reply"}
     assert finished["new_model_calls"] < finished["model_calls"]
     assert lab.call("replay", "out", "--trust").code == 0
 

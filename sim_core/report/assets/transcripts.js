@@ -12,20 +12,45 @@ function element(name, className, ...children) {
   return made;
 }
 
+const unless = (status) => (status === "ok" ? null : status);
+
+function rowsOf(table) {
+  const columns = Object.entries(table ?? {});
+  return table?.run.map((_, at) => Object.fromEntries(columns.map(([name, values]) => [name, values[at]]))) ?? [];
+}
+
+// Returns one entry per run, step and thread. A thread of one turn stays with those in no thread.
+function conversationsOf({ runs, tables }) {
+  const rows = rowsOf(tables.turns).sort((a, b) => a.run - b.run || a.step - b.step || a.turn - b.turn);
+  const keyOf = ({ run, step }, thread) => `${run} ${step} ${thread}`;
+  const lengths = new Map();
+  for (const row of rows) lengths.set(keyOf(row, row.thread), (lengths.get(keyOf(row, row.thread)) ?? 0) + 1);
+  const found = new Map();
+  for (const row of rows) {
+    const key = keyOf(row, lengths.get(keyOf(row, row.thread)) > 1 ? row.thread : 0);
+    if (!found.has(key)) found.set(key, { run: row.run, step: row.step, agent: -2, speakers: [], parts: [], text: "" });
+    const { speakers, parts } = found.get(key);
+    const group = runs[row.run].agents[row.agent]?.split("\n")[0];
+    const who = row.agent === null ? "The world's model" : `Agent ${row.agent}${group ? ` (${group})` : ""}`;
+    if (!speakers.includes(row.agent ?? -1)) speakers.push(row.agent ?? -1);
+    parts.push([`${who}, ${row.name}`, row.answer, unless(row.status), row.prompt, speakers.indexOf(row.agent ?? -1)]);
+    found.get(key).text += `${row.prompt}\n${row.answer}\n`;
+  }
+  return [...found.values()];
+}
+
 // Returns one turn per run, step and agent. Its parts are [label, text, status unless it is ok].
 function turnsOf({ runs, tables }) {
   const turns = new Map();
   const each = (table, partsOf) => {
-    const columns = Object.entries(tables[table] ?? {});
-    tables[table]?.run.forEach((run, at) => {
-      const row = Object.fromEntries(columns.map(([name, values]) => [name, values[at]]));
-      const key = `${run} ${row.step} ${row.agent}`;
-      if (!turns.has(key)) turns.set(key, { run, step: row.step, agent: row.agent ?? -1, parts: [] });
+    for (const row of rowsOf(tables[table])) {
+      const { run, step, agent } = row;
+      const key = `${run} ${step} ${agent}`;
+      if (!turns.has(key)) turns.set(key, { run, step, agent: agent ?? -1, parts: [] });
       const turn = turns.get(key);
       turn.parts.push(...partsOf(row, turn));
-    });
+    }
   };
-  const unless = (status) => (status === "ok" ? null : status);
   each("calls", (call, turn) => {
     // A later call repeats the conversation so far.
     const repeated = turn.earlier?.find((text) => call.prompt.startsWith(text))?.length ?? 0;
@@ -41,15 +66,17 @@ function turnsOf({ runs, tables }) {
   ]);
   each("surveys", (row) => [["Answered", `${row.question}: ${row.answer ?? "(no answer)"}`, unless(row.status)]]);
   each("decisions", ({ action, reward, status }) => {
+    if (tables.turns && action === null && reward === null && status === "ok") return [];
     const got = reward === null ? "" : `, for a reward of ${Number(reward.toPrecision(6))}`;
     return [["Did", (action ?? "no action") + got, unless(status)]];
   });
-  const sorted = [...turns.values()].sort((a, b) => a.run - b.run || a.step - b.step || a.agent - b.agent);
-  for (const turn of sorted) {
+  const ofAgents = [...turns.values()].filter((turn) => turn.parts.length);
+  for (const turn of ofAgents) {
     turn.about = runs[turn.run].agents[turn.agent] ?? "";
     turn.text = [turn.about, ...turn.parts.flatMap((part) => part.slice(1))].join("\n");
   }
-  return sorted;
+  const all = [...conversationsOf({ runs, tables }), ...ofAgents];
+  return all.sort((a, b) => a.run - b.run || a.step - b.step || a.agent - b.agent);
 }
 
 function marked(text, pattern) {
@@ -71,7 +98,20 @@ function partView([label, text, status], pattern) {
   return [element("dt", "", label), body];
 }
 
+function conversationView({ step, parts }, pattern) {
+  const speech = ([who, answer, status, prompt, seat]) => {
+    const asked = element("details", "", element("summary", "", who), element("pre", "", ...marked(prompt, pattern)));
+    asked.open = Boolean(pattern?.test(prompt));
+    const said = element("pre", "said", ...marked(answer, pattern));
+    if (status) said.append(element("span", "badge", status));
+    return element("div", seat % 2 ? "speech other" : "speech", asked, said);
+  };
+  const head = element("div", "", element("b", "", `Step ${step}, a conversation`));
+  return element("article", "moment conversation", head, ...parts.map(speech));
+}
+
 function turnView(turn, pattern) {
+  if (turn.speakers) return conversationView(turn, pattern);
   const who = turn.agent < 0 ? "the experimenter" : `agent ${turn.agent}`;
   const plain = !turn.about.includes("\n");
   const about = element(plain ? "span" : "p", "note about", ...marked(turn.about, pattern));
@@ -82,12 +122,13 @@ function turnView(turn, pattern) {
 function browse(browser) {
   const sample = dataOf(browser);
   const turns = turnsOf(sample);
-  const size = sample.tables.calls ? PAGE : PLAIN_PAGE;
+  const size = sample.tables.calls || sample.tables.turns ? PAGE : PLAIN_PAGE;
   const [run, step, agent, search, trouble, tally, back, on, list] = [
     "run", "step", "agent", "search", "trouble", "tally", "back", "on", "moments",
   ].map((id) => document.getElementById(id));
+  const valuesOf = (turn, key) => (key === "agent" && turn.speakers) || [turn[key]];
   const offer = (select, key, nameOf) => {
-    const values = [...new Set(turns.map((turn) => turn[key]))].sort((a, b) => a - b);
+    const values = [...new Set(turns.flatMap((turn) => valuesOf(turn, key)))].sort((a, b) => a - b);
     select.append(...values.map((value) => new Option(nameOf(value), value)));
   };
   offer(run, "run", (at) => sample.runs[at].name);
@@ -100,7 +141,7 @@ function browse(browser) {
     const chosen = Object.entries({ run, step, agent }).filter(([, select]) => select.value !== "");
     const found = turns.filter(
       (turn) =>
-        chosen.every(([key, select]) => turn[key] === Number(select.value)) &&
+        chosen.every(([key, select]) => valuesOf(turn, key).includes(Number(select.value))) &&
         (!trouble.checked || turn.parts.some((part) => part[2])) &&
         (!pattern || pattern.test(turn.text)),
     );

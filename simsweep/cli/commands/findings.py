@@ -150,7 +150,9 @@ def show(
         from simsweep.cli.transcripts import transcript_page
 
         found = results.show(out, run_id, step=step, agent=agent)
-        return output.Result(lambda: as_json(found), lambda: transcript_page(found))
+        return output.Result(
+            lambda: as_json(found), lambda: transcript_page(found, in_full=agent is not None)
+        )
 
     perform(command, as_json)
 

@@ -179,6 +179,20 @@ def test_agents_may_have_different_spaces(api, continuous, sweep):
     assert (run["error"], run["episodes"]) == (None, 4 if api == "parallel" else 2)
 
 
+@pytest.mark.parametrize("continuous", [False, True])
+def test_a_speaker_and_a_listener_each_get_their_own_actions(continuous, sweep, server):
+    server.behaviour = by_schema if not continuous else lambda seen: Say('{"action": [0, 1, 0]}')
+    kwargs = {"continuous_actions": continuous, "max_cycles": 10}
+    params = {"id": "mpe2.simple_speaker_listener_v4", "kwargs": kwargs}
+    experiment = model_game(server, environment={"pettingzoo": params}, steps=4)
+    experiment["agents"] = {"listener": {"policy": "random"}, "speaker": {"policy": "llm"}}
+    whole = sweep(experiment, out="whole")
+    legal = "a list of 3 items" if continuous else "a whole number from 0 to 2."
+    assert all(legal in seen.prompt and "Right now" not in seen.prompt for seen in server.seen)
+    assert sweep(experiment | {"budget": {"calls": 2}}).halt
+    assert sweep(experiment).digests == whole.digests
+
+
 def test_structured_actions_reach_the_env_and_are_recorded_as_json(sweep, server):
     action = {"arm": [-0.4, 0.25], "free": [1e6], "keys": [[1, 2], [0, 1]], "mode": 6}
     replies = [{**action, "mode": 7}, action]
