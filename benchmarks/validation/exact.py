@@ -85,7 +85,7 @@ EXACT = [
     ),
     Study(
         "Commons",
-        "The fishery of GovSim (Piatti et al. 2024), with 5 agents, 12 steps and a capacity of 100.",
+        "GovSim's fishery (Piatti et al. 2024), with 5 agents, 12 steps and a capacity of 100.",
         EXPERIMENTS / "commons.yaml",
         _commons,
     ),

@@ -96,12 +96,12 @@ def columns_of(
     ]
 
 
-def with_life(columns: list[Column]) -> list[Column]:
+def with_life(columns: list[Column], swept: Collection[str]) -> list[Column]:
     """Return the columns, and after them `born`, `died` and `parent` under names that are free."""
     columns = list(columns)
     for own in LIFE:
         name = own.name
-        while any(column.name == name for column in columns):
+        while name in (*map(str.lower, swept), *(column.name for column in columns)):
             name = f"agent_{name}"
         columns.append(Column(name, own.kind, own.description))
     return columns

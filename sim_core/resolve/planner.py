@@ -144,7 +144,8 @@ class Planner:
             data=data,
             tables={
                 "agents": personas.with_life(
-                    personas.columns_of(self._personas.values(), data, self._names.values())
+                    personas.columns_of(self._personas.values(), data, self._names.values()),
+                    self._columns,
                 ),
                 **self._tables,
             },

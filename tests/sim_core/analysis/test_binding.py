@@ -58,7 +58,14 @@ def test_a_swept_column_in_a_subquery_is_that_of_its_own_table(mean, results):
 
 def test_a_table_gains_the_swept_columns_only_where_they_are_used(results):
     chosen = "from agents where run_id in (select run_id from runs where multiplier = 2)"
-    assert results.query(chosen).column_names == ["run_id", "agent", "group"]
+    assert results.query(chosen).column_names == [
+        "run_id",
+        "agent",
+        "group",
+        "born",
+        "died",
+        "parent",
+    ]
     aliased = "select step % 2 as replicate, count(*) from decisions group by replicate order by 1"
     assert values(results, aliased) == [(0, 32), (1, 48)]
     for sql, rows in {

@@ -34,7 +34,7 @@ def test_a_swept_parameter_is_a_column_of_every_table(results):
     ]:
         sql = f"select {columns}, sum(reward)::int r from {source} group by all order by all"
         assert results.query(sql) == joined
-    assert results.query("from agents").column_names == ["run_id", "agent", "group"]
+    assert results.query("from agents").column_names[2:] == ["group", "born", "died", "parent"]
     with pytest.raises(InputError, match="also has the columns condition, replicate, arm, multi"):
         results.query("select multipler from agents")
 

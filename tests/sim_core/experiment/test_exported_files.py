@@ -35,7 +35,7 @@ def read(sweep, tmp_path):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         rows = sweep(people({"file": name, **keys})).rows("agents")
         notices = simsweep.check(tmp_path / "experiment.yaml")["notices"]
-        return [dict([*row.items()][3:]) for row in rows], " ".join(notices)
+        return [dict([*row.items()][3:-3]) for row in rows], " ".join(notices)
 
     return read
 
