@@ -14,6 +14,7 @@ import socket
 import subprocess
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, NoReturn
@@ -92,14 +93,17 @@ class Tethered:
             return self._keeper.wait()
 
 
-def keep(start: Callable[[], int], line: int, scratch: str = "") -> NoReturn:
-    """Be the keeper of the child whose id `start` returns, for the owner at descriptor `line`."""
+def keep(start: Callable[[], int], line: int, scratch: str = "") -> int:
+    """Be the keeper of the child whose id `start` returns, for the owner at descriptor `line`.
+
+    Returns the child's exit code, once all that descends from this process has ended.
+    """
     if sys.platform == "linux":
         # Adopt orphans, so that none escapes by outliving its parent or changing session.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     child = start()
     over = threading.Event()
-    codes = []
+    codes: list[int] = []
 
     def reap() -> None:
         with contextlib.suppress(ChildProcessError):
@@ -129,7 +133,19 @@ def keep(start: Callable[[], int], line: int, scratch: str = "") -> NoReturn:
         reaper.join(0.05)
     if scratch:
         shutil.rmtree(scratch, ignore_errors=True)
-    os._exit(codes[0] if codes[0] >= 0 else 128 - codes[0])
+    return codes[0] if codes[0] >= 0 else 128 - codes[0]
+
+
+def fork(job: Callable[[], object]) -> int:
+    """Return the id of a copy of this process, which does `job` and exits."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # About libraries' idle threads.
+        if pid := os.fork():
+            return pid
+    try:
+        job()
+    finally:
+        os._exit(0)
 
 
 def _keep_command(scratch: str, pass_fd: str, *command: str) -> NoReturn:
@@ -142,7 +158,7 @@ def _keep_command(scratch: str, pass_fd: str, *command: str) -> NoReturn:
             os.close(fd)
         return started[0].pid
 
-    keep(start, 0, scratch)
+    os._exit(keep(start, 0, scratch))
 
 
 if __name__ == "__main__":

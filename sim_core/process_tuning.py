@@ -62,3 +62,12 @@ def allow_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
             return
         wanted //= 2  # macOS grants less than its hard limit says.
+
+
+def job_environment() -> dict[str, str]:
+    """Return the variables that make a job's results the same on either engine, and it quick."""
+    # The first fixes the order of sets of text. Threads would change the order of sums.
+    threads = os.environ.get("OMP_NUM_THREADS", "1")
+    # Or glibc hands each step's large arrays back to the system, and faults them in again.
+    keep = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
+    return {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": threads, **keep}

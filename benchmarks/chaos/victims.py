@@ -27,5 +27,8 @@ def find(command: int, role: str) -> list[psutil.Process]:
             with contextlib.suppress(psutil.Error):
                 line = " ".join(process.cmdline())
                 if MARKS[role] in line and "sim_core.child_process" not in line:
-                    found.append(process)
+                    # A worker is forked from its keeper, and that from the fork server.
+                    elders = process.parents()[:2] if role == "worker" else []
+                    if all(elder.cmdline() == process.cmdline() for elder in elders):
+                        found.append(process)
     return found

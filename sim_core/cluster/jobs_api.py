@@ -23,9 +23,9 @@ from sim_core import offline, process_tuning
 from sim_core.cluster import addresses
 from sim_core.cluster.lifeline import OWNER
 from sim_core.errors import InputError, ServiceError
+from sim_core.process_tuning import job_environment
 from sim_core.sweep.capacity import default_workers
 from sim_core.sweep.coordinator import LOOPBACK, SweepCoordinator
-from sim_core.sweep.local import job_environment
 from sim_core.sweep.permit_scheduler import AGAIN
 
 UNREACHABLE_S = 30.0

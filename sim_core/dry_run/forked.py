@@ -8,14 +8,13 @@ import faulthandler
 import multiprocessing
 import os
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import TypeVar
 
 import psutil
 
-from sim_core.child_process import keep
+from sim_core.child_process import fork, keep
 
 POLL_S = 0.02
 _BUSY = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
@@ -33,9 +32,9 @@ def in_a_fork(work: Callable[[], Iterator[_Item]], seconds: float) -> list[_Item
     def run_under_a_keeper() -> None:
         ours.close()
         os.setsid()
-        keep(lambda: _fork(lambda: _send_all(work, theirs)), theirs.fileno())
+        keep(lambda: fork(lambda: _send_all(work, theirs)), theirs.fileno())
 
-    keeper = _fork(run_under_a_keeper)
+    keeper = fork(run_under_a_keeper)
     theirs.close()
     items, computed, slept = [], 0.0, 0.0
     try:
@@ -52,18 +51,6 @@ def in_a_fork(work: Callable[[], Iterator[_Item]], seconds: float) -> list[_Item
         with contextlib.suppress(ChildProcessError):
             os.waitpid(keeper, 0)
     return items
-
-
-def _fork(job: Callable[[], None]) -> int:
-    """Return the id of a copy of this process, which does `job` and exits."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # A deadlock only uses up the time.
-        if pid := os.fork():
-            return pid
-    try:
-        job()
-    finally:
-        os._exit(0)
 
 
 def _send_all(work: Callable[[], Iterator[object]], pipe: Connection) -> None:

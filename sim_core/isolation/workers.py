@@ -110,7 +110,8 @@ class IsolatedWorker:
 
 
 def _in_processes() -> tuple[Executor, "Exchange"]:
+    from sim_core.launcher.fork_server import ForkServer
     from sim_core.launcher.processes import TetheredExecutor
     from sim_core.launcher.sockets import ProcessExchange
 
-    return TetheredExecutor("isolated-policy"), ProcessExchange()
+    return TetheredExecutor(ForkServer(["sim_core.isolation.host"])), ProcessExchange()

@@ -1,7 +1,14 @@
 """A worker of the local engine: a launched agent that runs one attempt after another."""
 
-from sim_core import process_tuning
+from sim_core import offline, process_tuning
 from sim_core.launcher.behavior import Behavior, action
+from sim_core.launcher.fork_server import ForkServer
+
+
+def server_of_workers() -> ForkServer:
+    """Start the process from which the local engine's workers are forked."""
+    offline.apply()
+    return ForkServer([__name__, "sim_core.job.runner"], process_tuning.job_environment())
 
 
 class JobRunner(Behavior):
@@ -16,7 +23,7 @@ class JobRunner(Behavior):
     @action
     def run(self, attempt: str) -> None:
         """Carry out an attempt's job spec."""
-        # Here, so that the command does not wait for them before it starts its workers.
+        # Here, so that the command does not wait for them before it starts the server.
         from sim_core.job.runner import run_job
         from sim_core.store.layout import open_folder
 

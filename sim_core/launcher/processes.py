@@ -1,57 +1,42 @@
 """An executor whose every task has a new process, which cannot outlive this one."""
 
-import faulthandler
-import io
-import os
 import pickle
 import signal
-import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection
 from typing import Any
 
-from sim_core.child_process import Tethered, python_module
-from sim_core.launcher.exchange import portable
+from sim_core.launcher.fork_server import ForkedProcess, ForkServer
 from sim_core.launcher.mailboxes import AgentDied, pending
 
-_STDERR = 2
 _SIGNALS = {128 + number: number.name for number in signal.Signals}
 
 
 class TetheredExecutor(Executor):
     """A task whose process dies raises `AgentDied`. All that a task started ends with it.
 
-    `label` shows in their command lines, and `env` adds to their environment. What they print goes
-    to standard error.
+    `shutdown` closes the `server` too, unless that is `shared`.
     """
 
-    def __init__(self, label: str, env: Mapping[str, str] | None = None) -> None:
-        self._label = label
-        self._env = env or {}
-        self._running: dict[Tethered, threading.Thread] = {}
+    def __init__(self, server: ForkServer, *, shared: bool = False) -> None:
+        self._server, self._is_shared = server, shared
+        self._running: dict[ForkedProcess, threading.Thread] = {}
         self._killed = False
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         order, task = pickle.dumps((fn, args, kwargs)), pending()
-        ours, theirs = Pipe()
-        with theirs:
-            process = Tethered(
-                python_module(__name__, self._label, str(theirs.fileno())),
-                env={**os.environ, **self._env},
-                output=_STDERR,
-                pass_fd=theirs.fileno(),
-            )
+        process = self._server.fork()
 
         def attend() -> None:
             try:
-                with ours:
-                    ours.send_bytes(order)
-                    error, result = ours.recv()
+                with Connection(process.pipe) as pipe:
+                    pipe.send_bytes(order)
+                    error, result = pipe.recv()
                 process.close()
             except (OSError, EOFError):
-                error = AgentDied(_ending(process))
+                error = AgentDied(_ending(process.close()))
             del self._running[process]
             if error:
                 task.set_exception(error)
@@ -73,25 +58,11 @@ class TetheredExecutor(Executor):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         for thread in list(self._running.values()) if wait else ():
             thread.join()
+        if not self._is_shared:
+            self._server.close()
 
 
-def _ending(process: Tethered) -> str:
-    code = process.close()
+def _ending(code: int | None) -> str:
+    if code is None:
+        return "its process was lost with the one that had started it"
     return f"its process ended with {_SIGNALS.get(code) or f'exit code {code}'}"
-
-
-def _main(descriptor: str) -> None:
-    faulthandler.enable()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)  # It is killed, not asked to leave.
-    os.set_inheritable(int(descriptor), False)
-    line = Connection(int(descriptor))
-    try:
-        fn, args, kwargs = line.recv()
-        line.send((None, fn(*args, **kwargs)))
-    except Exception as error:
-        line.send((portable(error), None))
-
-
-if __name__ == "__main__":
-    _main(sys.argv[-1])

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from sim_core.child_process import Tethered, python_module
 from sim_core.errors import InputError, SimsweepError, StoreUnwritable, brief
 from sim_core.experiment.spec import Part, Plan, Run
+from sim_core.process_tuning import job_environment
 from sim_core.publishing import archive, recorded_sweep
 from sim_core.publishing.bundle import versions
 from sim_core.publishing.differences import Difference, compare
@@ -29,7 +30,6 @@ from sim_core.store.frames import load, save
 from sim_core.store.records import RELEASE, Given
 from sim_core.store.view import View
 from sim_core.sweep.capacity import usable_cores
-from sim_core.sweep.local import job_environment
 
 REPLIES_PER_COMMIT = 2000
 # Below this many steps in all, a second worker costs more to start than it saves.

@@ -1,11 +1,12 @@
 """`--engine local`: jobs run in a pool of worker processes, with no services."""
 
-import os
+import contextlib
 import queue
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from sim_core.job.worker import JobRunner
+from sim_core.job.worker import JobRunner, server_of_workers
+from sim_core.launcher.fork_server import ForkServer
 from sim_core.launcher.mailboxes import AgentDied, AgentGone
 from sim_core.sweep.coordinator import SweepCoordinator
 from sim_core.sweep.packing import Pack
@@ -15,19 +16,10 @@ if TYPE_CHECKING:
     from sim_core.launcher.launcher import Launcher
 
 
-def job_environment() -> dict[str, str]:
-    """Return the variables that make a job's results the same on either engine, and it quick."""
-    # The first fixes the order of sets of text. Threads would change the order of sums.
-    threads = os.environ.get("OMP_NUM_THREADS", "1")
-    # Or glibc hands each step's large arrays back to the system, and faults them in again.
-    keep = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
-    return {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": threads, **keep}
-
-
-def run_locally(sweep: SweepCoordinator) -> None:
-    """Run all that is left of `sweep`."""
-    packs = sweep.packs()
-    workers = [_LocalWorker(sweep) for _ in packs[: sweep.options.workers]]
+def run_locally(sweep: SweepCoordinator, server: ForkServer | None = None) -> None:
+    """Run all that is left of `sweep`. It closes `server`, which is from `server_of_workers`."""
+    packs, server = sweep.packs(), server or server_of_workers()
+    workers = [_LocalWorker(sweep, server) for _ in packs[: sweep.options.workers]]
     idle: queue.SimpleQueue[_LocalWorker] = queue.SimpleQueue()
     for worker in workers:
         idle.put(worker)
@@ -43,7 +35,7 @@ def run_locally(sweep: SweepCoordinator) -> None:
         finally:
             idle.put(worker)
 
-    with ThreadPoolExecutor(sweep.options.workers) as pool:
+    with contextlib.closing(server), ThreadPoolExecutor(sweep.options.workers) as pool:
         try:
             list(pool.map(carry, packs))
         finally:
@@ -56,7 +48,8 @@ class _LocalWorker:
     The launcher restarts nothing here: a dead job's logs must be sealed before another follows.
     """
 
-    def __init__(self, sweep: SweepCoordinator) -> None:
+    def __init__(self, sweep: SweepCoordinator, server: ForkServer) -> None:
+        self._server = server
         self._runner = JobRunner(str(sweep.folder.root))
         self._launcher: Launcher | None = None
         self._job: Future[None] = Future()
@@ -97,6 +90,6 @@ class _LocalWorker:
         from sim_core.launcher.processes import TetheredExecutor
         from sim_core.launcher.sockets import ProcessExchange
 
-        self._executor = TetheredExecutor(JobRunner.__module__, job_environment())
+        self._executor = TetheredExecutor(self._server, shared=True)
         self._launcher = Launcher(self._executor, start_timeout=None)
         self._handle = self._launcher.launch(self._runner, ProcessExchange())

@@ -15,6 +15,7 @@ from sim_core.analysis.status import summarise
 from sim_core.dry_run.trial import resolve_and_try
 from sim_core.errors import InputError, ServiceError, StoreUnwritable
 from sim_core.experiment.spec import Plan
+from sim_core.launcher.fork_server import ForkServer
 from sim_core.store.layout import open_folder
 from sim_core.store.opening import last_given, same_runs
 from sim_core.sweep.capacity import default_workers
@@ -33,7 +34,7 @@ from simsweep.reporting import report_after_run
 if TYPE_CHECKING:
     from sim_core.cluster.jobs_api import Cluster
 
-_NEEDED_AFTERWARDS = ("dask.delayed", "dask.threaded", "sim_core.report.page")
+_NEEDED_AFTERWARDS = ("dask.delayed", "dask.threaded")
 _EXIT_CODES = {
     "interrupted": INTERRUPTED,
     "broken": 3,
@@ -59,6 +60,7 @@ class RunRequest(NamedTuple):
     redo_older: bool = False
     only: Callable[[Plan], frozenset[str]] | None = None  # Chooses a pilot's runs.
     resume_only: bool = False  # Refuses to change which runs the folder has.
+    server: ForkServer | None = None  # Of the local engine's workers, if it is started already.
 
 
 def run_sweep(request: RunRequest) -> Result:
@@ -102,7 +104,7 @@ def run_sweep(request: RunRequest) -> Result:
                     from sim_core.cluster.preflight import inspect_nodes
 
                     inspect_nodes(cluster, sweep, interrupted)
-                how, engine = _engine(sweep, request.local, cluster, notices)
+                how, engine = _engine(sweep, request, cluster, notices)
                 say(f"{how} for {count(left, 'run')}.")
                 _attend(sweep, engine, interrupted)
         except (ServiceError, StoreUnwritable) as error:
@@ -156,10 +158,10 @@ def _given_cluster(request: RunRequest) -> "Cluster | None":
 
 
 def _engine(
-    sweep: SweepCoordinator, local: bool, cluster: "Cluster | None", notices: list[str]
+    sweep: SweepCoordinator, request: RunRequest, cluster: "Cluster | None", notices: list[str]
 ) -> tuple[str, Callable[[SweepCoordinator], None]]:
-    if local:
-        return "Starting the local engine", _run_locally
+    if request.local:
+        return "Starting the local engine", lambda sweep: _run_locally(sweep, request.server)
     from flows.services import find_services, run_with_prefect
 
     services = find_services(sweep, cluster)
@@ -168,11 +170,11 @@ def _engine(
     return how, lambda sweep: run_with_prefect(sweep, cluster, services, notices)
 
 
-def _run_locally(sweep: SweepCoordinator) -> None:
-    """Run the sweep, and meanwhile import what compacts and reports it."""
+def _run_locally(sweep: SweepCoordinator, server: ForkServer | None) -> None:
+    """Run the sweep, and meanwhile import what compacts it."""
     with ThreadPoolExecutor(1) as thread:
         thread.map(importlib.import_module, _NEEDED_AFTERWARDS)
-        run_locally(sweep)
+        run_locally(sweep, server)
 
 
 def _attend(

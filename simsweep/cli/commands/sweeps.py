@@ -59,6 +59,10 @@ def run(
     """Run an experiment, or resume it."""
 
     def command() -> output.Result:
+        from sim_core.job.worker import server_of_workers
+
+        # First, so that its imports and ours go side by side. It ends with this process.
+        server = server_of_workers() if engine is Engine.LOCAL else None
         from simsweep.cli.running import RunRequest, run_sweep
 
         return run_sweep(
@@ -76,6 +80,7 @@ def run(
                 for_python,
                 redo_older,
                 resume_only=resume_only,
+                server=server,
             )
         )
 

@@ -135,6 +135,19 @@ def test_a_job_presumed_dead_is_replaced(server, lab):
     assert not worker.is_running()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("elder", [0, 1], ids=["keeper", "fork server"])
+def test_a_worker_whose_keeper_or_server_is_killed_ends_and_is_replaced(elder, server, lab):
+    server.behaviour = lambda seen: by_prompt(seen, delay=0.05)
+    lab.write(model_game(server, steps=30))
+    running = lab.start()
+    running.until(lambda: len(server.seen) > 10)
+    (worker,) = victims.find(running.pid, "worker")
+    worker.parents()[elder].kill()
+    assert (running.finish().code, len(lab.rows("decisions"))) == (0, 60)
+    assert len(server.seen) <= 62 and not running.survivors()
+
+
 FAULTY = world_with("""
     def advance(self):
         if self.kind == "loops":

@@ -1,0 +1,132 @@
+"""A process that imports modules once, and then forks a copy of itself for each task.
+
+A command starts it before its own imports, so that the two load side by side. Each copy stands
+behind a keeper of its own, and all end with the server.
+"""
+
+import contextlib
+import faulthandler
+import gc
+import importlib
+import io
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+
+from sim_core.child_process import Tethered, fork, keep, python_module
+
+_STDERR = 2
+_PID_BYTES = 8
+_FOR_ANY_AGENT = ("sim_core.launcher.agent", "sim_core.launcher.sockets")
+
+
+class ForkedProcess:
+    """One copy. It runs the task that is sent to the descriptor `pipe`, which its user closes."""
+
+    def __init__(self, line: socket.socket, pipe: int) -> None:
+        self.pipe = pipe
+        self._line = line
+        self._closing = threading.Lock()
+        self._said = b""
+
+    def close(self) -> int | None:
+        """End it and all it started. Return its exit code, unless its keeper was killed too."""
+        with self._closing, self._line, contextlib.suppress(OSError):
+            self._line.shutdown(socket.SHUT_WR)
+            self._line.settimeout(60)
+            while more := self._line.recv(_PID_BYTES):
+                self._said += more
+            if len(self._said) == _PID_BYTES:
+                os.killpg(int.from_bytes(self._said), signal.SIGKILL)
+        return self._said[_PID_BYTES] if len(self._said) > _PID_BYTES else None
+
+
+class ForkServer:
+    """Starts at once, with `env` added to its environment, and again if it has died.
+
+    `modules` show in the command lines of its copies. What those print goes to standard error.
+    """
+
+    def __init__(self, modules: Sequence[str], env: Mapping[str, str] | None = None) -> None:
+        self._modules, self._env = modules, {**os.environ, **(env or {})}
+        self._lock = threading.Lock()
+        self._start()
+
+    def fork(self) -> ForkedProcess:
+        """Return a new copy, without waiting for it."""
+        (line, their_line), (pipe, their_pipe) = socket.socketpair(), socket.socketpair()
+        with self._lock, their_line, their_pipe:
+            if not self._process.alive:
+                self.close()
+                self._start()
+            with contextlib.suppress(OSError):  # If it has just died, so has the copy.
+                socket.send_fds(self._orders, [b"."], [their_line.fileno(), their_pipe.fileno()])
+        return ForkedProcess(line, pipe.detach())
+
+    def close(self) -> None:
+        """End the server and its copies."""
+        self._orders.close()
+        self._process.close()
+
+    def _start(self) -> None:
+        self._orders, theirs = socket.socketpair()
+        with theirs:
+            command = python_module(__name__, str(theirs.fileno()), *self._modules)
+            self._process = Tethered(
+                command, env=self._env, output=_STDERR, pass_fd=theirs.fileno()
+            )
+
+
+def _serve(descriptor: str, *modules: str) -> None:
+    gc.disable()  # Importing makes many objects, and no garbage.
+    for module in (*modules, *_FOR_ANY_AGENT):
+        importlib.import_module(module)
+    gc.freeze()  # Or a collection in a copy would write to, and so copy, all their pages.
+    gc.enable()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # No keeper is waited for.
+    orders = socket.socket(fileno=int(descriptor))
+    while descriptors := socket.recv_fds(orders, 1, 2)[1]:
+        fork(lambda: _keep_a_copy(orders, *descriptors))
+        for number in descriptors:
+            os.close(number)
+
+
+def _keep_a_copy(orders: socket.socket, line: int, pipe: int) -> None:
+    """Tell the owner this keeper's id, and in the end the copy's exit code."""
+    orders.close()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.setsid()
+    os.write(line, os.getpid().to_bytes(_PID_BYTES))
+
+    def start() -> int:
+        copy = fork(lambda: _work(line, pipe))
+        os.close(pipe)
+        return copy
+
+    os.write(line, bytes([keep(start, line)]))
+
+
+def _work(line: int, pipe: int) -> None:
+    """Take a task from the pipe, and send back how it ended."""
+    from multiprocessing.connection import Connection
+
+    from sim_core.launcher.exchange import portable
+
+    os.close(line)
+    os.set_inheritable(pipe, False)
+    faulthandler.enable()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # It is killed, not asked to leave.
+    connection = Connection(pipe)
+    try:
+        fn, args, kwargs = connection.recv()
+        connection.send((None, fn(*args, **kwargs)))
+    except Exception as error:
+        connection.send((portable(error), None))
+
+
+if __name__ == "__main__":
+    _serve(*sys.argv[1:])
