@@ -61,12 +61,12 @@ def run_job(
     job_spec = load(folder, messages.job_spec_name(attempt), messages.JobSpec)
     has_users_code = any(condition.code for condition in job_spec.conditions)
     with registry_with(job_spec.plugins) as registry, contextlib.suppress(Fenced):
-        job = _Job(folder, attempt, job_spec, registry, on_ray)
+        job = _PackRunner(folder, attempt, job_spec, registry, on_ray)
         with process_tuning.collecting_as_usual() if has_users_code else contextlib.nullcontext():
             uvloop.run(job.run(on_orphaned))
 
 
-class _Job:
+class _PackRunner:
     def __init__(
         self,
         folder: Folder,
@@ -309,7 +309,7 @@ class _Writer(CommitWriter):
 class _TimedHost:
     """One run's use of the job's process, timed against `run_timeout`."""
 
-    def __init__(self, job: _Job, run: Run) -> None:
+    def __init__(self, job: _PackRunner, run: Run) -> None:
         self._job = job
         self._run_id = run.run_id
         self._seconds_left = job.job_spec.run_timeout

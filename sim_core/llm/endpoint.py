@@ -16,7 +16,7 @@ from sim_core.experiment.secrets import known_keys
 from sim_core.llm.faults import Fault
 from sim_core.llm.permits import PermitRequest, Permits, RequestOutcome, limiter_key
 from sim_core.llm.prices import Pricing
-from sim_core.llm.transport import Prompt, RequestFormat, Transport, as_json, open_transport
+from sim_core.llm.transport import Prompt, RequestFormat, Transport, as_json
 from sim_core.llm.truncation import TruncationCheck, padded
 from sim_core.store.journal import reported_name
 from sim_core.store.records import Reply
@@ -237,3 +237,14 @@ def _why_refused(model: Model, fault: Fault) -> str:
             f"model's `max_tokens`. {fault.message}"
         )
     return f"{model.model} rejected a request of this run. {fault.message}"
+
+
+def open_transport(model: Model) -> Transport:
+    """Return the model's transport, which the caller closes."""
+    if model.transport == "direct":
+        from sim_core.llm.direct import DirectTransport
+
+        return DirectTransport(model)
+    from sim_core.llm.via_litellm import LitellmTransport
+
+    return LitellmTransport(model)

@@ -46,17 +46,6 @@ class Transport(Protocol):
         """Release connections."""
 
 
-def open_transport(model: Model) -> Transport:
-    """Return the model's transport, which the caller closes."""
-    if model.transport == "direct":
-        from sim_core.llm.direct import DirectTransport
-
-        return DirectTransport(model)
-    from sim_core.llm.via_litellm import LitellmTransport
-
-    return LitellmTransport(model)
-
-
 class RequestFormat:
     """How prompts are put to one model. `token_limit` is the name under which it takes that."""
 

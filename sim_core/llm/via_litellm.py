@@ -54,7 +54,7 @@ _PREFIXES = re.compile(r"^((litellm\.)?\w+(Error|Exception|Timeout)(:| -) *)+")
 _OF_THE_WIRE = ("host", "content-length", "content-encoding", "accept-encoding", "connection")
 
 
-class _Exchange:
+class _RoundTrip:
     """One request's way over the wire. `expected` has options that must be in its body."""
 
     def __init__(self, client: HttpClient, expected: list[str]) -> None:
@@ -82,7 +82,7 @@ class _Exchange:
                 raise Fault("settings", said, sent=False)
 
 
-_exchange: ContextVar[_Exchange] = ContextVar("exchange")
+_exchange: ContextVar[_RoundTrip] = ContextVar("exchange")
 
 
 class _Relay(httpx.AsyncBaseTransport):
@@ -139,7 +139,7 @@ class LitellmTransport:
         if self._headers:
             arguments["extra_headers"] = {**self._headers}
         with_schema, translated = "response_format" in body, None
-        _exchange.set(exchange := _Exchange(self._client, self._expected))
+        _exchange.set(exchange := _RoundTrip(self._client, self._expected))
         try:
             response = await litellm.acompletion(**self._settings, **arguments)
             translated = response.model_dump(warnings=False)

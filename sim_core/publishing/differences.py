@@ -61,7 +61,9 @@ def compare(
                 if _plainly_equal(recorded[name], recomputed[name], left_out):
                     rows += recorded[name].count_rows()
                     continue
-                table = _Table(connection(), name, recorded[name], recomputed[name], left_out)
+                table = _UnmatchedRows(
+                    connection(), name, recorded[name], recomputed[name], left_out
+                )
                 rows += table.rows
                 differing |= table.differing()
                 firsts += table.first()
@@ -93,7 +95,7 @@ def _connect(reach: Mapping[str, int | None], scratch: Path) -> duckdb.DuckDBPyC
     return connection
 
 
-class _Table:
+class _UnmatchedRows:
     """One table's unmatched rows. Its own columns go by number, so that no name is SQL."""
 
     def __init__(

@@ -63,7 +63,7 @@ class ReplayResult(NamedTuple):
         return {"identical": self.identical, **self._asdict(), "first": first}
 
 
-class _Outcome(NamedTuple):
+class _Recomputed(NamedTuple):
     """What the table `runs` says of a run."""
 
     run: Run
@@ -195,7 +195,7 @@ def _unserved(plan: Plan) -> Plan:
     return replace(plan, conditions=conditions)
 
 
-def _outcomes(found: RecordedSweep) -> list[_Outcome]:
+def _outcomes(found: RecordedSweep) -> list[_Recomputed]:
     try:
         table = found.tables["runs"].to_table(["run_id", "status", "steps", "plugin_hash"])
     except (pa.ArrowException, OSError) as error:
@@ -207,7 +207,7 @@ def _outcomes(found: RecordedSweep) -> list[_Outcome]:
             raise InputError(f"The table runs has been altered: it lacks run {run.run_id}.")
         status, steps, code = rows[run.run_id]
         steps = min(max(steps or 0, 0), run.condition.spec.steps)
-        outcomes.append(_Outcome(run, status == "done", steps, code or ""))
+        outcomes.append(_Recomputed(run, status == "done", steps, code or ""))
     return outcomes
 
 
@@ -229,7 +229,7 @@ def _receipt(store: Folder, attempt: str) -> Receipt:
     return receipt
 
 
-def _view_of(store: Folder, found: RecordedSweep, outcomes: list[_Outcome]) -> View:
+def _view_of(store: Folder, found: RecordedSweep, outcomes: list[_Recomputed]) -> View:
     """Return the recomputed runs, with shared calls listed under the runs that they were."""
     catalog = Catalog(store)
     catalog.refresh()
@@ -243,7 +243,7 @@ def _view_of(store: Folder, found: RecordedSweep, outcomes: list[_Outcome]) -> V
 
 
 def _explain(
-    first: Difference, outcomes: list[_Outcome], view: View, found: RecordedSweep
+    first: Difference, outcomes: list[_Recomputed], view: View, found: RecordedSweep
 ) -> list[str]:
     notes = []
     for run, _, _, code in (o for o in outcomes if o.run.run_id == first.run_id):

@@ -27,7 +27,7 @@ class _Member(Struct, forbid_unknown_fields=True, kw_only=True):
     actions: dict[str, Any]
 
 
-class _Stored(Struct, forbid_unknown_fields=True, kw_only=True):
+class _StoredSet(Struct, forbid_unknown_fields=True, kw_only=True):
     format: int
     set_class: str = PolicySet.__name__
     policies: dict[str, _Member]
@@ -131,7 +131,7 @@ class PolicySetSpec:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the recipe as data that JSON can hold. Classes appear by name alone."""
-        stored = _Stored(
+        stored = _StoredSet(
             format=FORMAT,
             set_class=self.set_class.__name__,
             policies={key: _stored(spec) for key, spec in self.policies.items()},
@@ -148,7 +148,7 @@ class PolicySetSpec:
         if isinstance(data, Mapping) and data.get("format") != FORMAT:
             raise InputError(f"The spec has format {brief(data.get('format'))}. Known is {FORMAT}.")
         try:
-            stored = msgspec.convert(data, _Stored)
+            stored = msgspec.convert(data, _StoredSet)
         except msgspec.ValidationError as error:
             raise InputError(f"This is not a PolicySetSpec: {error}.") from None
         sets = {

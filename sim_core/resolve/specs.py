@@ -28,7 +28,7 @@ from sim_core.worlds.network import Network
 from sim_core.worlds.outside import PettingZoo
 
 
-class _Policy(NamedTuple):
+class _ResolvedPolicy(NamedTuple):
     """A policy, the model that it calls, and the seeds of the training that it starts from."""
 
     part: Part
@@ -169,7 +169,7 @@ def _policy(
     experiment: Experiment,
     registry: Registry,
     files: DataFiles,
-) -> _Policy:
+) -> _ResolvedPolicy:
     params = dict(given) if isinstance(given, dict) else {"type": given}
     kind = params.pop("type", None)
     if not isinstance(kind, str):
@@ -187,11 +187,11 @@ def _policy(
         )
     params = _with_tables(params, cls, at, files)
     if not (cls and issubclass(cls, Learner) and params.get("start_from") is not None):
-        return _Policy(Part(kind, params), model, [])
+        return _ResolvedPolicy(Part(kind, params), model, [])
     key, training = files.trained(
         params["start_from"], group, cls, experiment.replicates, (*at, "start_from")
     )
-    return _Policy(
+    return _ResolvedPolicy(
         Part(kind, training.params | params | {"start_from": key}), model, training.seeds
     )
 

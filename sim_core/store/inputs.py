@@ -23,14 +23,14 @@ Known = dict[str, set[str]]
 """Every value that is recorded for each input."""
 
 
-class _Record(Struct, frozen=True):
+class _InputsRecord(Struct, frozen=True):
     codes: list[str]
     values: dict[str, str]
 
 
 def add_inputs(folder: Folder, name: str, codes: Sequence[str], values: Mapping[str, str]) -> None:
     """Write the record `name`. Raises `StoreUnwritable`."""
-    save(folder, f"{INPUTS}/{name}", _Record(list(codes), dict(values)))
+    save(folder, f"{INPUTS}/{name}", _InputsRecord(list(codes), dict(values)))
 
 
 def read_inputs(
@@ -40,7 +40,7 @@ def read_inputs(
     known: dict[str, Known] = defaultdict(lambda: defaultdict(set))
     for name in folder.names(INPUTS):
         try:
-            record = load(folder, f"{INPUTS}/{name}", _Record)
+            record = load(folder, f"{INPUTS}/{name}", _InputsRecord)
         except Damaged as damage:
             on_damage(damage.name)
             continue

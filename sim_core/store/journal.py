@@ -29,7 +29,7 @@ class Key(NamedTuple):
     settings: str
 
 
-class _Source(Struct, gc=False):
+class _ReplyHead(Struct, gc=False):
     served_by: str | None = None
 
 
@@ -40,7 +40,7 @@ class _Head(Struct, gc=False):
     step: int
     round: int
     model: str
-    reply: _Source
+    reply: _ReplyHead
     cost_usd: float | None
     borrowed: bool = False
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -22,8 +22,7 @@ from sim_core.store.compaction import compact
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged, save
 from sim_core.store.opening import last_given
-from sim_core.store.records import RELEASE, Given, Progress
-from sim_core.store.view import View
+from sim_core.store.records import RELEASE, Progress
 from sim_core.store.writer import CommitWriter
 from sim_core.sweep import capacity
 from sim_core.sweep.budget import BudgetAccount
@@ -35,6 +34,7 @@ from sim_core.sweep.permit_scheduler import AGAIN, Halt, PermitScheduler
 from sim_core.sweep.recovery import PluginChoice, recover, remove_orphans, seal
 from sim_core.sweep.reported_models import ModelChoice, ReportedModels
 from sim_core.sweep.set_aside import SetAside
+from sim_core.sweep.stored_runs import models_of, outdated_runs, view_to_show
 
 LOOPBACK = "127.0.0.1"
 LOOK_S = 0.25
@@ -120,7 +120,11 @@ class SweepCoordinator:
         reused = sum(self.view.status(run) == "done" for run in self.view.runs)
         self.view.given = msgspec.structs.replace(self.view.given, reused=reused)
         # What the tables and the report show.
-        self.shown = self.view if earlier is None else self._view_to_show(earlier)
+        self.shown = self.view
+        if earlier:
+            self.shown = view_to_show(
+                self.view, earlier, self.notice, pilot=options.only is not None
+            )
         # A run that failed in an earlier command gets another try.
         self._todo = {r.run_id: r for r in self.view.runs if self.view.status(r) != "done"}
         self._in_scope = len(self.view.runs)
@@ -310,17 +314,10 @@ class SweepCoordinator:
         """Return the stored runs that the user wants made anew, for their model or release."""
         view, options = self.view, self.options
         wanted = (run for run in view.runs if options.changed_models or view.status(run) != "done")
-        models = [model for _, model in _models_of(wanted)]
+        models = [model for _, model in models_of(wanted)]
         keys.protect(models)
         redone = self._reported.apply_choice(models, self._budget)
-        # Runs that are no part of this experiment may come back into it.
-        stored = {run_id: state.progress for run_id, state in view.catalog.states.items()}
-        outdated = {run_id for run_id, progress in stored.items() if redone & progress.usage.keys()}
-        for run in (run for run in view.runs if run.run_id in stored):
-            names = {settings["model"] for settings in run.condition.spec.models.values()}
-            if redone & names or (options.redo_older and stored[run.run_id].release != RELEASE):
-                outdated.add(run.run_id)
-        return [stored[run_id] for run_id in sorted(outdated)]
+        return outdated_runs(view, redone, of_other_releases=options.redo_older)
 
     def _start_over(self, runs: list[Progress]) -> None:
         if runs:
@@ -334,27 +331,6 @@ class SweepCoordinator:
         name = self._next_attempt()
         layout.journal_log(self.folder, name).seal()  # An attempt without one has lost it.
         return CommitWriter(self.folder, name)
-
-    def _view_to_show(self, earlier: Given) -> View:
-        """Return our view, or for a pilot that of the `earlier` experiment if ours lacks rows."""
-        others = self.view.catalog.states.keys() - {run.run_id for run in self.view.runs}
-        hidden = others and sum(run.run_id in others for run in earlier.plan.runs())
-        if not hidden:
-            return self.view
-        if self.options.only is None:
-            self.notice(
-                f"{hidden:,} earlier run(s) are not part of this experiment, and leave the tables. "
-                "They stay in the store, and come back with their conditions."
-            )
-            return self.view
-        self.notice(
-            f"{hidden:,} earlier run(s) are not part of this experiment, so the tables stay as "
-            "they are. `run` reuses the pilot's runs. To look at them first, give another --out."
-        )
-        given = msgspec.structs.replace(
-            self.view.given, plan=earlier.plan, reused=earlier.reused, pause=earlier.pause
-        )
-        return View(given, self.view.catalog)
 
     def _next_attempt(self) -> str:
         self._last_attempt += 1
@@ -381,20 +357,10 @@ class SweepCoordinator:
                 self._shares[run.run_id] = progress.step / run.condition.spec.steps
 
     def _models_to_call(self) -> list[tuple[str, Model]]:
-        named = _models_of(self._todo.values())
+        named = models_of(self._todo.values())
         for name, model in named if self.options.lends_secrets else ():
             keys.require_variables(name, model)
         return named
-
-
-def _models_of(runs: Iterable[Run]) -> list[tuple[str, Model]]:
-    """Return the distinct models of these runs, with their names in the file."""
-    distinct = {
-        (name, msgspec.json.encode(settings)): settings
-        for condition in {id(run.condition): run.condition for run in runs}.values()
-        for name, settings in condition.spec.models.items()
-    }
-    return [(name, Model(**settings)) for (name, _), settings in distinct.items()]
 
 
 def _in_words(condition: Condition) -> str:

@@ -12,10 +12,11 @@ from msgspec.structs import replace
 
 from sim_core.errors import brief
 from sim_core.experiment.schema import Model
+from sim_core.llm.endpoint import open_transport
 from sim_core.llm.faults import Fault
 from sim_core.llm.permits import PermitRequest, RequestOutcome
 from sim_core.llm.prices import Pricing
-from sim_core.llm.transport import Prompt, RequestFormat, open_transport
+from sim_core.llm.transport import Prompt, RequestFormat
 from sim_core.store.journal import reported_name
 from sim_core.store.records import Given
 from sim_core.sweep.budget import BudgetAccount
