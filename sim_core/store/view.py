@@ -126,7 +126,7 @@ class View:
     def _final_metrics(progress: list[Progress | None]) -> Iterator[tuple[str, list[Any]]]:
         columns: dict[str, list[float | None]] = defaultdict(lambda: [None] * len(progress))
         for row, run in enumerate(progress):
-            for name, value in run.metrics.items() if run else ():
+            for name, value in run.metrics.items() if run and run.status == "done" else ():
                 columns[name][row] = None if value is None else float(value)
         return iter(columns.items())
 
