@@ -5,16 +5,34 @@ The dry run before a sweep sees only the first steps. This finds what goes wrong
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from time import process_time
+from typing import NamedTuple
 
 from sim_core.errors import Disrupted, Fenced, Paused, RunFailed, StoreUnwritable
 from sim_core.experiment.spec import Plugins, Run
-from sim_core.plugins.shared_state import UNSEEDED, lines_matching, sample_globals
+from sim_core.plugins.shared_state import (
+    FEW_ITEMS,
+    MANY_ITEMS,
+    UNSEEDED,
+    UNSURE_SEED,
+    lines_matching,
+    sample_globals,
+)
 
 FIRST_STEPS = 2
 MOST_NAMED = 8
+# After a close look at the globals, this many times its cost passes before the next.
+REST_AFTER_A_LOOK = 100
 
 Play = Callable[[int | None], Awaitable[bytes]]
 """Plays a run from its start, to its end or to a step, and returns its digest."""
+
+
+class Before(NamedTuple):
+    """The globals as a run found them, to `most` items of each."""
+
+    most: int
+    samples: dict[str, object]
 
 
 class SecondPlays:
@@ -23,23 +41,29 @@ class SecondPlays:
     def __init__(self, plugins: Plugins, notice: Callable[[str], None], *, untried: bool) -> None:
         self._plugins, self._notice, self._untried = plugins, notice, untried
         self._unseeded = [*lines_matching(UNSEEDED, plugins)]
+        self._unsure = [*lines_matching(UNSURE_SEED, plugins)]
+        self._next_close_look = 0.0
         self._passed: set[tuple[str, ...]] = set()
         self._failures: dict[str, str] = {}
         self._one_at_a_time = asyncio.Lock()
 
-    def begin(self, run: Run) -> dict[str, object] | None:
+    def begin(self, run: Run) -> Before | None:
         """Return what `confirm` needs, or None for a run that is not checked."""
         if not (run.condition.code and run.condition.repeatable):
             return None
         self._refuse_after_failure(run)
-        return sample_globals(self._plugins)
+        if (began := process_time()) < self._next_close_look:
+            return Before(FEW_ITEMS, sample_globals(self._plugins, FEW_ITEMS))
+        samples = sample_globals(self._plugins, MANY_ITEMS)
+        self._next_close_look = began + (process_time() - began) * REST_AFTER_A_LOOK
+        return Before(MANY_ITEMS, samples)
 
-    def note_set_up(self, before: dict[str, object]) -> None:
+    def note_set_up(self, before: Before) -> None:
         """Count a global that the run's set-up has changed, even if its steps change it back."""
-        before |= dict.fromkeys(self._changed(before), object())
+        before.samples.update(dict.fromkeys(self._changed(before), object()))
 
     async def confirm(
-        self, run: Run, before: dict[str, object], digest: bytes, play: Play, *, resumed: bool
+        self, run: Run, before: Before, digest: bytes, play: Play, *, resumed: bool
     ) -> None:
         """Raise `RunFailed` if the run comes out differently, or one of its plug-in's has."""
         doubts = [f"{name}, which all runs share, has changed" for name in self._changed(before)]
@@ -47,10 +71,13 @@ class SecondPlays:
         case = run.condition.identity, *doubts
         async with self._one_at_a_time:  # Side by side, they might go wrong just as before.
             self._refuse_after_failure(run)
-            if doubts and (resumed or case not in self._passed):
+            is_due = doubts and (resumed or case not in self._passed)
+            doubts += [f"{line} may have no seed" for line in self._unsure]
+            if is_due or self._unsure:
                 self._notice(f"Some runs are played twice to check them, since {doubts[0]}.")
                 await self._compare(run, lambda: _equals(digest, play), doubts)
                 self._passed.add(case)
+                self._unsure = []  # Once in a job is enough, as most such seeds are sound.
             elif self._untried and run.condition.spec.steps <= FIRST_STEPS:
                 await self._compare(run, lambda: _equals(digest, play), [])
             elif self._untried:
@@ -58,9 +85,9 @@ class SecondPlays:
             self._untried = False
             self._refuse_after_failure(run)
 
-    def _changed(self, before: dict[str, object]) -> list[str]:
-        now = sample_globals(self._plugins)
-        return [name for name in now if name not in before or before[name] != now[name]]
+    def _changed(self, before: Before) -> list[str]:
+        then, now = before.samples, sample_globals(self._plugins, before.most)
+        return [name for name in now if name not in then or then[name] != now[name]]
 
     async def _compare(
         self, run: Run, is_same: Callable[[], Awaitable[bool]], doubts: list[str]

@@ -21,6 +21,10 @@ def late(value, top="", setup="pass", change="pass"):
 """)
 
 
+CACHED = "import functools\nf = functools.cache(lambda: random.Random(1))"
+GRAPH = "import networkx\nG = networkx.empty_graph(9)"
+
+
 @pytest.mark.parametrize(
     ("plugin", "cause"),
     [
@@ -30,12 +34,21 @@ def late(value, top="", setup="pass", change="pass"):
         (late("N['n']", "N = {'n': 0}", change="N['n'] += 1"), "plugin.N,"),
         (late("A[0]", "A = np.zeros(3)", change="A[0] += 1"), "plugin.A,"),
         (late("len(f())", "def f(kept=[]): return kept", change="f().append(1)"), "plugin.f,"),
+        (late("T[999]", "T = [0] * 1000", change="T[999] += 1"), "plugin.T,"),
+        (late("A[-1]", "A = np.zeros(50_000)", change="A[-1] += 1"), "plugin.A,"),
+        (late("next(I)", "I = iter(range(99))"), "plugin.I,"),
+        (late("next(I)", "I = (n for n in range(99))"), "plugin.I,"),
+        (late("f().random()", CACHED), "plugin.f,"),
+        (late("next(f())", "f = (lambda i: lambda: i)(iter(range(99)))"), "plugin.f,"),
+        (late("G.size()", GRAPH, change="G.add_edge(0, G.size() + 1)"), "plugin.G,"),
+        (late("random.Random(SEED).random()", "SEED = None"), "may have no seed"),
     ],
-    ids=range(6),
+    ids=range(14),
 )
 def test_a_late_fault_fails_all_runs_of_its_plugin(plugin, cause, sweep):
     runs = sweep(plugin_game(replicates=3), plugin=plugin).rows("runs")
     assert [run["status"] for run in runs] == ["failed"] * 3
+    assert all(run.get("x") is None for run in runs)
     assert all(cause in run["error"] and "not repeatable" in run["error"] for run in runs)
 
 
@@ -53,6 +66,13 @@ def test_a_harmless_cache_costs_one_second_play_and_no_call(sweep, server):
     assert (swept.run["status"], len(server.seen), len(swept.rows("calls"))) == ("done", 6, 6)
     assert len(swept.rows("metrics")) == 3
     assert "played twice" in swept.notices[0]
+
+
+def test_a_seed_from_a_variable_costs_a_job_one_second_play(sweep, tmp_path):
+    plugin = late("random.Random(N).random()", "N = 1", change="print(file=open('log', 'a'))")
+    kinds = {"grid": {"environment.world.kind": ["a", "b", "c"]}}
+    assert sweep(plugin_game(sweep=kinds), plugin=plugin).column("runs", "status") == ["done"] * 3
+    assert (tmp_path / "log").read_text() == "\n" * 4
 
 
 def test_a_plugin_that_gives_no_cause_is_played_once(sweep, tmp_path):
