@@ -27,6 +27,8 @@ def value_of(name: str, folder: str) -> str:
     kind, _, what = name.partition(" ")
     if kind == "package":
         return _version_of(what)
+    if kind == "variable":
+        return fingerprint(os.environ[what]) if what in os.environ else ABSENT
     path = Path(folder, what)
     try:
         if kind == "folder":

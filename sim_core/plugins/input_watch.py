@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import sys
 import sysconfig
 import time
@@ -28,6 +29,8 @@ _OF_THE_SYSTEM = (
     *(str(Path(__file__).parents[2] / name) + os.sep for name in ("simsweep", "sim_core")),
 )
 _EVENTS = {"open", "exec", "sqlite3.connect", "os.listdir", "os.scandir", "os.rename", "os.mkdir"}
+_VARIABLE = re.compile(r"""\b(?:environ\[|environ\.get\(|getenv\()\s*["'](\w+)["'](?!\]\s*=[^=])""")
+_SECRET = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH", re.I)
 
 _watches: list["InputWatch"] = []
 # What a module read stays in it while the process lives, which may be for several jobs.
@@ -89,9 +92,11 @@ class InputWatch:
     def take_names(self) -> dict[str, str]:
         """Do as `take_news` does, in a watch so short that any change is the plug-in's own.
 
-        Each value is `UNKNOWN` or `WRITTEN`.
+        Each value is `UNKNOWN` or `WRITTEN`. Only this gives environment variables, as a job's
+        environment is not quite the command's.
         """
-        return {name: value and WRITTEN for name, value in self._take(self._read).items()}
+        names = {name: value and WRITTEN for name, value in self._take(self._read).items()}
+        return names | {f"variable {name}": UNKNOWN for name in _variables_read(self._plugins)}
 
     def hear(self, event: str, arguments: tuple[Any, ...], frame: FrameType | None) -> None:
         """Take in an audit event that `frame` has raised."""
@@ -132,7 +137,7 @@ class InputWatch:
         parts = Path(path).parts
         if path in self._travelling or {"site-packages", "dist-packages", "__pycache__"} & {*parts}:
             return False
-        if parts[-1].startswith(".") or path.startswith(_OF_THE_SYSTEM):
+        if parts[-1].startswith(".env") or path.startswith(_OF_THE_SYSTEM):
             return False
         is_a_setting = path.startswith(f"{os.environ.get('HOME')}{os.sep}.")
         return not is_a_setting or Path(path).is_relative_to(self._folder)
@@ -190,6 +195,12 @@ class InputWatch:
                 for value in list(contents.values())
                 if type(value) is ModuleType or issubclass(type(value), type | FunctionType)
             )
+
+
+def _variables_read(plugins: Plugins) -> set[str]:
+    """Return the environment variables that the source names, but for secrets."""
+    names = (name for source in plugins.sources.values() for name in _VARIABLE.findall(source.text))
+    return {name for name in names if not _SECRET.search(name)}
 
 
 def _package_of(module: object) -> str:

@@ -1,4 +1,4 @@
-"""The store's record of plug-ins' inputs: the files, folders and packages that they have used.
+"""The store's record of plug-ins' inputs: their files, folders, packages and variables.
 
 An input has a name, such as `file ../data/rates.csv`, and a value, such as a hash or a version.
 Records are only ever added, each for some plug-in hashes.

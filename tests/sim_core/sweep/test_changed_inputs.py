@@ -73,6 +73,27 @@ def test_a_file_that_a_library_reads_natively_is_watched(name, sweep, tmp_path):
         sweep(plugin_game(), plugin=plugin)
 
 
+def test_a_hidden_file_is_watched(sweep, tmp_path):
+    (tmp_path / ".n").write_text("1")
+    sweep(plugin_game(), plugin=(plugin := showing("int(open('.n').read())")))
+    (tmp_path / ".n").write_text("2")
+    with pytest.raises(InputError, match=r"\(\.n\)"):
+        sweep(plugin_game(), plugin=plugin)
+
+
+@pytest.mark.parametrize("read", ["os.environ['N']", "os.environ.get('N', 0)", 'os.getenv("N")'])
+def test_an_environment_variable_is_watched_unless_it_is_a_secret(read, sweep, monkeypatch):
+    plugin = showing(f"int({read})", "KEY = os.getenv('MY_API_KEY')")
+    monkeypatch.setenv("N", "1")
+    sweep(plugin_game(), plugin=plugin)
+    monkeypatch.setenv("MY_API_KEY", "another")
+    assert sweep(plugin_game(), plugin=plugin).summary.runs["reused"] == 1
+    monkeypatch.setenv("N", "2")
+    with pytest.raises(InputError, match=r"\(the variable N\)"):
+        sweep(plugin_game(), plugin=plugin)
+    assert sweep(plugin_game(), plugin=plugin, changed_plugins="redo").column("runs", "n") == [2]
+
+
 def test_a_new_file_in_a_folder_that_is_listed_counts(sweep, tmp_path):
     (tmp_path / "data").mkdir()
     sweep(plugin_game(), plugin=(plugin := showing("len(os.listdir('data'))")))
