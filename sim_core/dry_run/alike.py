@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from sim_core.dry_run.playthrough import DryRun, DryRuns, uses_tools
+from sim_core.env.module import Module
+from sim_core.env.tools import tools_of
 from sim_core.experiment.design import show
 from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Condition, Plan
@@ -112,10 +114,17 @@ class Twins:
             {name: model_identity(Model(**settings)) for name, settings in spec.models.items()},
             [(group.name, group.count) for group in spec.groups],
             _of_model_policies(builder, _OF_A_POLICY),
-            # Stand-ins call no tool, and a parameter may show only in what one does.
-            [spec.modules, [e for e in spec.events if "set" in e]] if uses_tools(builder) else None,
+            self._behind_tools(builder) if uses_tools(builder) else None,
             condition.arm,
         ]
+
+    def _behind_tools(self, builder: RunBuilder) -> list[Any]:
+        """Return the settings that may show only in what a tool does, as stand-ins call none."""
+        spec, modules = builder.spec, [c for c in builder.configs if issubclass(c.cls, Module)]
+        sets = [event for event in spec.events if "set" in event]
+        if any(c.cls in self._runs.registry.code for c in modules):  # It may read any module.
+            return [spec.modules, sets]
+        return [[c.params for c in modules if tools_of(c.cls)], sets]
 
     def _may_part_later(self, group: list[Condition], step: int) -> bool:
         """Return whether the conditions differ in something that waits for a later step."""

@@ -171,6 +171,13 @@ def test_conditions_that_send_the_same_prompts_are_named(agents, check, server):
     assert "multiplier=1.2 and multiplier=1.6" in notice
 
 
+def test_tools_excuse_only_the_parameters_of_modules_that_have_them(check, server):
+    grid = {"environment.chat.max_length": [100, 200], **MULTIPLIERS["grid"]}
+    game = model_game(server, policy=BLIND | {"tools": True}, sweep={"grid": grid})
+    (notice,) = check(game | {"environment": {"public_goods": {}, "chat": {}}})
+    assert notice.startswith("Sweeping environment.public_goods.multiplier changes no prompt:")
+
+
 def test_a_value_that_changes_nothing_is_named_among_others_that_do(check, server):
     grid = {"agents.subjects.policy.history": [5, 9], **MULTIPLIERS["grid"]}
     (notice,) = check(model_game(server, sweep={"grid": grid}))
