@@ -1,9 +1,11 @@
 """Finds plug-ins whose runs depend on more than their spec, by playing a run in several ways."""
 
+import ast
 import contextlib
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from sim_core.dry_run.offline_run import spread
 from sim_core.dry_run.playthrough import DryRun, DryRuns
@@ -19,6 +21,9 @@ MOST_SUSPECTS = 8
 _SUSPECT = re.compile(
     rf"{UNSEEDED.pattern}|\b(now|today|time|time_ns|perf_counter|monotonic|getpid)\(\)"
     r"|(^|[;:])\s*global \w"
+)
+_FIXED_SEED = re.compile(
+    r"([\w.]+\.)?(default_rng|RandomState|Random|(manual_)?seed)\((seed=)?\d+\)"
 )
 _CHANCE = (
     "a generator without a seed, or one that is made outside the class's methods: draw from "
@@ -107,6 +112,24 @@ class Repeats:
             "table `runs` and methods.md then record that.",
         ]
         raise InputError("\n".join(lines))
+
+
+def fixed_seeds(plan: Plan) -> list[str]:
+    """Return a notice for each method that seeds a generator alike in all replicates."""
+    found = []
+    for source in plan.plugins.sources.values() if plan.replicates > 1 else ():
+        try:
+            classes = [n for n in ast.walk(ast.parse(source.text)) if type(n) is ast.ClassDef]
+        except (SyntaxError, ValueError):  # A file that is named, and never imported.
+            continue
+        methods = (node for cls in classes for node in cls.body if hasattr(node, "args"))
+        for call in (node for method in methods for node in ast.walk(method)):
+            if isinstance(call, ast.Call) and _FIXED_SEED.fullmatch(text := ast.unparse(call)):
+                found.append(
+                    f"{Path(source.path).name}:{call.lineno}: {text} gives every replicate the "
+                    "same draws. If they should differ, draw from self.rng or rng."
+                )
+    return found[:MOST_SUSPECTS]
 
 
 def _suspects(plugins: Plugins) -> Iterator[str]:

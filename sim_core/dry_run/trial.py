@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from sim_core.dry_run.alike import Twins, conditions_to_compare
 from sim_core.dry_run.forked import in_a_fork
 from sim_core.dry_run.playthrough import DryRuns, OutOfTime
-from sim_core.dry_run.repeatability import Repeats, conditions_to_try
+from sim_core.dry_run.repeatability import Repeats, conditions_to_try, fixed_seeds
 from sim_core.errors import InputError
 from sim_core.experiment.spec import Plan
 from sim_core.plugins.registry import Registry
@@ -47,7 +47,7 @@ def resolve_and_try(file: Path, sets: Sequence[str] = (), sweeps: Sequence[str] 
         raise InputError(found.refusal)
     inputs = plan.plugin_inputs | (found.inputs or {})
     plan = replace(plan, plugin_inputs=inputs, untried=bool(trial.to_try) and not found.tried)
-    return Resolved(plan, [*notices, *found.notices])
+    return Resolved(plan, [*notices, *fixed_seeds(plan), *found.notices])
 
 
 class _Trial:

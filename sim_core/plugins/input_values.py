@@ -1,6 +1,7 @@
 """Names a plug-in's inputs, and finds the values that they have on this machine."""
 
 import contextlib
+import importlib.util
 import os
 import sys
 from importlib import metadata
@@ -27,6 +28,8 @@ def value_of(name: str, folder: str) -> str:
     kind, _, what = name.partition(" ")
     if kind == "package":
         return _version_of(what)
+    if kind == "module":
+        return _source_of(what)
     if kind == "variable":
         return fingerprint(os.environ[what]) if what in os.environ else ABSENT
     path = Path(folder, what)
@@ -49,6 +52,17 @@ def value_of(name: str, folder: str) -> str:
 def in_words(name: str) -> str:
     """Return an input as a message names it."""
     return name.removeprefix("file ") if name.startswith("file ") else f"the {name}"
+
+
+def _source_of(module: str) -> str:
+    """Return a hash of a top-level module's file, or of all Python files in its package."""
+    if (spec := importlib.util.find_spec(module)) is None:
+        return ABSENT
+    folders = map(Path, spec.submodule_search_locations or ())
+    files = sorted(file for folder in folders for file in folder.rglob("*.py")) or [
+        Path(spec.origin or "")
+    ]
+    return fingerprint([value_of(f"file {file}", "") for file in files])
 
 
 def _version_of(package: str) -> str:

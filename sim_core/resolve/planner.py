@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import itertools
 import json
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ from sim_core.experiment.spec import (
     Spec,
     fingerprint,
 )
+from sim_core.lanes.world import OutsideWorld
 from sim_core.llm.prices import Pricing
 from sim_core.plugins.registry import Registry, registry_with
 from sim_core.plugins.sources import read_plugins
@@ -40,9 +42,12 @@ from sim_core.resolve.identity import changed, identify, model_identity
 from sim_core.resolve.idle_sets import refuse_idle_sets
 from sim_core.resolve.origin import origin_of
 from sim_core.resolve.specs import spec_of
+from sim_core.store.inputs import UNKNOWN
 from sim_core.store.schemas import RUNS
 
 MAX_NOTICES = 5
+
+_MODULE_IN_ID = re.compile(r"(\w+)(\.\w+)*(:.+)?")
 
 
 class Resolved(NamedTuple):
@@ -78,7 +83,7 @@ def resolving(
             file.stem.encode(errors="replace").decode(), plugins
         )
         origin = origin_of(plan, content, root.value, sets, sweeps)
-        inputs = registry.watch.take_names()
+        inputs = registry.watch.take_names() | _modules_of_outside_envs(plan, registry)
         plan = msgspec.structs.replace(plan, origin=origin, plugin_inputs=inputs)
         yield Resolved(plan, notices), registry
 
@@ -248,6 +253,18 @@ class Planner:
                     "tables, as only their addresses differ. If they are two, give each its "
                     "own `model`."
                 ] = None
+
+
+def _modules_of_outside_envs(plan: Plan, registry: Registry) -> dict[str, str]:
+    """Return as inputs the code that ids such as `my_envs:Maze-v0` name, unless it is a plug-in."""
+    ids = {
+        str(part.params.get("id"))
+        for condition in plan.conditions
+        for part in condition.spec.modules
+        if issubclass(registry.modules[part.name], OutsideWorld)
+    }
+    named = {found[1] for found in map(_MODULE_IN_ID.fullmatch, ids) if found}
+    return {f"module {name}": UNKNOWN for name in sorted(named - plan.plugins.sources.keys())}
 
 
 def _read(file: Path) -> bytes:

@@ -23,11 +23,14 @@ class PresentInputs:
         self._value_of = functools.cache(lambda name: value_of(name, plan.plugins.folder))
         self._tried = plan.plugin_inputs
         self.damaged: list[str] = []
-        sources = {condition.code for condition in plan.conditions} - {""}
+        # Runs without a plug-in have inputs only if they play an outside env.
+        sources = {condition.code for condition in plan.conditions}
+        sources -= set() if any(name.startswith("module ") for name in self._tried) else {""}
         self._known = read_inputs(folder, self.damaged.append) if sources else {}
         self._codes = {source: self._code_for(source) for source in sorted(sources)}
         conditions = [
-            replace(c, code=self._codes[c.code]) if c.code else c for c in plan.conditions
+            replace(c, code=self._codes[c.code]) if c.code in sources else c
+            for c in plan.conditions
         ]
         self.plan = replace(plan, conditions=conditions, plugin_inputs={})
 
@@ -50,10 +53,9 @@ class PresentInputs:
 
     def _code_for(self, source: str) -> str:
         versions = self._versions_of(source) or [source]
-        same = (code for code in versions if not self._changed(code))
-        return (
-            next(same, None) or f"{source}-{fingerprint([versions, self._present(versions)])[:8]}"
-        )
+        for code in (code for code in versions if not self._changed(code)):
+            return code
+        return f"{source}-{fingerprint([versions, self._present(versions)])[:8]}"
 
     def _versions_of(self, source: str) -> list[str]:
         return sorted(code for code in self._known if code.partition("-")[0] == source)

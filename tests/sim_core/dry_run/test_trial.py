@@ -115,7 +115,11 @@ def test_chance_in_a_tool_is_found(check, server):
         showing("1", "import logging", advance="logging.warning(time.time())"),
         showing("1", setup="import fractions; self.began = time.time()"),
         showing("TABLE[self.now.step]", "TABLE = np.random.default_rng(1).random(9)"),
-        showing("self.u", "R = random.Random()", "R.seed(3); self.u = R.random()"),
+        showing(
+            "self.u",
+            "R = random.Random()",
+            "R.seed(int(self.rng.integers(9))); self.u = R.random()",
+        ),
         showing("1", setup="self.no_data = object()"),
         showing("1 / 0"),
     ],
@@ -149,6 +153,12 @@ def test_run_stops_before_anything_is_stored_unless_the_class_owns_up(lab):
     with zipfile.ZipFile(lab.folder / "study.zip") as bundle:
         (name,) = (name for name in bundle.namelist() if name.endswith("methods.md"))
         assert "not repeatable" in bundle.read(name).decode()
+
+
+@pytest.mark.parametrize("seeding", ["np.random.default_rng(42)", "random.seed(1)"])
+def test_a_seed_that_makes_replicates_alike_is_named(seeding, check):
+    (notice,) = check(plugin_game(replicates=2), showing("1", setup=seeding))
+    assert f"{seeding} gives every replicate the same draws" in notice
 
 
 def test_a_parameter_named_repeatable_is_the_users_own(check):

@@ -179,3 +179,34 @@ def test_source_from_elsewhere_and_versions_are_watched_and_an_older_folder_adop
     assert "(../src/model/rates.py, the package fancy)" in refused.err
     assert project("--changed-plugins", "redo").code == 0
     assert [run["n"] for run in lab.rows("runs")] == [333]
+
+
+OWN_ENV = """
+import gymnasium as gym
+
+class Coin(gym.Env):
+    action_space = observation_space = gym.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, 1.0, True, False, {}
+
+gym.register("Coin-v0", Coin)
+"""
+
+
+@pytest.mark.slow
+def test_an_outside_env_that_is_edited_is_not_mixed_with_its_earlier_runs(lab):
+    (folder := lab.folder / "lib").mkdir()
+    (file := folder / "own_env.py").write_text(OWN_ENV)
+    world, env = {"gymnasium": {"id": "own_env:Coin-v0"}}, {"PYTHONPATH": str(folder)}
+    lab.write({"steps": 2, "environment": world, "agents": {"all": {"policy": "random"}}})
+    lab.run(env=env)
+    lab.run("--set=replicates=2", env=env)
+    assert [run["plugin_hash"] for run in lab.rows("runs")] == [None, None]
+    file.write_text(OWN_ENV.replace("1.0", "30.0"))
+    assert "the module own_env" in lab.run("--set=replicates=3", env=env, expect=2).err
+    lab.run("--set=replicates=3", "--changed-plugins=redo", env=env)
+    assert [run["mean_return"] for run in lab.rows("runs")] == [30] * 3
