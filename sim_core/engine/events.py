@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from typing import Any
 
 from sim_core.engine.population import Population
@@ -84,13 +84,19 @@ class Events:
                                 "surveys", step, agent=agent, question=name, status="not_reached"
                             )
 
-    def repeat_sets(self, until: int) -> None:
-        """Give a resumed run the parameters that it had, which no checkpoint holds."""
+    def repeat_sets(self, until: int, *, has_turnover: bool) -> None:
+        """Give a resumed run the parameters that it had, which no checkpoint holds.
+
+        After births or deaths, a module's `retune` may not fit the founders that it would find. It
+        is then left out, unless the checkpoint may lack something that it does.
+        """
+        modules = enumerate(self._world.modules if has_turnover else ())
+        saved = {n for n, module in modules if type(module).get_state is Component.get_state}
         for number in self._builder.changes:
             if self._builder.events[number].at <= until:
-                self._set(number)
+                self._set(number, not_retuned=saved)
 
-    def _set(self, number: int) -> None:
+    def _set(self, number: int, not_retuned: Container[int] = ()) -> None:
         change, world, population = self._builder.changes[number], self._world, self._population
         parts: list[Component] = [*world.modules, *population.policies.values()]
         for position, keys in change.keys.items():
@@ -98,6 +104,8 @@ class Events:
                 parts[position].set_parameter(key, getattr(change.configs[position].params, key))
         population.follow_action_types()
         for position, config in sorted(change.configs.items()):
+            if position in not_retuned:
+                continue
             if position in change.keys:
                 parts[position].retune()
                 lifecycle.bury(world)

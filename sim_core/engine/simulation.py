@@ -402,7 +402,7 @@ class Simulation:
         self.step = self.world.now.step = state["step"]
         self._began, self.release = state["began"], state.get("release", FIRST_RELEASE)
         self.world.counts = msgspec.convert(state.get("counts", {}), Counts)
-        self._events.repeat_sets(until=self.step)
+        self._events.repeat_sets(until=self.step, has_turnover=bool(state.get("census")))
         self._restore_census(state.get("census"))
         self.world.talk.restart(state.get("lines"))
         for module, (rng, own) in zip(self.world.modules, state["modules"], strict=True):

@@ -118,7 +118,7 @@ class Census:
         return self._source.kinds if self._source else {}
 
     def column(self, name: str) -> Array:
-        """Return an attribute of the living. Where an agent lacks it, it is NaN or empty text."""
+        """Return an attribute of the living. Where an agent lacks it, it is NaN, false or ''."""
         if name not in (kinds := self.attributes()):
             raise KeyError(f"no persona has {brief(name)}. {suggest(name, kinds)}")
         if name not in self._columns:

@@ -44,6 +44,11 @@ def declared_in(cls: type) -> list[PerAgent]:
     return [value for value in attributes.values() if type(value) is PerAgent]
 
 
+def is_per_agent(component: object, value: Any) -> bool:
+    """Return whether `value` is itself one of a component's `PerAgent` attributes."""
+    return any(value is getattr(component, rows.name) for rows in declared_in(type(component)))
+
+
 def add_rows(component: object, have: int, count: int, parent_rows: Array | None) -> None:
     """Add rows for newborns to the `have` that there are. A parent's row is -1 if it has none."""
     for declared in declared_in(type(component)):

@@ -17,6 +17,7 @@ from sim_core.env.asking import Asker
 from sim_core.env.census import Census, as_agents, rows_in
 from sim_core.env.component import parameters_of, table_parameters
 from sim_core.env.module import Module
+from sim_core.env.per_agent import is_per_agent
 from sim_core.env.rows import Now, Sink
 from sim_core.env.talk import Talk, TurnTaker
 from sim_core.env.toolbox import Toolbox
@@ -59,6 +60,7 @@ class World:
         self.payments: list[tuple[Array, Array]] = []  # This step's calls of `reward`.
         self.has_text = False  # Whether any action holds text.
         self.in_tool = False
+        self._first_newborn = census.ever  # The number of the first one born since the last `act`.
         self._present: tuple[Array, Array] | None = None  # A mask, and the agents that it is of.
 
     def follow_census(self) -> None:
@@ -163,9 +165,13 @@ class World:
 
     def act(self, agents: Array, actions: Array) -> Array:
         """Apply the actions, and return a reward or NaN for each agent that was alive before."""
-        count = self.n_agents
-        alive = self.census.alive if self.census.changes else None
+        census, count = self.census, self.n_agents
+        changes, self._first_newborn = census.changes, census.ever
+        alive = census.alive if changes else None
         given = self.actor.act(agents, actions) if self.actor else None
+        if census.changes != changes and self._pays_the_living(given, len(agents), count):
+            self.payments.append((census.alive, np.array(given, _FLOAT)))
+            given = None
         # A copy, taken before `advance`, so that a module may go on using the array it returned.
         if type(given) is np.ndarray and given.dtype is _FLOAT:
             rewards = given.copy()  # Quicker than the general way.
@@ -175,13 +181,27 @@ class World:
             some, rewards = rewards, np.full(count, math.nan)
             if some.shape in ((), agents.shape):
                 rewards[agents if alive is None else alive.searchsorted(agents)] = some
-            elif some.shape == (self.n_agents,):  # For those who are alive now.
-                self.payments.append((self.census.alive, some))
             else:
                 raise _broken(
                     self.actor, "act", f"{len(agents)} rewards, not the shape {some.shape}"
                 )
         return rewards
+
+    def _pays_the_living(self, rewards: Any, acted: int, before: int) -> bool:
+        """Return whether an `act` with births or deaths gave rewards for those now alive."""
+        if is_per_agent(self.actor, rewards):
+            return True
+        if np.shape(rewards) != (self.n_agents,) or self.n_agents in (acted, before):
+            return False
+        # In a step with as many births as deaths, the same code would pay the wrong agents.
+        born = self.census.ever - self._first_newborn
+        if born and self.n_agents < before + born and np.any(rewards):
+            raise RunFailed(
+                f"{type(self.actor).__name__}.act calls spawn and remove, so it must return "
+                "rewards for the agents that it was given. To pay those who are alive afterwards, "
+                "call self.reward(self.alive, amounts)."
+            )
+        return True
 
     def advance(self) -> None:
         """Let time pass in every module."""
@@ -228,9 +248,13 @@ class World:
         parts = (m.describe(agent, seen if m is self.actor else {}) for m in self.modules)
         return " ".join(filter(None, parts)).strip()
 
+    def witnessed_by(self, agent: int) -> list[Module]:
+        """Return the modules that recount the step to `agent`: none, if it was born too late."""
+        return self.modules if agent < self._first_newborn else []
+
     def recount(self, agent: int) -> str:
         """Return in words what `agent` learnt from the step."""
-        parts = [module.recount(agent) for module in self.modules]
+        parts = [module.recount(agent) for module in self.witnessed_by(agent)]
         parts.append("".join(f"\n{line}" for line in self.talk.of(agent)))
         # A part that starts a line of its own goes last, so that nothing runs on from its end.
         return " ".join(sorted(filter(None, parts), key=lambda part: part.startswith("\n")))

@@ -72,7 +72,7 @@ class Memory:
         counts = world.counts
         if not (steps and shown):
             # The user wants no memory of the game, but may not know that talk needs one too.
-            others = (module for module in world.modules if module is not world.actor)
+            others = (module for module in world.witnessed_by(agent) if module is not world.actor)
             counts.lost_to_history += agent in world.talk.unshown or any(
                 module.recount(agent) for module in others
             )

@@ -246,7 +246,9 @@ class Policy(Component, Membership):
             {rows.name: rows.rows(count) for rows in per_agent.declared_in(type(self))}
         )
         super().checked_setup()
-        vars(self).update(self.initial_state())
+        vars(self).update(initial := self.initial_state())
+        if not isinstance(self.agents, range):  # It takes over a group that has changed already.
+            per_agent.refuse_stale_rows(self, count, initial)
 
     def get_learned(self) -> dict[str, Any]:
         """Return the attributes in `learned`."""

@@ -100,11 +100,11 @@ class QLearning(Learner):
         self._first_tables: Any = initial
 
     def set_learned(self, state: dict[str, Any]) -> None:
-        values = np.atleast_1d(state.get("values", ()))
+        values = given = np.atleast_1d(state.get("values", ()))
         if len(values) == 1 and values.shape[1:] == self.values.shape[1:]:
             values = np.repeat(values, len(self.values), axis=0)
         super().set_learned({"values": values})
-        self._first_tables = values.copy() if self.start_from else self._first_tables
+        self._first_tables = given.copy() if self.start_from else self._first_tables
         self._survey()
 
     def set_state(self, state: dict[str, Any]) -> None:

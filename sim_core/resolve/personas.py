@@ -12,6 +12,7 @@ from sim_core.store.schemas import LIFE
 _FLAGS = {"true", "false", "yes", "no", "y", "n"}
 _WHOLE = re.compile(r"0|-?[1-9]\d{0,14}")
 _DECIMAL = re.compile(r"-?(0|[1-9]\d{0,14})\.\d{1,17}")
+_REAL = re.compile(r"-?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]?\d{1,3})?")
 
 
 class Casting:
@@ -64,13 +65,13 @@ class Casting:
         kinds: dict[str, type] = {}
         for name in dict.fromkeys(name for of_group in of_groups for name in of_group):
             values = {value for of_group in of_groups for value in of_group.get(name, [""])}
-            found = {*map(_kind, values - {""})}
-            if found and {value.lower() for value in values} <= _FLAGS:
+            given = values - {""}
+            if given and {value.lower() for value in given} <= _FLAGS:
                 kinds[name] = bool
-            elif "str" in found or not found:
-                kinds[name] = str
+            elif given and all(map(_REAL.fullmatch, given)):
+                kinds[name] = int if all(map(_WHOLE.fullmatch, values)) else float
             else:
-                kinds[name] = float if "float" in found or "" in values else int
+                kinds[name] = str
         return kinds
 
 

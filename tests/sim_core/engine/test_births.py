@@ -270,6 +270,8 @@ class Stale(Policy):
 """
     )
     assert "habit = PerAgent" in sweep(plugin_game(policy="stale"), plugin=plugin).run["error"]
+    swapped = plugin_game(events=[{"at": 2, "set": {"agents.all.policy": "stale"}}])
+    assert "habit = PerAgent" in sweep(swapped, out="swapped", plugin=plugin).run["error"]
 
 
 def test_a_run_goes_on_when_all_are_dead(sweep):
@@ -311,3 +313,81 @@ def test_show_and_methods_know_newborns(sweep, server, tmp_path):
     ] == [3]
     simsweep.bundle(swept.out, tmp_path / "study.zip")
     assert replay(tmp_path / "study.zip", trust=True).first is None
+
+
+PAYING = module_with("""
+    tag = PerAgent(0.0)
+
+    def action_type(self):
+        return Integer(0, 1)
+
+    def act(self, agents, actions):
+        self.remove(self.alive[0])
+        self.spawn("all", self.now.step)
+        self.tag[:] = self.alive + 0.5
+        return REWARDS
+""")
+
+
+@pytest.mark.parametrize("rewards", ["agents + 0.5", "self.tag"])
+def test_rewards_reach_their_agents_whether_or_not_births_equal_deaths(rewards, sweep):
+    swept = sweep(plugin_game(), plugin=PAYING.replace("REWARDS", rewards))
+    paid = [row["reward"] - row["agent"] for row in swept.rows("decisions") if row["reward"]]
+    assert len(paid) >= 7 and {*paid} == {0.5}
+
+
+def test_rewards_that_would_go_astray_when_births_equal_deaths_are_refused(sweep):
+    run = sweep(plugin_game(), plugin=PAYING.replace("REWARDS", "self.tag * 2")).run
+    assert "self.reward(self.alive" in run["error"]
+
+
+def test_a_newborn_does_not_remember_what_happened_before_its_birth(sweep, server):
+    plugin = module_with("""
+    def advance(self):
+        self.tell(self.spawn("subjects", 1), "Welcome.")
+""")
+    world = {"commons": {"disclose": True}, "world": {}}
+    sweep(model_game(server, environment=world, steps=2), plugin=plugin)
+    prompts = {seen.agent: seen.prompt for seen in server.seen}
+    assert "together took" in prompts[1] and "together took" not in prompts[2]
+    assert "Welcome" in prompts[2]
+
+
+def test_a_fork_does_not_repeat_a_cull_on_the_founders(sweep):
+    plugin = module_with("""
+    cull: int = 0
+
+    def retune(self):
+        self.remove(self.rng.choice(self.alive, self.cull, replace=False))
+
+    def advance(self):
+        self.spawn("all", 3)
+
+    def metrics(self):
+        return {"living": self.n_agents}
+""")
+    events = [{"at": 3, "set": {"environment.world.cull": 5}}]
+    fork = {"at": 5, "arms": {"again": [{"set": {"environment.world.cull": 1}}]}}
+    swept = sweep(plugin_game(policy="idle", steps=5, events=events, fork=fork), plugin=plugin)
+    assert swept.column("runs", "living") == [12, 11]
+
+
+def test_newborns_of_a_group_that_began_empty_start_from_what_was_trained(sweep):
+    learner = {"type": "q_learning", "tables": "shared"}
+    sweep(plugin_game(policy=learner), out="trained", plugin=GENERATIONS)
+    game = plugin_game(policy={"type": "q_learning", "start_from": "trained"}, agents=0)
+    game["agents"]["others"] = {"count": 2, "policy": "random"}
+    assert sweep(game, plugin=GENERATIONS).run["error"] is None
+
+
+def test_an_attribute_keeps_its_type_where_another_group_lacks_it(sweep, tmp_path):
+    (tmp_path / "people.csv").write_text("voted,risk\nyes,1e-05\nno,0.00012345678901234567\n")
+    plugin = module_with("""
+    def metrics(self):
+        return {"voted": self.personas["voted"].sum(), "risk": self.personas["risk"][0]}
+""")
+    game = plugin_game(policy="idle", steps=1)
+    game["agents"]["all"]["personas"] = "people.csv"
+    game["agents"]["others"] = {"policy": "idle"}
+    run = sweep(game, plugin=plugin).run
+    assert (run["voted"], run["risk"]) == (1, 1e-5)
