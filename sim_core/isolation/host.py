@@ -19,6 +19,7 @@ import numpy as np
 from cloudpickle import dumps
 from numpy.random import Generator
 
+from sim_core.actions import NO_ACTION
 from sim_core.env.rows import Now
 from sim_core.errors import RunFailed
 from sim_core.experiment.spec import Plugins
@@ -120,7 +121,7 @@ class HostedPolicy:
         """Carry out an order."""
         vars(self._now).update(vars(order.now))
         if order.verb != "build":
-            self.policy.action_type = order.action_type
+            self.policy.action_type = order.action_type or NO_ACTION
         self._uses_globals = order.draws.of_globals is not None
         order.draws.follow(self._streams)
         self._copies.clear()

@@ -44,7 +44,7 @@ class HostRequest(NamedTuple):
     verb: str
     arguments: tuple[Any, ...]
     now: Now
-    action_type: ActionType
+    action_type: ActionType | None  # None for `NO_ACTION`, which a copy would not be.
     draws: Draws
     ends_step: bool
 

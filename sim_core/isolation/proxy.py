@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from cloudpickle import dumps
 from numpy.random import Generator
 
-from sim_core.actions import ActionType, Array
+from sim_core.actions import NO_ACTION, ActionType, Array
 from sim_core.env.component import Component
 from sim_core.env.toolbox import Toolbox, as_json
 from sim_core.env.world import World
@@ -192,9 +192,8 @@ class PolicyProxy(Policy):
         return pickle.loads(reply.value)
 
     def _message(self, verb: str, arguments: tuple[Any, ...], ends_step: bool = False) -> bytes:
-        order = HostRequest(
-            *self._place, verb, arguments, self.now, self.action_type, self._draws(), ends_step
-        )
+        kind = None if self.action_type is NO_ACTION else self.action_type
+        order = HostRequest(*self._place, verb, arguments, self.now, kind, self._draws(), ends_step)
         return self._pickled(order)
 
     def _pickled(self, value: Any) -> bytes:

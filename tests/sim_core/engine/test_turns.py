@@ -302,3 +302,10 @@ def test_check_module_plays_a_script_and_finds_state_that_is_lost():
     check_module("conversation")
     with pytest.raises(AssertionError, match="resumed after step 1"):
         check_module(Forgetful)
+
+
+def test_isolated_rule_agents_take_their_turns(sweep):
+    game = ultimatum(FAIR, YES, pairs=1)
+    plain = sweep(game, out="plain", plugin=ULTIMATUM)
+    game["agents"]["proposers"]["isolation"] = "process"
+    assert sweep(game, plugin=ULTIMATUM).digests == plain.digests
