@@ -131,7 +131,7 @@ def parameters_of(cls: type[Component]) -> type[BaseModel]:
         raise TypeError(f"{key!r} cannot be a parameter's name, as simsweep uses it")
     own = {key for base in cls.__mro__ if Conveniences not in base.__bases__ for key in vars(base)}
     fields: dict[str, Any] = {
-        key: (hint, getattr(cls, key) if key in own else ...) for key, hint in hints.items()
+        key: (hint, getattr(cls, key, ...) if key in own else ...) for key, hint in hints.items()
     }
     return create_model(cls.__name__, __config__=STRICT, **fields)
 

@@ -15,7 +15,7 @@ from sim_core.env.per_agent import declared_in
 from sim_core.env.per_class import per_class
 from sim_core.env.pictures import Picture
 from sim_core.env.rows import Now
-from sim_core.env.society import Society, has_script
+from sim_core.env.society import Society, give_way, has_script
 from sim_core.env.toolbox import as_json
 
 if TYPE_CHECKING:
@@ -51,6 +51,7 @@ class Module(Component, Society):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        give_way(cls)
         if has_script(cls):
             check_awaits_in(cls)
 
@@ -136,7 +137,8 @@ class Module(Component, Society):
     def recount(self, agent: int) -> str:
         """Return in words what `agent` learnt from the step, besides its own action and reward.
 
-        It is also asked of agents that were not present. See `self.world.is_present`.
+        It is also asked of agents that were not present (see `self.world.is_present`), but not of
+        those born since the actions were chosen.
         """
         return ""
 

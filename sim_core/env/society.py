@@ -1,5 +1,6 @@
 """What a module can do with agents: prompt, tell and pay them, and have them born and die."""
 
+import dis
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -29,6 +30,16 @@ class _Computed:
 
     def __get__(self, module: object, owner: type | None = None) -> Any:
         return self if module is None else self._compute(module)
+
+
+class _Absent:
+    """Hides an inherited name, until an instance has an attribute of that name."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, module: object, owner: type | None = None) -> Any:
+        raise AttributeError(f"self.{self._name} has not been set")
 
 
 class PersonaColumns(Mapping[str, Array]):
@@ -128,6 +139,21 @@ class Society(Conveniences):
     def remove(self, agents: ArrayLike) -> None:
         """Have agents die. They keep their rows in the tables for this step."""
         lifecycle.remove(self.world, self, agents)
+
+
+def give_way(cls: type) -> None:
+    """Hide those names of `Society` that a class takes for itself, where it would notice them.
+
+    A dataclass would take a method for a default, and `hasattr` would find it before it is set.
+    """
+    codes = [value.__code__ for value in vars(cls).values() if inspect.isfunction(value)]
+    probing = [code for code in codes if {"hasattr", "getattr"} & {*code.co_names}]
+    probed = {constant for code in probing for constant in code.co_consts if type(constant) is str}
+    steps = (step for code in codes if probed for step in dis.get_instructions(code))
+    stored = {step.argval for step in steps if step.opname == "STORE_ATTR"}
+    for name in ({*inspect.get_annotations(cls)} | probed & stored) & vars(Society).keys():
+        if inspect.getattr_static(cls, name) is vars(Society)[name]:
+            setattr(cls, name, _Absent(name))
 
 
 def is_async(cls: type, name: str) -> bool:

@@ -309,3 +309,24 @@ def test_isolated_rule_agents_take_their_turns(sweep):
     plain = sweep(game, out="plain", plugin=ULTIMATUM)
     game["agents"]["proposers"]["isolation"] = "process"
     assert sweep(game, plugin=ULTIMATUM).digests == plain.digests
+
+
+def test_a_plugin_does_not_find_its_own_names_taken_before_it_sets_them(sweep):
+    plugin = """
+from dataclasses import dataclass
+from simsweep import Module
+
+@dataclass
+class World(Module):
+    reward: float
+    cost: float
+
+    def metrics(self):
+        if not hasattr(self, "alive"):
+            self.alive = self.reward - self.cost
+        self.prompt = getattr(self, "prompt", 0) + 1
+        return {"alive": self.alive, "prompts": self.prompt}
+"""
+    game = plugin_game(policy="idle") | {"environment": {"world": {"reward": 9, "cost": 2}}}
+    run = sweep(game, plugin=plugin).run
+    assert (run["alive"], run["prompts"]) == (7, 3)
