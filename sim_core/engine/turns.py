@@ -28,6 +28,7 @@ class Turns:
         self.statuses: dict[str, Counter[str]] = defaultdict(Counter)
         self._taken: Counter[int | None] = Counter()
         self._number = 0
+        self._last_thread = self._earlier_threads = 0  # Of this step, and of its earlier scripts.
         self._queues: dict[int, deque[Whereabouts]] = {}
         self._begun: dict[str, int] = {}  # The census's `changes` when each policy began to answer.
 
@@ -35,10 +36,17 @@ class Turns:
         """Begin a step, and yield its scripts one by one."""
         for counts in (self.statuses, self._taken, self._begun):
             counts.clear()
-        self._number = 0
+        self._number = self._last_thread = 0
         for module in self._world.modules:
             if script := script_of(module):
+                self._earlier_threads = self._last_thread
                 yield _awaited(script)
+
+    def thread_of(self, where: Whereabouts) -> int:
+        """Return a dialogue's thread, numbered on from those of the step's earlier scripts."""
+        thread = where.thread and where.thread + self._earlier_threads
+        self._last_thread = max(self._last_thread, thread)
+        return thread
 
     async def prompt(self, agent: Any, text: Any, answer: ActionType, name: Any) -> Any:
         """Do what `Module.prompt` promises. Prompts to one agent are put in the order made."""
@@ -173,7 +181,7 @@ class Turns:
             answer=words and _storable(words),
             answer_value=number,
             status=status,
-            thread=where.thread,
+            thread=self.thread_of(where),
         )
 
 

@@ -15,6 +15,9 @@ class TurnTaker(Protocol):
     async def generate(self, prompt: Any, answer: ActionType, model: Any, name: Any) -> Any:
         """Return a model's answer to the world itself, or None."""
 
+    def thread_of(self, where: Any) -> int:
+        """Return the `thread`, in the table `turns`, of a dialogue with these `Whereabouts`."""
+
 
 class Talk:
     """`lines` has, by agent, what it has heard and said. All words in them are quoted.

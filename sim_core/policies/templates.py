@@ -84,17 +84,29 @@ def always_printed(template: str) -> frozenset[str]:
 
 
 def comparisons_in(template: str) -> list[tuple[str, Any]]:
-    """Return each variable that a template compares with a constant by == or !=, and that."""
+    """Return each `a` or `a.b` that a template compares with a constant by == or !=, and that."""
     from jinja2 import nodes
 
+    def name_of(node: Any) -> str:
+        if isinstance(node, nodes.Getattr):
+            return f"{name_of(node.node)}.{node.attr}"
+        return node.name if isinstance(node, nodes.Name) else ""
+
     return [
-        (node.expr.name, other.expr.value)
+        (name_of(node.expr), other.expr.value)
         for node in _environment().parse(template).find_all(nodes.Compare)
         for other in node.ops
-        if isinstance(node.expr, nodes.Name)
-        and isinstance(other.expr, nodes.Const)
-        and other.op in ("eq", "ne")
+        if isinstance(other.expr, nodes.Const) and other.op in ("eq", "ne")
     ]
+
+
+def truths_in(template: str) -> set[str]:
+    """Return the variables that a template takes as truth values."""
+    from jinja2 import nodes
+
+    tests = _environment().parse(template).find_all((nodes.If, nodes.And, nodes.Or, nodes.Not))
+    operands = (operand for test in tests for operand in test.iter_child_nodes())
+    return {operand.name for operand in operands if isinstance(operand, nodes.Name)}
 
 
 def render(template: str, values: Mapping[str, Any]) -> str:

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from pydantic import Field, model_validator
 
 from sim_core.actions import Choice, Integer, Number, Scalar, Structured, Text
-from sim_core.env.dialogue import together
+from sim_core.env.dialogue import Whereabouts, together
 from sim_core.env.module import Module
 from sim_core.env.toolbox import as_json
-from sim_core.errors import suggest
+from sim_core.errors import RunFailed, suggest
 from sim_core.experiment.events import Section
 from sim_core.policies import templates
 from sim_core.policies.persona import Persona, flag_columns
@@ -46,9 +46,9 @@ class Conversation(Module):
     calls_models = False
     fixed = ("fields",)
     tables = {
-        "members": {"conversation": Annotated[int, "From 1, in each step"], "agent": int},
+        "members": {"conversation": Annotated[int, "Its `thread` in `turns`"], "agent": int},
         "endings": {
-            "conversation": Annotated[int, "From 1, in each step"],
+            "conversation": Annotated[int, "Its `thread` in `turns`"],
             "turns": Annotated[int, "How many turns it took"],
             "concluded": Annotated[bool, "Whether `until` was met"],
             "agent": Annotated[int, "Who gave the last answer, if anyone did"],
@@ -86,8 +86,7 @@ class Conversation(Module):
 
     async def play(self) -> None:
         circles, openings = self._circles(), self._openings()
-        numbered = enumerate(circles, 1)
-        self.endings = await together(*(self._hold(n, circle, openings) for n, circle in numbered))
+        self.endings = await together(*(self._hold(circle, openings) for circle in circles))
 
     def metrics(self) -> Mapping[str, Any]:
         if not self.endings:
@@ -109,12 +108,13 @@ class Conversation(Module):
         return f"You are in a conversation with {others}. You speak in turn, in your own voice."
 
     async def _hold(
-        self, number: int, circle: list[int], openings: Mapping[int, str]
+        self, circle: list[int], openings: Mapping[int, str]
     ) -> tuple[int, bool, dict[str, Any]]:
         """Return one conversation's turns, whether it met `until`, and its last answer."""
         words, kinds = Text(self.max_length), self._kinds()
         form = Structured({"say": words, **kinds}) if kinds else words
-        last: dict[str, Any] = {}
+        number = self.world.turns.thread_of(await Whereabouts())
+        last, previous = dict[str, Any](), dict[str, Any]()
         turn, speaker, is_met = 0, None, False
         while turn < self.turns and not is_met:
             agent, turn = circle[turn % len(circle)], turn + 1
@@ -123,7 +123,9 @@ class Conversation(Module):
                 answer := await self.prompt(agent, asked.lstrip(), answer=form, name="say")
             ) is None:
                 continue
-            previous, last, speaker = last, answer if kinds else {"say": answer}, agent
+            if agent != speaker:  # Or it could agree with itself, when the others gave no answer.
+                previous = last
+            last, speaker = answer if kinds else {"say": answer}, agent
             self.tell(circle, answer, speaker=agent)
             is_met = self._is_met(last, previous, turn, agent)
         self.record("members", conversation=number, agent=circle)
@@ -141,7 +143,12 @@ class Conversation(Module):
         values["previous"] = dict.fromkeys(last) | previous
         if "world" in templates.variables_in(condition):
             values["world"] = self.world.parameters()
-        return bool(templates.render(condition, values))
+        try:
+            return bool(templates.render(condition, values))
+        except RunFailed:
+            if previous or "previous" not in templates.variables_in(condition):
+                raise
+            return False  # As in `price >= previous.price`, before there is one.
 
     def _circles(self) -> list[list[int]]:
         """Return each conversation's agents as they speak: one from each group in turn."""
@@ -178,16 +185,28 @@ class Conversation(Module):
         }
 
     def _check_until(self, kinds: Mapping[str, Scalar]) -> None:
-        """Refuse a condition that names what no turn has, and so could never be met."""
+        """Refuse a condition that names what no turn has, or that a label would always meet."""
         if not self.until:
             return
+        condition = _condition(self.until)
         try:
-            templates.check(_condition(self.until), (*kinds, *_OF_A_TURN))
+            templates.check(condition, (*kinds, *_OF_A_TURN))
         except ValueError as error:
             raise ValueError(f"until: {error}") from None
-        for name, value in templates.comparisons_in(_condition(self.until)):
-            if isinstance(kind := kinds.get(name), Choice) and value not in kind.labels:
-                hint = suggest(str(value), kind.labels)
+        for name, *_ in filter(None, templates.members_read(condition, "previous")):
+            if name not in ("say", *kinds) and not hasattr(dict, name):
+                raise ValueError(f"until: previous has no {name!r}. {suggest(name, kinds)}")
+        labels = {name: kind.labels for name, kind in kinds.items() if isinstance(kind, Choice)}
+        for name in sorted(templates.truths_in(condition) & labels.keys()):
+            raise ValueError(
+                f"until: {name} is a label, and every label counts as true. Compare it, as in "
+                f"{name} == {labels[name][0]!r}."
+            )
+        labels |= {f"previous.{name}": of for name, of in labels.items()}
+        labels["group"] = tuple(self.groups)
+        for name, value in templates.comparisons_in(condition):
+            if name in labels and value is not None and value not in labels[name]:
+                hint = suggest(str(value), labels[name])
                 raise ValueError(f"until: {name} is never {value!r}. {hint}")
 
 

@@ -330,3 +330,17 @@ class World(Module):
     game = plugin_game(policy="idle") | {"environment": {"world": {"reward": 9, "cost": 2}}}
     run = sweep(game, plugin=plugin).run
     assert (run["alive"], run["prompts"]) == (7, 3)
+
+
+def test_two_scripts_do_not_share_threads(sweep):
+    plugin = module_with("""
+    name = "ballot"
+
+    async def play(self):
+        await together(*(self.prompt(agent, "Vote.") for agent in self.alive))
+""")
+    world = {"ballot": {}, "conversation": {"turns": 2}}
+    swept = sweep(plugin_game(steps=2, environment=world), plugin=plugin)
+    threads = sorted((t["thread"], t["name"]) for t in swept.rows("turns") if t["step"] == 2)
+    assert threads == [(1, "turn"), (2, "turn"), (3, "say"), (3, "say")]
+    assert swept.column("conversation_endings", "conversation") == [3, 3]

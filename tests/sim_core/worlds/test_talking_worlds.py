@@ -47,6 +47,18 @@ def test_one_that_runs_out_of_turns_has_no_price(sweep):
     assert (run["concluded"], run["mean_turns"], run["price"]) == (0, 5, None)
 
 
+def test_an_agent_cannot_accept_its_own_price_when_the_other_is_silent(sweep):
+    until = {"until": "accept == 'yes' and price == previous.price"}
+    run = sweep(talk(HAGGLE | until, a=(1, script((99, "yes"))), b=(1, "idle"))).run
+    assert (run["concluded"], run["price"]) == (0, None)
+
+
+def test_a_comparison_with_the_previous_answer_waits_until_there_is_one(sweep):
+    until = {"until": "price >= previous.price"}
+    run = sweep(talk(HAGGLE | until, a=(1, script((5, "no"))), b=(1, script((6, "no"))))).run
+    assert (run["mean_turns"], run["price"]) == (2, 6)
+
+
 def test_groups_take_their_shares_of_each_conversation(sweep):
     swept = sweep(talk({"size": 3, "turns": 3}, teachers=(2, "random"), pupils=(4, "random")))
     turns = sorted(swept.rows("turns"), key=lambda row: row["turn"])
@@ -69,6 +81,10 @@ def test_each_hears_its_own_conversation_and_its_own_opening(sweep, server):
     [
         ({"until": "acept == 'yes'"}, "Did you mean 'accept'"),
         ({"until": "accept == 'Yes'"}, "accept is never 'Yes'"),
+        ({"until": "previous.accept == 'Yes'"}, "previous.accept is never 'Yes'"),
+        ({"until": "group == 'al'"}, "group is never 'al'"),
+        ({"until": "price == previous.prce"}, "Did you mean 'price'"),
+        ({"until": "accept and price > 5"}, "every label counts as true"),
         ({"until": "accept = 'yes'"}, "until: this is not a valid"),
         ({"size": 3}, "do not form conversations of 3"),
         ({"fields": {"say": ["a"]}, "until": None}, "cannot be named say"),
