@@ -1,5 +1,6 @@
 """The turns that the transcript browser holds: all of them, or a sample that fits in the page."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -69,11 +70,15 @@ def transcripts(outline: Outline, table: Callable[[str], ds.Dataset]) -> Transcr
         math.ceil(steps / every[row // plan.replicates]) * agents[row // plan.replicates]
         for row, steps in started.items()
     )
+    has_births = any(progress and progress.has_turnover for progress in outline.snapshot.progress)
+    growth = max(table("decisions").count_rows() / max(turns, 1), 1) if has_births else 1
+    turns = int(turns * growth)
     text = sum(sizes.values()) - sizes["decisions"]
     allowed = int(min(MOST_TURNS, 0.8 * MOST_BYTES * turns / max(text, 1)))
     while True:
         fits = turns <= allowed and len(started) <= MOST_RUNS
-        window = _Window([*started], None, None) if fits else _window(outline, started, allowed)
+        everything = _Window([*started], None, None)
+        window = everything if fits else _window(outline, started, allowed, growth)
         sample, clipped = _read(outline, table, tables, window)
         if len(as_json(sample)) <= MOST_BYTES:
             break
@@ -90,11 +95,14 @@ def _agents(spec: Spec) -> int:
     return sum(group.count for group in spec.groups)
 
 
-def _window(outline: Outline, started: dict[int, int], allowed: int) -> _Window:
-    """Keep whole runs if a dozen fit. Otherwise give up agents first, and then steps."""
+def _window(outline: Outline, started: dict[int, int], allowed: int, growth: float) -> _Window:
+    """Keep whole runs if a dozen fit. Otherwise give up agents first, and then steps.
+
+    A step has on average `growth` times as many agents as the runs began with.
+    """
     view, replicates = outline.view, outline.view.given.plan.replicates
     specs = [view.runs[row].condition.spec for row in spread(list(started), MOST_RUNS)]
-    agents, last = max(map(_agents, specs)), max(started.values())
+    agents, last = int(max(map(_agents, specs)) * growth), max(started.values())
     every = min(1 if spec.models else spec.record_every for spec in specs)
     recorded = range(every, last + 1, every) or range(last, last + 1)
     fitting = max(allowed // (len(recorded) * agents), min(FEWEST_RUNS, allowed // 20), 1)
@@ -142,12 +150,15 @@ def _read(
     who = _among("agent", window.agents)
     wanted = _among("step", window.steps) & (who | pc.field("agent").is_null())
     own = [[whole(run)] for run in runs]
-    found, clipped = {}, False
+    found, clipped, agents = {}, False, window.agents
     for name in tables:
         sources = call_sources(outline.view, runs) if name == "calls" else own
         ids = sorted({run_id for of_run in sources for run_id, _, _ in of_run})
         columns = ["step", "agent", *_COLUMNS[name]]
         rows = _scan(table(name), ["run_id", *columns], ids, wanted)
+        if name == "turns" and agents:
+            rows = _whole_threads(table(name), rows, ids)
+            agents = sorted({*agents, *rows["agent"]} - {None})
         by_id: dict[str, list[tuple[int, int]]] = {run_id: [] for run_id in ids}
         for at, (run_id, step) in enumerate(zip(rows["run_id"], rows["step"], strict=True)):
             by_id[run_id].append((at, step))
@@ -168,13 +179,31 @@ def _read(
             if any(type(cell) is str and len(cell) > LONGEST_TEXT for cell in cells):
                 cells, clipped = [cell and _clip(cell) for cell in cells], True
             found[name][column] = cells
-    about = _about(outline, table, runs, window.agents)
+    about = _about(outline, table, runs, agents)
     replicates = outline.view.given.plan.replicates
     entries = [
         {"id": run.run_id, "name": _name(outline, run, row // replicates), "agents": agents}
         for row, run, agents in zip(window.runs, runs, about, strict=True)
     ]
     return {"runs": entries, "tables": found}, clipped
+
+
+def _whole_threads(
+    turns: ds.Dataset, some: dict[str, list[Any]], run_ids: list[str]
+) -> dict[str, list[Any]]:
+    """Return `some` turns together with the others of their threads."""
+
+    def keys(rows: dict[str, list[Any]]) -> list[tuple[Any, ...]]:
+        # A turn in no thread stands alone.
+        places = zip(rows["run_id"], rows["step"], rows["thread"], rows["turn"], strict=True)
+        return [(run_id, step, thread or -turn) for run_id, step, thread, turn in places]
+
+    if not any(some["thread"]):
+        return some
+    near = _among("step", [*{*some["step"]}]) & _among("thread", [*{*some["thread"]}])
+    rows, wanted = _scan(turns, list(some), run_ids, near), {*keys(some)}
+    kept = [key in wanted for key in keys(rows)]
+    return {column: [*itertools.compress(cells, kept)] for column, cells in rows.items()}
 
 
 def _among(column: str, values: Sequence[Any] | None) -> ds.Expression:

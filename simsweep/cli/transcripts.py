@@ -37,12 +37,14 @@ def transcript_page(found: dict[str, Any], *, in_full: bool) -> str:
 
 
 def _conversation(conversation: dict[str, Any], groups: dict[int, str]) -> list[str]:
-    lines, asked = [f"Step {conversation['step']}, a conversation"], dict[int | None, str]()
-    for turn in conversation["turns"]:
+    lines = [f"Step {conversation['step']}, a conversation"]
+    asked: dict[int | None, tuple[int, str]] = {}
+    for place, turn in enumerate(conversation["turns"], 1):
         agent, status = turn["agent"], turn["status"]
         who = "The world's model" if agent is None else f"Agent {agent}{groups.get(agent, '')}"
-        if asked.get(agent) != turn["name"]:  # What follows under one name is much the same.
-            asked[agent] = turn["name"]
+        (earlier, last), asked[agent] = asked.get(agent, (0, "")), (place, turn["prompt"])
+        # A prompt is not repeated if all that is new in it is the turn's number.
+        if turn["prompt"] not in (last, last.replace(f"number {earlier} ", f"number {place} ")):
             lines.append(_quoted(f"{who} was asked", turn["prompt"]))
         label = f"{who}, {show(turn['name'], 60)!r}" + f" ({status})" * (status != "ok")
         lines.append(_quoted(label, spoken(turn["answer"])))

@@ -28,12 +28,13 @@ function conversationsOf({ runs, tables }) {
   const found = new Map();
   for (const row of rows) {
     const key = keyOf(row, lengths.get(keyOf(row, row.thread)) > 1 ? row.thread : 0);
-    if (!found.has(key)) found.set(key, { run: row.run, step: row.step, agent: -2, speakers: [], parts: [], text: "" });
-    const { speakers, parts } = found.get(key);
+    if (!found.has(key)) found.set(key, { run: row.run, step: row.step, agent: -2, speakers: [], names: new Set(), parts: [], text: "" });
+    const { speakers, names, parts } = found.get(key);
+    names.add(row.name);
     const group = runs[row.run].agents[row.agent]?.split("\n")[0];
     const who = row.agent === null ? "The world's model" : `Agent ${row.agent}${group ? ` (${group})` : ""}`;
     if (!speakers.includes(row.agent ?? -1)) speakers.push(row.agent ?? -1);
-    parts.push([`${who}, ${row.name}`, row.answer, unless(row.status), row.prompt, speakers.indexOf(row.agent ?? -1)]);
+    parts.push([who, row.answer, unless(row.status), row.prompt, row.name, speakers.indexOf(row.agent ?? -1)]);
     found.get(key).text += `${row.prompt}\n${row.answer}\n`;
   }
   return [...found.values()];
@@ -98,15 +99,19 @@ function partView([label, text, status], pattern) {
   return [element("dt", "", label), body];
 }
 
-function conversationView({ step, parts }, pattern) {
-  const speech = ([who, answer, status, prompt, seat]) => {
-    const asked = element("details", "", element("summary", "", who), element("pre", "", ...marked(prompt, pattern)));
+function conversationView({ step, speakers, names, parts }, pattern) {
+  const speech = ([who, answer, status, prompt, name, seat]) => {
+    const label = names.size > 1 ? `${who}, ${name}` : who;
+    const asked = element("details", "", element("summary", "", label), element("pre", "", ...marked(prompt, pattern)));
     asked.open = Boolean(pattern?.test(prompt));
     const said = element("pre", "said", ...marked(answer, pattern));
     if (status) said.append(element("span", "badge", status));
     return element("div", seat % 2 ? "speech other" : "speech", asked, said);
   };
-  const head = element("div", "", element("b", "", `Step ${step}, a conversation`));
+  const agents = speakers.filter((agent) => agent >= 0);
+  const few = agents.length > 1 && agents.length <= 5;
+  const among = few ? ` of agents ${agents.slice(0, -1).join(", ")} and ${agents.at(-1)}` : "";
+  const head = element("div", "", element("b", "", `Step ${step}, a conversation${among}`));
   return element("article", "moment conversation", head, ...parts.map(speech));
 }
 

@@ -344,3 +344,16 @@ def test_two_scripts_do_not_share_threads(sweep):
     threads = sorted((t["thread"], t["name"]) for t in swept.rows("turns") if t["step"] == 2)
     assert threads == [(1, "turn"), (2, "turn"), (3, "say"), (3, "say")]
     assert swept.column("conversation_endings", "conversation") == [3, 3]
+
+
+def test_show_prints_a_prompt_unless_only_the_turns_number_is_new(sweep):
+    plugin = module_with("""
+    async def play(self):
+        for price in (5, 8, 8):
+            await self.prompt(0, f"Would you pay {price}?")
+""")
+    swept = sweep(
+        plugin_game(steps=1, environment={"world": {}, "conversation": {}}), plugin=plugin
+    )
+    page = transcript_page(simsweep.show(swept.out, swept.run["run_id"]), in_full=False)
+    assert [page.count(words) for words in ("pay 5", "pay 8", "It is your turn")] == [1, 1, 2]

@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+import simsweep
 from benchmarks.fake_model import Say
 from tests.support.browser import chromium
 from tests.support.experiments import model_game
@@ -79,3 +80,21 @@ def test_a_reader_browses_searches_and_saves_with_no_error_and_no_request(lab, s
         assert not page.locator("img").count()
     assert not trouble
     assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [file.as_uri()]
+
+
+def test_a_conversation_is_displayed_whole_and_its_markup_stays_text(sweep, server):
+    server.behaviour = lambda seen: Say(json.dumps({"answer": f"{seen.agent}: {MARKUP}"}))
+    talk = {"conversation": {"turns": 3, "opening": LEVEL}}
+    out = sweep(model_game(server, agents=4, steps=1, environment=talk)).out
+    simsweep.report(out)
+
+    with chromium() as browser:
+        page = browser.new_page()
+        page.goto((out / "report.html").as_uri())
+        page.select_option("#agent", "3")
+        (conversation,) = page.locator(".conversation").all()
+        assert "a conversation of agents 2 and 3" in conversation.inner_text()
+        said = conversation.locator(".said").all_inner_texts()
+        assert said == [f"{agent}: {MARKUP}" for agent in (2, 3, 2)]
+        conversation.locator("summary").first.click()
+        assert LEVEL in conversation.inner_text() and not page.locator("img").count()

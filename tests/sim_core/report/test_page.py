@@ -241,6 +241,21 @@ def test_many_turns_are_sampled_from_every_group_and_the_page_says_which(sweep, 
     assert ({*rows["step"]}, {*rows["agent"]}) == ({1, 2, 3, 4, 29, 30}, {0, 1, 10, 11})
 
 
+def test_a_sampled_conversation_is_whole(sweep, monkeypatch):
+    monkeypatch.setattr(transcripts, "MOST_TURNS", 9)
+    talk = {"conversation": {"turns": 2, "rematch": True}}
+    page = Page(sweep(plugin_game(agents=40, steps=1, environment=talk)))
+    threads = page.data('id="browser"')["tables"]["turns"]["thread"]
+    assert "This is a sample" in page.text and {*map(threads.count, threads)} == {2}
+
+
+def test_newborns_count_towards_the_size_of_the_sample(sweep, monkeypatch):
+    monkeypatch.setattr(transcripts, "MOST_TURNS", 50)
+    plugin = "import simsweep\nclass World(simsweep.Module):\n def advance(s): s.spawn('all', 100)"
+    page = Page(sweep(plugin_game(policy="idle"), plugin=plugin))
+    assert len(page.data('id="browser"')["tables"]["decisions"]["agent"]) <= 50
+
+
 def test_long_replies_do_not_swell_the_page(sweep, server, monkeypatch):
     monkeypatch.setattr(transcripts, "MOST_BYTES", 200_000)
     server.behaviour = lambda seen: Say(json.dumps({"action": 1, "note": "<" * 30_000}))
