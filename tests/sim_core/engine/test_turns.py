@@ -302,3 +302,58 @@ def test_check_module_plays_a_script_and_finds_state_that_is_lost():
     check_module("conversation")
     with pytest.raises(AssertionError, match="resumed after step 1"):
         check_module(Forgetful)
+
+
+def test_isolated_rule_agents_take_their_turns(sweep):
+    game = ultimatum(FAIR, YES, pairs=1)
+    plain = sweep(game, out="plain", plugin=ULTIMATUM)
+    game["agents"]["proposers"]["isolation"] = "process"
+    assert sweep(game, plugin=ULTIMATUM).digests == plain.digests
+
+
+def test_a_plugin_does_not_find_its_own_names_taken_before_it_sets_them(sweep):
+    plugin = """
+from dataclasses import dataclass
+from simsweep import Module
+
+@dataclass
+class World(Module):
+    reward: float
+    cost: float
+
+    def metrics(self):
+        if not hasattr(self, "alive"):
+            self.alive = self.reward - self.cost
+        self.prompt = getattr(self, "prompt", 0) + 1
+        return {"alive": self.alive, "prompts": self.prompt}
+"""
+    game = plugin_game(policy="idle") | {"environment": {"world": {"reward": 9, "cost": 2}}}
+    run = sweep(game, plugin=plugin).run
+    assert (run["alive"], run["prompts"]) == (7, 3)
+
+
+def test_two_scripts_do_not_share_threads(sweep):
+    plugin = module_with("""
+    name = "ballot"
+
+    async def play(self):
+        await together(*(self.prompt(agent, "Vote.") for agent in self.alive))
+""")
+    world = {"ballot": {}, "conversation": {"turns": 2}}
+    swept = sweep(plugin_game(steps=2, environment=world), plugin=plugin)
+    threads = sorted((t["thread"], t["name"]) for t in swept.rows("turns") if t["step"] == 2)
+    assert threads == [(1, "turn"), (2, "turn"), (3, "say"), (3, "say")]
+    assert swept.column("conversation_endings", "conversation") == [3, 3]
+
+
+def test_show_prints_a_prompt_unless_only_the_turns_number_is_new(sweep):
+    plugin = module_with("""
+    async def play(self):
+        for price in (5, 8, 8):
+            await self.prompt(0, f"Would you pay {price}?")
+""")
+    swept = sweep(
+        plugin_game(steps=1, environment={"world": {}, "conversation": {}}), plugin=plugin
+    )
+    page = transcript_page(simsweep.show(swept.out, swept.run["run_id"]), in_full=False)
+    assert [page.count(words) for words in ("pay 5", "pay 8", "It is your turn")] == [1, 1, 2]
