@@ -21,8 +21,9 @@ from sim_core.experiment.spec import Plugins, fingerprint
 from sim_core.plugins.input_watch import InputWatch
 from sim_core.plugins.sources import code_hash, imported
 from sim_core.policies.learner import Learner
+from sim_core.policies.membership import Membership
 from sim_core.policies.model_policy import ModelPolicy
-from sim_core.policies.policy import Membership, Policy
+from sim_core.policies.policy import Policy
 from sim_core.store.schemas import TABLES
 
 _INTERFACES = {Policy.__module__, Learner.__module__, ModelPolicy.__module__}
@@ -187,7 +188,8 @@ def _vet_async(cls: type[Component], where: str) -> None:
 
 def _vet_play(cls: type[Component], where: str) -> None:
     """Refuse a `play` that lacks `async`, unless the module has another use for it."""
-    if issubclass(cls, Module) and inspect.isfunction(getattr(cls, "play", None)):
+    play = getattr(cls, "play", None)
+    if issubclass(cls, Module) and inspect.isfunction(play) and play.__code__.co_argcount == 1:
         methods = (method for _, method in inspect.getmembers(cls, inspect.isfunction))
         is_used = tools_of(cls) or any("play" in m.__code__.co_names for m in methods)
         has_steps = (cls.act, cls.advance) != (Module.act, Module.advance)

@@ -16,8 +16,9 @@ from sim_core.llm import replies
 from sim_core.llm.transport import Messages, Prompt, Schema
 from sim_core.policies import prompts
 from sim_core.policies.masks import LegalActions, legal_actions, mask_of
+from sim_core.policies.membership import rows_of
 from sim_core.policies.persona import Persona, flag_columns
-from sim_core.policies.policy import Observations, rows_of
+from sim_core.policies.policy import Observations
 from sim_core.policies.prompts import PromptTemplates
 from sim_core.policies.tool_use import AgentTools, Mode
 from sim_core.store.records import Reply

@@ -42,7 +42,7 @@ class Asked:
         self.replies = 0
         self.times: dict[str, tuple[float, float]] = {}
         self._conditions = {run.history: run.condition for run in reversed([*plan.runs()])}
-        self._first: dict[tuple[str, str | None, str], list[Entry]] = defaultdict(list)
+        self._first: dict[tuple[str, str, str], list[Entry]] = defaultdict(list)
 
     def add(self, entry: Entry) -> None:
         """Take in one reply."""
@@ -52,18 +52,17 @@ class Asked:
         condition = self._conditions.get(entry.history)
         if condition is None or len(entry.messages) > 2:  # A later turn repeats its first.
             return
-        kept = self._first[condition.identity, _group_of(entry, condition.spec), entry.purpose]
+        kept = self._first[condition.identity, _addressee(entry, condition.spec), entry.purpose]
         if not kept or (entry.purpose == "survey" and _respondent(entry) == _respondent(kept[0])):
             kept.append(entry)
 
     def prompts(self, cleaned: Callable[[str], str]) -> dict[tuple[str, str], list[str]]:
         """Return, by purpose and text, those to whom the first prompts went."""
         found = defaultdict(list)
-        for (_, group, purpose), entries in self._first.items():
+        for (_, who, purpose), entries in self._first.items():
             for entry in sorted(entries, key=lambda entry: (entry.step, entry.attempt)):
                 condition = self._conditions[entry.history]
                 arm = f", arm {_code(condition.arm)}" if condition.arm else ""
-                who = f"group {_code(group)}" if group else "the experimenter or the world"
                 found[purpose, as_text(entry.messages)].append(
                     f"{who} in {_code(cleaned(condition.label))}{arm}"
                 )
@@ -74,12 +73,12 @@ def _respondent(entry: Entry) -> tuple[str, int | None]:
     return entry.history, entry.agent
 
 
-def _group_of(entry: Entry, spec: Spec) -> str | None:
+def _addressee(entry: Entry, spec: Spec) -> str:
     if entry.agent is None:
-        return None
+        return "the experimenter or the world"
     ends = itertools.accumulate(group.count for group in spec.groups)
     founders = (g.name for g, end in zip(spec.groups, ends, strict=True) if entry.agent < end)
-    return next(founders, "(newborns)")
+    return next((f"group {_code(name)}" for name in founders), "an agent born during the run")
 
 
 def caveats(view: View, summary: Summary, cleaned: Callable[[str], str]) -> list[str]:

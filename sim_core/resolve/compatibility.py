@@ -120,11 +120,11 @@ def _check_parts(
             message = "waits for a model, and computes too little to need isolation. Remove that."
             raise ConfigError(("agents", group, "isolation"), f"{where} {message}")
         if builder.has_scripts and not inspect.isfunction(getattr(config.cls, "respond", None)):
-            raise ConfigError(
-                config.path,
+            message = (
                 f"{where} cannot answer prompts, which this world has. Give it a method "
-                "respond(agent, prompt, answer, rng), or use llm, random, constant or scripted.",
+                "respond(agent, prompt, answer, rng), or use llm, random, constant or scripted."
             )
+            raise ConfigError(config.path, getattr(config.cls, "why_no_prompts", message))
         if not acts and config.cls.must_act and not builder.has_scripts:
             whose = "" if acting is None else f" of {group}"
             raise ConfigError(

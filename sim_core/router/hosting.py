@@ -40,6 +40,11 @@ from sim_core.sweep.coordinator import Options, own
 class Steered(Policy):
     """Does what the router's caller says."""
 
+    why_no_prompts = (
+        "A world that prompts its agents within a step cannot be stepped from outside. Run it as "
+        "an experiment."
+    )
+
     def setup(self) -> None:
         self.orders: dict[int, Any] = {}
 

@@ -357,3 +357,9 @@ def test_show_prints_a_prompt_unless_only_the_turns_number_is_new(sweep):
     )
     page = transcript_page(simsweep.show(swept.out, swept.run["run_id"]), in_full=False)
     assert [page.count(words) for words in ("pay 5", "pay 8", "It is your turn")] == [1, 1, 2]
+
+
+@pytest.mark.parametrize("opened", [simsweep.EnvRouter, simsweep.parallel_env])
+def test_a_world_with_a_script_cannot_be_stepped_from_outside(opened):
+    with pytest.raises(InputError, match="prompts its agents within a step"):
+        opened({"commons": {"discussion": 1}}, 2)
