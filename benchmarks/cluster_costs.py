@@ -26,7 +26,7 @@ from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Plan
 from sim_core.job import messages
 from sim_core.llm.permits import PermitRequest, RequestOutcome, limiter_key
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 from sim_core.store import layout
 from sim_core.store.disk import Folder
 from sim_core.store.log import Log

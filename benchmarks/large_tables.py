@@ -39,7 +39,7 @@ def perform(stage: str, work: Path) -> None:
 
     folder = open_folder(work / "out")
     if stage == "sweep":
-        from sim_core.resolve.planner import resolve
+        from sim_core.resolve.reading import resolve
         from sim_core.sweep.coordinator import Options, own
         from sim_core.sweep.local import run_locally
 

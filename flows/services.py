@@ -176,7 +176,7 @@ def _run_flow(context: LiveSweep) -> None:
             raise
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"
-        if not any(map(sweep.left_in, sweep.packs())):
+        if not (any(map(sweep.left_in, sweep.packs())) or context.next_round()):
             sweep.notice(
                 f"Prefect's record of this sweep is incomplete ({problem}). The results are whole."
             )

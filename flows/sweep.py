@@ -32,7 +32,7 @@ def finish_sweep(experiment: str, out: str) -> State[Any]:
     )
     with reporting(out):
         left = list(packs)
-        while left:
+        while left or (left := live_sweeps[out].next_round()):
             futures = {number: run_pack.submit(out, number) for number in left}
             wait(list(futures.values()))
             left = []

@@ -27,13 +27,18 @@ _NEVER_PROXIED = ("127.0.0.1", "localhost")
 
 def apply() -> None:
     """Put `SETTINGS` in the environment, but for those that the user has set."""
-    for name, value in SETTINGS.items():
-        os.environ.setdefault(name, value)
+    os.environ.update(environment())
+
+
+def environment() -> dict[str, str]:
+    """Return the variables that `apply` sets."""
+    found = {name: os.environ.get(name, value) for name, value in SETTINGS.items()}
     # Through a proxy, requests meant for this machine would leave it.
     given = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     if given != "*":
         hosts = dict.fromkeys([*filter(None, given.split(",")), *_NEVER_PROXIED])
-        os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(hosts)
+        found["no_proxy"] = found["NO_PROXY"] = ",".join(hosts)
+    return found
 
 
 def is_direct(url: str) -> bool:

@@ -23,7 +23,12 @@ def collect_rarely() -> None:
 
 def allocate_plainly() -> None:
     """Have Arrow, once imported, use `malloc`. Its own pool holds 30 MB or so for each thread."""
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    os.environ.update(plain_allocation())
+
+
+def plain_allocation() -> dict[str, str]:
+    """Return the variable that `allocate_plainly` sets."""
+    return {"ARROW_DEFAULT_MEMORY_POOL": os.environ.get("ARROW_DEFAULT_MEMORY_POOL", "system")}
 
 
 @contextlib.contextmanager

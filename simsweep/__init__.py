@@ -1,6 +1,6 @@
 """Batch experiments on simulated societies.
 
-`run` runs an experiment file and returns its `Results`. `Module` and `Policy` are what plug-ins
+`run` runs an experiment and returns its `Results`. `Module` and `Policy` are what plug-ins
 subclass. Everything is imported on first use.
 """
 
@@ -74,6 +74,8 @@ if TYPE_CHECKING:
     from sim_core.router.parallel import parallel_env as parallel_env
     from sim_core.router.router import EnvRouter as EnvRouter
     from simsweep import testing as testing
+    from simsweep.api import Experiment as Experiment
+    from simsweep.api import calibrate as calibrate
     from simsweep.api import check as check
     from simsweep.api import run as run
     from simsweep.flow import sweep_flow as sweep_flow
@@ -149,7 +151,7 @@ _HOMES = {
     "sim_core.policies.prompts": ("PromptTemplates",),
     "sim_core.router.parallel": ("parallel_env",),
     "sim_core.router.router": ("EnvRouter",),
-    "simsweep.api": ("check", "run"),
+    "simsweep.api": ("Experiment", "calibrate", "check", "run"),
     "simsweep.flow": ("sweep_flow",),
     "simsweep.library": ("available", "new"),
     "simsweep.publishing": ("bundle", "plan", "replay"),

@@ -1,24 +1,48 @@
-"""`run` and `check`, for Python."""
+"""`run`, `calibrate` and `check`, for Python."""
 
 import contextlib
 import json
 import os
-import subprocess
-import sys
-import threading
-from collections.abc import Iterable, Mapping
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import Any, Literal, NamedTuple, TypedDict
 
-from sim_core.child_process import python_module
-from sim_core.errors import InputError, SimsweepError
+from sim_core.errors import InputError, SimsweepError, suggest
+from simsweep.python.command import call
 from simsweep.results import Location, Results
 
 Changes = Mapping[str, Any] | None
+Runnable = Location | Mapping[str, Any] | Callable[..., Any]
+"""A file, a dict with a file's keys, or by itself a module's class, a Mesa model or a function."""
+
+
+class Experiment(TypedDict, total=False):
+    """The keys of an experiment file. Classes and functions may stand in place of their names."""
+
+    name: str
+    seed: int
+    steps: int
+    replicates: int | Mapping[str, Any]
+    environment: Any
+    agents: Mapping[str, Any]
+    models: Mapping[str, Any]
+    sweep: Mapping[str, Any]
+    outcomes: Mapping[str, Any]
+    ended_early: Literal["hold", "leave_out"]
+    events: Sequence[Mapping[str, Any]]
+    fork: Mapping[str, Any]
+    clock: Mapping[str, Any]
+    ask: Mapping[str, Any]
+    record: Mapping[str, Any]
+    budget: Mapping[str, Any]
+    run_timeout: float
+    traces: Mapping[str, Any]
+    plugins: Sequence[str]
 
 
 def run(
-    file: Location,
+    file: Runnable,
     out: Location | None = None,
     *,
     set: Changes = None,  # noqa: A002  (named as the flag is)
@@ -30,10 +54,12 @@ def run(
     changed_plugins: Literal["keep", "redo"] | None = None,
     changed_models: Literal["keep", "redo"] | None = None,
     redo_older: bool = False,
+    **keys: Any,
 ) -> Results:
     """Run or resume an experiment, as `simsweep run` does. `set` and `sweep` are by dotted path.
 
-    Raises `InputError` for bad input. After failed or paused runs, reading the results warns.
+    `keys` are further keys of the experiment, such as `steps` or `replicates`. Raises `InputError`
+    for bad input. After failed or paused runs, reading the results warns.
     """
     options = {
         "out": None if out is None else os.fspath(out),
@@ -45,13 +71,58 @@ def run(
         "changed-models": changed_models,
         "redo-older": redo_older,
     }
-    code, printed = run_command("run", file, options, set, sweep)
+    code, printed = run_command("run", file, options, set, sweep, keys=keys)
     return Results(printed["out"], code)
 
 
-def check(file: Location, *, set: Changes = None, sweep: Changes = None) -> dict[str, Any]:  # noqa: A002
+def calibrate(
+    file: Runnable,
+    out: Location | None = None,
+    *,
+    minimize: str,
+    ranges: Mapping[str, Sequence[float]],
+    runs: int = 200,
+    set: Changes = None,  # noqa: A002
+    engine: Literal["ray", "local"] = "ray",
+    workers: int | None = None,
+    ray_address: str | None = None,
+    changed_plugins: Literal["keep", "redo"] | None = None,
+    changed_models: Literal["keep", "redo"] | None = None,
+    **keys: Any,
+) -> dict[str, Any]:
+    """Return what `simsweep calibrate --json` prints. `ranges` has each path's low and high end.
+
+    Raises `InputError` for bad input, and `SimsweepError` if the search pauses.
+    """
+    if not isinstance(ranges, Mapping) or not all(isinstance(v, Iterable) for v in ranges.values()):
+        raise InputError("`ranges` is a dict of ends by path, such as {'beta': (0.1, 0.9)}.")
+    options = {
+        "out": None if out is None else os.fspath(out),
+        "minimize": minimize,
+        "range": [f"{path}={':'.join(map(_spell, ends))}" for path, ends in ranges.items()],
+        "runs": runs,
+        "engine": engine,
+        "workers": workers,
+        "ray-address": ray_address,
+        "changed-plugins": changed_plugins,
+        "changed-models": changed_models,
+    }
+    printed = run_command("calibrate", file, options, set, None, keys=keys)[1]
+    if "best" not in printed:
+        raise SimsweepError(printed["error"])
+    return printed
+
+
+def check(
+    file: Runnable,
+    *,
+    set: Changes = None,  # noqa: A002
+    sweep: Changes = None,
+    **keys: Any,
+) -> dict[str, Any]:
     """Return what `simsweep check --json` prints, or raise `InputError`."""
-    return describe(Path(file), *_assignments(set, sweep))
+    with _as_file(file, set, sweep, keys) as given:
+        return describe(given.file, given.sets, given.sweeps)
 
 
 def describe(file: Path, sets: list[str], sweeps: list[str]) -> dict[str, Any]:
@@ -79,23 +150,26 @@ def describe(file: Path, sets: list[str], sweeps: list[str]) -> dict[str, Any]:
 
 def run_command(
     command: str,
-    file: Location,
+    file: Runnable,
     options: Mapping[str, object],
     sets: Changes,
     sweeps: Changes,
     env: Mapping[str, str] | None = None,
+    keys: Changes = None,
 ) -> tuple[int, dict[str, Any]]:
-    """Return the exit code and JSON of `run` or `plan`, or raise what kept it from starting."""
-    if not isinstance(file, str | os.PathLike):
-        raise InputError("`file` is the path of an experiment file.")
-    flags = [
-        f"--{name}" if value is True else f"--{name}={value}"
-        for name, value in options.items()
-        if value is not None and value is not False
-    ]
-    fixed, varied = _assignments(sets, sweeps)
-    flags += [f"--set={text}" for text in fixed] + [f"--sweep={text}" for text in varied]
-    code, printed = _call([command, "--json", "--for-python", *flags, "--", os.fspath(file)], env)
+    """Return a command's exit code and JSON, or raise what kept it from starting."""
+    search = [options[name] for name in ("minimize", "range") if name in options]
+    with _as_file(file, sets, sweeps, keys or {}, search) as given:
+        named = {**options, "out": options["out"] or given.out, "set": given.sets}
+        flags = [
+            f"--{name}" if value is True else f"--{name}={value}"
+            for name, values in (named | {"sweep": given.sweeps}).items()
+            for value in (values if isinstance(values, list) else [values])
+            if value is not None and value is not False
+        ]
+        code, printed = call(
+            [command, "--json", "--for-python", *flags, "--", str(given.file)], env
+        )
     if code == 130:
         raise KeyboardInterrupt
     if "runs" not in printed or code == InputError.exit_code:
@@ -104,18 +178,56 @@ def run_command(
     return code, printed
 
 
+class _AsFile(NamedTuple):
+    """An experiment as a command takes it. `out` is None where the file's name decides that."""
+
+    file: Path
+    sets: list[str]
+    sweeps: list[str]
+    out: Path | None
+
+
+@contextlib.contextmanager
+def _as_file(
+    given: Runnable, sets: Changes, sweeps: Changes, keys: Mapping[str, Any], search: Any = ()
+) -> Iterator[_AsFile]:
+    _require_dicts(sets, sweeps)
+    for key in (key for key in keys if key not in Experiment.__annotations__):
+        hint = f"A parameter goes in `set`. {suggest(key, Experiment.__annotations__)}"
+        raise InputError(f"{key!r} is neither an argument nor a key of an experiment. {hint}")
+    lists = {path: list(_several(values)) for path, values in (sweeps or {}).items()}
+    if isinstance(given, str | os.PathLike):
+        yield _AsFile(Path(given), *_assignments({**keys, **(sets or {})}, lists), None)
+        return
+    import msgspec
+
+    from sim_core.resolve.reading import FROM_PYTHON
+    from simsweep.python.experiments import convert
+
+    converted = convert(given, keys, sets or {}, lists)
+    with tempfile.TemporaryDirectory(prefix="simsweep-") as scratch:
+        file = Path(scratch, "experiment").with_suffix(FROM_PYTHON)
+        file.write_bytes(msgspec.json.encode(converted.experiment))
+        changes = _assignments(converted.sets, converted.sweeps)
+        yield _AsFile(file, *changes, converted.default_out(*search))
+
+
+def _several(values: Any) -> Iterable[Any]:
+    is_one = isinstance(values, str | Mapping) or not isinstance(values, Iterable)
+    return [values] if is_one else values
+
+
 def _assignments(sets: Changes, sweeps: Changes) -> tuple[list[str], list[str]]:
-    if not all(isinstance(given, Mapping | None) for given in (sets, sweeps)):
-        raise InputError("`set` and `sweep` are dicts by dotted path, such as {'seed': 7}.")
-
-    def several(values: Any) -> Iterable[Any]:
-        is_one = isinstance(values, str | Mapping) or not isinstance(values, Iterable)
-        return [values] if is_one else values
-
+    _require_dicts(sets, sweeps)
     return (
         [f"{path}={_spell(value)}" for path, value in (sets or {}).items()],
-        [f"{path}={','.join(map(_spell, several(of)))}" for path, of in (sweeps or {}).items()],
+        [f"{path}={','.join(map(_spell, _several(of)))}" for path, of in (sweeps or {}).items()],
     )
+
+
+def _require_dicts(*changes: Changes) -> None:
+    if not all(isinstance(given, Mapping | None) for given in changes):
+        raise InputError("`set` and `sweep` are dicts by dotted path, such as {'seed': 7}.")
 
 
 def _spell(value: Any) -> str:
@@ -126,39 +238,3 @@ def _spell(value: Any) -> str:
         return json.dumps(value, default=plain, allow_nan=False)
     except (TypeError, ValueError):
         raise InputError(f"{value!r} is not a value that an experiment file could hold.") from None
-
-
-def _call(arguments: list[str], env: Mapping[str, str] | None = None) -> tuple[int, dict[str, Any]]:
-    """Run the command in a process of its own, and return its exit code and JSON.
-
-    The caller's event loop, signal handlers, imports and environment are thereby left alone.
-    """
-    child = subprocess.Popen(
-        python_module("simsweep", *arguments),
-        env=env,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=None if sys.stderr is sys.__stderr__ else subprocess.PIPE,
-        start_new_session=True,
-    )
-    assert child.stdin and child.stdout
-    relay = threading.Thread(target=_relay, args=[child.stderr], daemon=True)
-    relay.start()
-    with child:
-        try:
-            printed = child.stdout.read()
-        except KeyboardInterrupt:
-            child.stdin.close()  # Which the command takes as Ctrl-C.
-            child.stdout.read()
-            raise
-        finally:
-            relay.join()
-    with contextlib.suppress(ValueError):
-        return child.returncode, json.loads(printed)
-    return child.returncode, {}
-
-
-def _relay(stream: IO[bytes] | None) -> None:
-    for line in stream or ():
-        sys.stderr.write(line.decode(errors="replace"))
-        sys.stderr.flush()

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from sim_core.errors import InputError
 from sim_core.store.layout import open_folder
-from simsweep.api import Changes, run_command
+from simsweep.api import Changes, Runnable, run_command
 from simsweep.results import Location
 
 
 def plan(
-    file: Location,
+    file: Runnable,
     out: Location | None = None,
     *,
     pilot: int | None = None,
@@ -22,6 +22,7 @@ def plan(
     ray_address: str | None = None,
     changed_plugins: Literal["keep", "redo"] | None = None,
     changed_models: Literal["keep", "redo"] | None = None,
+    **keys: Any,
 ) -> dict[str, Any]:
     """Return what `simsweep plan --json` prints. Only a `pilot` calls models.
 
@@ -36,7 +37,7 @@ def plan(
         "changed-plugins": changed_plugins,
         "changed-models": changed_models,
     }
-    return run_command("plan", file, options, set, sweep)[1]
+    return run_command("plan", file, options, set, sweep, keys=keys)[1]
 
 
 def bundle(out: Location, file: Location, *, keep_paths: bool = False) -> dict[str, Any]:

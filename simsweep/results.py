@@ -6,12 +6,14 @@ import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
+from sim_core.errors import InputError
 from sim_core.store.layout import open_folder
 
 if TYPE_CHECKING:
     from sim_core.analysis.comparison import Comparison
     from sim_core.analysis.sensitivity import Sensitivity
     from sim_core.analysis.snapshot import Snapshot
+    from sim_core.policies.learner import Learner
 
 Location = str | os.PathLike[str]
 Library = Literal["arrow", "pandas", "polars", "dask"]
@@ -34,21 +36,51 @@ class Results:
 
             self._plan = given.plan if (given := last_given(self._folder)) else None
 
-    def table(self, name: str, *, to: Library = "arrow") -> Any:
-        """Return a whole table, as an Arrow table or the data frame of another library."""
+    def table(self, name: str, *, wide: bool = False, to: Library = "arrow") -> Any:
+        """Return a whole table, as an Arrow table or the data frame of another library.
+
+        If `wide`, it has the swept values and the replicate, and a column for each metric.
+        """
         from sim_core.analysis.frames import converted
         from sim_core.analysis.query import table_rows
+        from sim_core.analysis.wide import widened
 
         with table_rows(self._folder, name, _warn, self._plan) as rows:
-            return converted(rows, to)
+            if not wide or name == "runs":
+                return converted(rows, to)
+            plan = (view := self._snapshot().view).given.plan
+            arm = ["arm"] * any(condition.arm for condition in plan.conditions)
+            tidy = widened(rows.read_all(), view.runs_table(), [*plan.columns, *arm, "replicate"])
+            return converted(tidy.to_reader(), to)
 
-    def query(self, sql: str, *, to: Library = "arrow") -> Any:
-        """Return the result of a SELECT statement in DuckDB's SQL, as `table` returns a table."""
-        from sim_core.analysis.frames import converted
+    def query(self, sql: str, *, to: Library = "arrow", **frames: Any) -> Any:
+        """Return the result of a SELECT statement in DuckDB's SQL, as `table` returns a table.
+
+        It can name `frames` as tables: data frames, or dicts of columns.
+        """
+        from sim_core.analysis.frames import as_tables, converted
         from sim_core.analysis.query import query_rows
 
-        with query_rows(self._folder, sql, _warn, self._plan) as rows:
+        with query_rows(self._folder, sql, _warn, self._plan, as_tables(frames)) as rows:
             return converted(rows, to)
+
+    def policy(
+        self,
+        group: str,
+        *,
+        condition: str | None = None,
+        arm: str | None = None,
+        replicate: int = 0,
+    ) -> "Learner":
+        """Return a group's learner as one run trained it. This imports the run's plug-ins."""
+        from sim_core.resolve.trained import TrainedSource
+        from sim_core.resolve.trained_policy import trained_policy
+
+        if replicate < 0:
+            raise InputError("Replicates are numbered from 0.")
+        chosen = {"group": group, "condition": condition, "arm": arm, "replicate": replicate}
+        source = TrainedSource.model_construct(None, out=str(self.out), **chosen)
+        return trained_policy(self._folder, self._snapshot().view, source)
 
     def export(self, sql: str, file: Location) -> int:
         """Write a query's result to a .parquet, .csv or .json file. Return the number of rows."""
@@ -101,15 +133,20 @@ class Results:
     def __repr__(self) -> str:
         return f"Results({str(self.out)!r}, exit_code={self.exit_code})"
 
+    def _repr_html_(self) -> str:
+        from simsweep.python.display import results_html
+
+        return results_html(self._folder, self._snapshot().view)
+
 
 def status(out: Location) -> dict[str, Any]:
     """Return what `simsweep status --json` prints."""
     return Results(out).status()
 
 
-def query(out: Location, sql: str, *, to: Library = "arrow") -> Any:
+def query(out: Location, sql: str, *, to: Library = "arrow", **frames: Any) -> Any:
     """Return the result of a SELECT statement over the tables in `out`."""
-    return Results(out).query(sql, to=to)
+    return Results(out).query(sql, to=to, **frames)
 
 
 def compare(

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from sim_core.errors import InputError, SimsweepError
-from simsweep.api import Changes, _assignments, _call
+from simsweep.api import Changes, _assignments
+from simsweep.python.command import call
 from simsweep.results import Location
 
 
@@ -75,7 +76,7 @@ def _flags(options: Mapping[str, object]) -> list[str]:
 
 
 def _command(name: str, arguments: list[str]) -> Any:
-    code, printed = _call([name, "--json", "--for-python", *arguments])
+    code, printed = call([name, "--json", "--for-python", *arguments])
     if code == 130:
         raise KeyboardInterrupt
     if code and "state" not in printed:

@@ -20,5 +20,13 @@ class LiveSweep(NamedTuple):
     packs: dict[int, Pack]
     notices: list[str]
 
+    def next_round(self) -> list[int]:
+        """Take up the packs of the sweep's next round, and return their numbers."""
+        if not self.sweep.next_round():
+            return []
+        self.packs.clear()
+        self.packs.update({pack.number: pack for pack in self.sweep.packs()})
+        return list(self.packs)
+
 
 live_sweeps: dict[str, LiveSweep] = {}

@@ -117,7 +117,8 @@ def compare(
     if len({*measured.counts[rows][np.isfinite(measured.values[rows])].tolist()}) > 1:
         warnings.append(
             f"Runs have values of {measured.metric} for different numbers of these steps, as when "
-            "some end early. Each run's mean is over the steps that it has."
+            "some end early. Each run's mean is over the steps that it has, unless the experiment "
+            "says `ended_early: hold` or `leave_out`."
         )
     if scattered:
         warnings.append(

@@ -3,6 +3,7 @@
 import atexit
 import shutil
 import tempfile
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -37,6 +38,18 @@ def converted(rows: pa.RecordBatchReader, to: str) -> Any:
     # DuckDB sums whole numbers as decimals, which pandas would hold as objects.
     columns = [_as_number(c) if pa.types.is_decimal(c.type) else c for c in table.columns]
     return pa.table(columns, table.column_names).to_pandas()
+
+
+def as_tables(frames: Mapping[str, Any]) -> dict[str, pa.Table]:
+    """Return a user's data frames as Arrow tables. Raises `InputError`."""
+    tables = {}
+    for name, frame in frames.items():
+        is_indexed = any(getattr(getattr(frame, "index", None), "names", ()))
+        try:
+            tables[name] = pa.table(frame.reset_index() if is_indexed else frame)
+        except (TypeError, ValueError, pa.ArrowException) as error:
+            raise InputError(f"{name} cannot be used as a table: {error}") from None
+    return tables
 
 
 def _as_number(decimals: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -1,24 +1,19 @@
-"""One number for each run: a metric's final value, or its mean over chosen steps."""
+"""One number for each run: an outcome, a metric's final value, or its mean over chosen steps."""
 
-import functools
 import math
-import operator
-import re
-import tempfile
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from sim_core.analysis.inference import Codes, Reals
+from sim_core.analysis.series import reduce, series_of
 from sim_core.analysis.snapshot import Snapshot
 from sim_core.errors import InputError, brief
+from sim_core.experiment.outcomes import spans_in
 from sim_core.experiment.paths import choices
-from sim_core.experiment.schema import MAX_STEPS
+from sim_core.experiment.spec import OutcomeSpec
 
 LENGTH = "steps"
-MOST_SPANS = 100
-_SPAN = re.compile(r"(\d{1,10})|(\d{0,10})(?::|-|\.\.)(\d{0,10})")
 
 
 class RunOutcomes(NamedTuple):
@@ -38,7 +33,10 @@ def outcomes(snapshot: Snapshot, metric: str | None, steps: str | None = None) -
 
     The metric `steps` is how long a run lasted. None stands for the only metric.
     """
-    spans = None if steps is None else _spans(steps)
+    try:
+        spans = None if steps is None else spans_in(steps)
+    except ValueError as error:
+        raise InputError(f"--steps {error}") from None
     done, names = snapshot.done, snapshot.metrics
     if not done.any():
         root = snapshot.folder.root
@@ -48,10 +46,16 @@ def outcomes(snapshot: Snapshot, metric: str | None, steps: str | None = None) -
     metric = names[0] if metric is None else metric
     if metric not in names and metric.removeprefix("metric_") in names:
         metric = metric.removeprefix("metric_")  # As the table `runs` may have to name it.
-    if spans:
-        values, counts = _means_over(snapshot, metric, spans)
+    ones = np.ones(len(done), np.intp)
+    if outcome := snapshot.outcomes.get(metric):
+        if spans:
+            raise InputError(f"{metric} is an outcome, with one value per run. Leave out --steps.")
+        if not outcome.values:
+            raise InputError(f"{metric} is not worked out yet. `simsweep run` does so as it ends.")
+        return RunOutcomes(metric, metric, snapshot.finals(metric), ones)
+    if steps is not None:
+        values, counts = _means_over(snapshot, metric, steps)
         if counts.any():
-            values[~done] = math.nan
             over = "all steps" if steps == "all" else f"steps {steps}"
             return RunOutcomes(metric, f"mean of {metric} over {over}", values, counts)
         if metric in names:
@@ -60,7 +64,6 @@ def outcomes(snapshot: Snapshot, metric: str | None, steps: str | None = None) -
                 f"No run recorded a value of {metric} in steps {steps}. The longest has {last:,} "
                 "steps, and `record.every` says which of them are kept."
             )
-    ones = np.ones(len(done), np.intp)
     if metric in names:
         return RunOutcomes(metric, f"final {metric}", snapshot.finals(metric), ones)
     if metric == LENGTH and not spans:
@@ -70,38 +73,11 @@ def outcomes(snapshot: Snapshot, metric: str | None, steps: str | None = None) -
     raise InputError(f"There is no metric {brief(metric)}. {choices(metric, known)}")
 
 
-def _spans(text: str) -> list[tuple[int, int]]:
-    pieces = (":" if text == "all" else text).replace(" ", "").split(",")
-    spans = [
-        (int(found[1] or found[2] or 1), int(found[1] or found[3] or MAX_STEPS))
-        for found in map(_SPAN.fullmatch, pieces[:MOST_SPANS])
-        if found and not found[0].startswith("-")  # -5 might be meant as the last five.
-    ]
-    if len(spans) < len(pieces) or not all(1 <= first <= last for first, last in spans):
-        raise InputError(
-            f"--steps {brief(text)} names no steps. Give all, 10, 10:20 (with both ends), 10: or "
-            f":20, or up to {MOST_SPANS} of those with commas. Steps are numbered from 1."
-        )
-    return spans
-
-
-def _means_over(
-    snapshot: Snapshot, metric: str, spans: list[tuple[int, int]]
-) -> tuple[Reals, Codes]:
-    import pyarrow.compute as pc
-
-    from sim_core.store.datasets import dataset
-
-    step = pc.field("step")
-    within = functools.reduce(operator.or_, ((step >= a) & (step <= b) for a, b in spans))
-    wanted = (pc.field("name") == metric) & within & pc.field("value").is_valid()
-    row_of = {run.run_id: row for row, run in enumerate(snapshot.view.runs)}
-    sums, counts = np.zeros(len(row_of)), np.zeros(len(row_of), np.intp)
-    with tempfile.TemporaryDirectory(prefix="simsweep-") as scratch, np.errstate(all="ignore"):
-        table = dataset(snapshot.folder, snapshot.view, "metrics", Path(scratch))
-        for batch in table.to_batches(columns=["run_id", "value"], filter=wanted):
-            ids = batch["run_id"].dictionary_encode()
-            rows, of_row = [row_of[i] for i in ids.dictionary.to_pylist()], ids.indices.to_numpy()
-            sums[rows] += np.bincount(of_row, batch["value"].to_numpy())
-            counts[rows] += np.bincount(of_row)
-        return sums / counts, counts
+def _means_over(snapshot: Snapshot, metric: str, steps: str) -> tuple[Reals, Codes]:
+    rows, mean = np.flatnonzero(snapshot.done), OutcomeSpec(metric, "mean", metric, steps)
+    values, counts = np.full(len(snapshot.done), math.nan), np.zeros(len(snapshot.done), np.intp)
+    runs = [snapshot.view.runs[row] for row in rows]
+    each = series_of(snapshot.folder, snapshot.view, metric, runs)
+    for row, series in zip(rows, each, strict=True):
+        values[row], counts[row], _ = reduce(series, mean, snapshot.plan.ended_early)
+    return values, counts

@@ -5,7 +5,7 @@ import re
 import tempfile
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import duckdb
@@ -64,10 +64,12 @@ def query_rows(
     sql: str,
     notify: Callable[[str], None] = warnings.warn,
     plan: Plan | None = None,
+    frames: Mapping[str, pa.Table] | None = None,
 ) -> contextlib.AbstractContextManager[pa.RecordBatchReader]:
     """Give the result of one SELECT statement, a batch at a time. Raises `InputError`.
 
-    A folder of a schedule's dated folders is read as one, with the column `folder`.
+    A folder of a schedule's dated folders is read as one, with the column `folder`. `frames` are
+    the caller's own tables, by name.
     """
     if len(sql) > MAX_SQL:
         raise InputError(f"The query is longer than the limit of {MAX_SQL:,} characters.")
@@ -75,7 +77,14 @@ def query_rows(
         raise InputError("The query is not valid UTF-8 text.")
     sources = _sources(folder, plan)
     _mention_unfinished(folder, sources, notify)
-    return _selected(sources, sql, notify)
+    return _selected(sources, sql, notify, frames)
+
+
+def view_rows(
+    folder: Folder, view: View, sql: str
+) -> contextlib.AbstractContextManager[pa.RecordBatchReader]:
+    """Do as `query_rows` does for a view. It uses one thread, so that sums are always the same."""
+    return _selected({None: (folder, view)}, sql, lambda _: None, threads=1)
 
 
 def _mention_unfinished(folder: Folder, sources: _Sources, notify: Callable[[str], None]) -> None:
@@ -109,11 +118,16 @@ def _tables(sources: _Sources) -> list[str]:
 
 @contextlib.contextmanager
 def _selected(
-    sources: _Sources, sql: str, notify: Callable[[str], None]
+    sources: _Sources,
+    sql: str,
+    notify: Callable[[str], None],
+    frames: Mapping[str, pa.Table] | None = None,
+    **settings: int,
 ) -> Iterator[pa.RecordBatchReader]:
+    config = _OFFLINE | settings
     with (
         _scratch() as scratch,
-        duckdb.connect(config=_OFFLINE | {"temp_directory": str(scratch / "spill")}) as connection,
+        duckdb.connect(config=config | {"temp_directory": str(scratch / "spill")}) as connection,
     ):
         # Even a SELECT can write, as through the function that makes DuckDB log to a file.
         connection.execute(
@@ -121,7 +135,11 @@ def _selected(
             "SET enable_external_access = false; SET lock_configuration = true"
         )
         tables = _Tables(connection, sources, scratch)
-        with _explained(tables.names):
+        for name, frame in (frames or {}).items():
+            if name.lower() in tables.names:
+                raise InputError(f"{name} is a table of the sweep. Give your frame another name.")
+            connection.register(name, frame)
+        with _explained([*tables.names, *(frames or ())]):
             try:
                 statements = connection.extract_statements(sql)
             except duckdb.ParserException as error:

@@ -27,6 +27,7 @@ class Snapshot:
         self.done = np.array([bool(p and p.status == "done") for p in self.progress])
         self.failed = np.array([bool(p and p.status == "failed") for p in self.progress])
         self.steps: Codes = np.array([p.step if p else 0 for p in self.progress])
+        self.outcomes = {outcome.name: outcome for outcome in self.plan.outcomes}
         self._finals: dict[str, Reals] = {}
 
     @cached_property
@@ -41,8 +42,9 @@ class Snapshot:
 
     @cached_property
     def metrics(self) -> list[str]:
-        """The metrics that have a final value in some run."""
-        return list({name: None for p in self.progress if p for name in p.metrics})
+        """The outcomes, and then the metrics that have a final value in some run."""
+        names = (name for p in self.progress if p for name in p.metrics)
+        return list(dict.fromkeys([*self.outcomes, *names]))
 
     @cached_property
     def replies(self) -> Codes:
@@ -65,9 +67,11 @@ class Snapshot:
         return sizes
 
     def finals(self, metric: str) -> Reals:
-        """Return a metric's final values, with NaN unless a run is done and has one."""
+        """Return an outcome or a metric's final values, with NaN unless a done run has one."""
         if metric not in self._finals:
-            given = (p.metrics.get(metric) if p else None for p in self.progress)
+            given = [p.metrics.get(metric) if p else None for p in self.progress]
+            if outcome := self.outcomes.get(metric):
+                given = [outcome.values.get(run.run_id) for run in self.view.runs]
             values = [math.nan if value is None else float(value) for value in given]
             self._finals[metric] = np.where(self.done, values, math.nan)
         return self._finals[metric]

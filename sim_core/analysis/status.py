@@ -117,8 +117,8 @@ def condition_means(view: View, most_conditions: int, most_metrics: int) -> Cond
     conditions = plan.conditions[:most_conditions]
     finals: list[list[dict[str, Any]]] = [[] for _ in conditions]
     for position, run in enumerate(view.runs[: len(conditions) * plan.replicates]):
-        if (progress := view.progress(run)) and progress.status == "done":
-            finals[position // plan.replicates].append(progress.metrics)
+        if view.status(run) == "done":
+            finals[position // plan.replicates].append(view.finals(run))
     every = list({name: None for runs in finals for run in runs for name in run})
     names = every[:most_metrics]
     rows, forked = [], any(condition.arm for condition in conditions)

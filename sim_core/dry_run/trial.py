@@ -5,21 +5,23 @@ They call no model, go as far as a fraction of a second allows, and also show wh
 
 import asyncio
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from time import process_time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from sim_core.dry_run.alike import Twins, conditions_to_compare
 from sim_core.dry_run.forked import in_a_fork
+from sim_core.dry_run.outcome_names import check_outcomes
 from sim_core.dry_run.playthrough import DryRuns, OutOfTime
 from sim_core.dry_run.repeatability import Repeats, conditions_to_try, fixed_seeds
 from sim_core.errors import InputError
 from sim_core.experiment.spec import Plan
 from sim_core.plugins.registry import Registry
-from sim_core.resolve.planner import Resolved, resolving
+from sim_core.resolve.planner import Resolved
+from sim_core.resolve.reading import Reading
 
 # No step is begun after the first of these, and one that is under way is given up at the second.
 PLAYING_S, MOST_S = 0.55, 0.85
@@ -38,7 +40,15 @@ class _Findings(NamedTuple):
 
 def resolve_and_try(file: Path, sets: Sequence[str] = (), sweeps: Sequence[str] = ()) -> Resolved:
     """Do as `resolve` does, and make the dry runs. Raises `InputError`."""
-    with resolving(file, sets, sweeps) as ((plan, notices), registry):
+    return tried(Reading(file, sets, sweeps))
+
+
+def tried(
+    reading: Reading, changes: Mapping[str, Any] | None = None, outcomes: Sequence[str] = ()
+) -> Resolved:
+    """Return a plan that has passed its dry runs, and has these `outcomes` or metrics."""
+    with reading.resolving(changes) as ((plan, notices), registry):
+        check_outcomes(plan, registry, outcomes)
         trial = _Trial(plan, registry)
         if not (trial.to_try or trial.to_compare):
             return Resolved(plan, notices)

@@ -63,7 +63,8 @@ def to_batches(
     for position, rows in enumerate(runs):
         for chunk in rows.chunks:
             chunks[chunk.table].append((position, chunk))
-    return batches | {table: [_chunks(runs, of, schemas[table])] for table, of in chunks.items()}
+    wanted = chunks.keys() & schemas.keys()  # A replayed plan has the tables of its own release.
+    return batches | {t: [_chunks(runs, chunks[t], schemas[t])] for t in chunks if t in wanted}
 
 
 def _pieces(runs: Sequence[Rows], table: str) -> Iterator[list[Rows]]:

@@ -103,6 +103,11 @@ class Recorder:
         if self._backlog >= _BACKLOG:
             self.catch_up()
 
+    def add_start(self, everyone: ActiveAgents, metrics: Metrics) -> None:
+        """Add the metrics of step 0."""
+        nothing = np.empty(0)
+        self.add_step(0, everyone, nothing, b"", nothing, metrics, True, False)
+
     def catch_up(self) -> None:
         """Work the added steps into `digest`, `rows` and `size`."""
         steps, self._steps, self._backlog = self._steps, [], 0

@@ -42,6 +42,9 @@ class Module(Component, Society):
     operational: ClassVar[tuple[str, ...]] = ()
     """The parameters that change no result, such as an address. They stay out of run ids."""
 
+    metrics_from_start: ClassVar[bool] = False
+    """Whether its `metrics` are also recorded after `setup`, as those of step 0."""
+
     world: "World"
     now: Now
     n_agents: int

@@ -52,6 +52,7 @@ class World:
         self.writes: list[bytes] = []  # The step's turns, births and writing calls, for the digest.
         self.counts = Counts()
         self.model_names: list[str] = []
+        self.model_seed = 0  # For code that takes a whole number as its seed.
         self.group_streams: dict[str, Generator] = {}
         self.model_groups: Sequence[str] = ()
         # What events told model agents, by group. A list or dict has each agent's own wording.
@@ -208,10 +209,10 @@ class World:
         for module in self._advancing:
             module.advance()
 
-    def metrics(self) -> Metrics:
-        """Return all modules' metrics as floats. A list of them becomes `name_0`, `name_1`, ..."""
+    def metrics(self, of: Sequence[Module] | None = None) -> Metrics:
+        """Return the modules' metrics as floats. A list of them becomes `name_0`, `name_1`, ..."""
         found: Metrics = {}
-        for module in self.modules:
+        for module in self.modules if of is None else of:
             for name, value in module.metrics().items():
                 if type(value) is float and name not in found:
                     found[name] = value

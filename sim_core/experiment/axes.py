@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 from sim_core.errors import InputError, brief
@@ -142,6 +143,7 @@ class AxisReader:
     def _listed(self, kind: str, text: str, given: Any) -> list[Swept]:
         at = ("sweep", kind, text)
         place, values = self._place(at), given if isinstance(given, list) else [given]
+        values = with_ranges(values, place)
         if kind == "grid" and text in _LABEL_HEADERS:
             raise InputError(f"{place}: labels go in a zip or table, beside the values they name.")
         path = self._path(text, place)
@@ -155,6 +157,31 @@ class AxisReader:
         if not values:
             raise InputError(f"{place}: the list of values for {text} is empty.")
         return [Swept(path, values, place, lambda n: self._place((*at, n)))] if path else []
+
+
+def with_ranges(values: list[Any], place: str) -> list[Any]:
+    """Return `values` with each `{from, to, step}` written out. Raises `InputError`."""
+    return [one for v in values for one in (_range(v, place) if _is_range(v) else [v])]
+
+
+def _is_range(value: Any) -> bool:
+    return isinstance(value, dict) and {"from", "to"} <= value.keys() <= {"from", "to", "step"}
+
+
+def _range(given: dict[str, Any], place: str) -> list[Any]:
+    """Count in exact fractions of the decimals as written, so that 0.1 + 0.2 is 0.3."""
+    numbers = given["from"], given["to"], given.get("step", 1)
+    if not all(type(number) in (int, float) for number in numbers):
+        raise InputError(f"{place}: from, to and step are numbers. Write decimals with a point.")
+    first, last, step = (Fraction(repr(number)) for number in numbers)
+    if not step or (count := (last - first) / step) < 0 or count.denominator > 1:
+        raise InputError(
+            f"{place}: steps of {numbers[2]} do not lead from {numbers[0]} to {numbers[1]}. "
+            "Both ends are included."
+        )
+    refuse_excess(place, [int(count) + 1], 1)
+    kind = int if {*map(type, numbers)} == {int} else float
+    return [kind(first + n * step) for n in range(int(count) + 1)]
 
 
 def always(place: str) -> Callable[[int], str]:

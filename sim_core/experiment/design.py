@@ -1,18 +1,29 @@
 """Expands a file and its command-line changes into one variant of the file per condition."""
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sim_core.errors import InputError, suggest
 from sim_core.experiment import exclusions, secrets
-from sim_core.experiment.axes import LABEL, Axis, AxisReader, Swept, always, refuse_excess
+from sim_core.experiment.axes import (
+    LABEL,
+    Axis,
+    AxisReader,
+    Swept,
+    always,
+    refuse_excess,
+    with_ranges,
+)
 from sim_core.experiment.document import KeyPath, Node
 from sim_core.experiment.mistakes import ConfigError, dotted, validate
+from sim_core.experiment.outcomes import Replicates
 from sim_core.experiment.outline import outline_of
 from sim_core.experiment.paths import (
     ABSENT,
+    MOST_LISTED,
     read_value,
     read_values,
     split_assignment,
@@ -32,6 +43,9 @@ from sim_core.experiment.schema import (
 )
 from sim_core.experiment.spec import Table
 from sim_core.experiment.sweeps import Sweep
+
+ParametersIn = Callable[[dict[str, Any]], Iterable[KeyPath]]
+"""Lists the paths that an experiment's modules and policies take, written or not."""
 
 
 @dataclass(frozen=True)
@@ -62,22 +76,43 @@ class Design:
                 "environment and agents. `simsweep new` writes one to start from."
             )
         self._data = spell_out(root.value)
+        self._parameters: Callable[[], list[KeyPath]] | None = None
+        self._sweeps = [_assigned(text, "--sweep", read_values) for text in sweeps]
+        self._later_sets = []  # Those by a last part, which only the world can complete.
+        self.replicates: Replicates | None = None
         try:
-            for assignment in sets:
-                self._set(*split_assignment(assignment, "--set"))
+            for text, value in (_assigned(text, "--set", read_value) for text in sets):
+                if text.partition(".")[0] in Experiment.model_fields:
+                    self._set(text, value)
+                else:
+                    self._later_sets.append((text, value))
+            if isinstance(self._data.get("replicates"), dict):
+                self.replicates = validate(Replicates, self._data["replicates"], ("replicates",))
+                self._data["replicates"] = self.replicates.max
             fixed = {key: self._data[key] for key in OPERATIONAL if key in self._data}
             self.operation = validate(Operation, fixed, ())
         except ConfigError as mistake:
             raise self.locate(mistake) from None
-        for assignment in sweeps:
-            text, given = split_assignment(assignment, "--sweep")
-            values = read_values(given, place := f"--sweep {text}")
+
+    def texts(self) -> Iterator[tuple[KeyPath, str]]:
+        """Yield every text in the file and the flags. One in a flag is as if in `sweep.grid`."""
+        yield from _texts_in(self._data, ())
+        for text, value in (*self._later_sets, *self._sweeps):
+            yield from _texts_in(value, ("sweep", "grid", text))
+
+    def expand(
+        self, table_of: Callable[[Any, KeyPath], Table], parameters_in: ParametersIn
+    ) -> None:
+        """Read the designs. Call this once, before anything but `operation` and `texts` is used."""
+        self._parameters = functools.cache(lambda: list(parameters_in(self._data)))
+        for text, value in self._later_sets:
+            self._set(text, value)
+        for text, values in self._sweeps:
+            place = f"--sweep {text}"
             if (path := self._sweepable(text, place, from_file=False)) in self._flags:
                 raise InputError(f"{place} is given twice.")
-            self._flags[path] = Axis("flag", [Swept(path, values, place, always(place))])
-
-    def expand(self, table_of: Callable[[Any, KeyPath], Table]) -> None:
-        """Read the designs. Call this once, before anything but `operation` is used."""
+            column = Swept(path, with_ranges(values, place), place, always(place))
+            self._flags[path] = Axis("flag", [column])
         sweep = self.operation.sweep or Sweep.model_construct()
         reader = AxisReader(self._data, self._place, self._claim)
         for text, values in (sweep.grid or {}).items():
@@ -119,7 +154,7 @@ class Design:
 
     def variants(self) -> Iterator[Variant]:
         """Yield every condition, the last axis changing fastest."""
-        base = {key: value for key, value in self._data.items() if key != "sweep"}
+        base = {key: value for key, value in self._data.items() if key not in ("sweep", "outcomes")}
         columns = [(at, column) for at, axis in enumerate(self._axes) for column in axis.columns]
         outermost_first = sorted(columns, key=lambda pair: len(pair[1].path))
         names = column_names(self.paths, ())
@@ -191,26 +226,25 @@ class Design:
         return f"{self._source}:{line}" if line else self._source
 
     def _path(self, text: str) -> KeyPath:
-        """Return the keys of a dotted path, refusing one that has left out its beginning."""
+        """Return the keys of a dotted path, of which the last parts do where they are unique."""
         path = split_path(text, self._data)
-        if path[0] not in Experiment.model_fields and not suggest(
-            str(path[0]), Experiment.model_fields
-        ).startswith("Did"):
-            modules = self._data.get("environment")
-            within = [dotted(p) for p in _paths_in(self._data) if p[-len(path) :] == path]
-            within += (
-                [f"environment.{m}.{text}" for m in modules] if isinstance(modules, dict) else []
-            )
-            example = f", such as {within[0]}" if within else ""
-            raise ConfigError(
-                path, f"the experiment has no key {path[0]!r}. Give the whole path{example}."
-            )
-        return path
+        if path[0] in Experiment.model_fields or self._parameters is None:
+            return path
+        taken = self._parameters()
+        found = [p for p in taken if p[-len(path) :] == path]
+        found = found or [p for p in _paths_in(self._data) if p[-len(path) :] == path]
+        if len(found) > 1:
+            listed = ", ".join(map(dotted, found[:MOST_LISTED]))
+            raise ConfigError(path, f"{text} may be any of {listed}. Give more of its path.")
+        if not found:
+            hint = suggest(text, [*(str(p[-1]) for p in taken), *Experiment.model_fields])
+            raise ConfigError(path, f"the experiment has no key or parameter {text!r}. {hint}")
+        return found[0]
 
-    def _set(self, text: str, given: str) -> None:
+    def _set(self, text: str, value: Any) -> None:
         try:
             path = self._path(text)
-            self._data = spell_out(with_value(self._data, path, read_value(given, f"--set {text}")))
+            self._data = spell_out(with_value(self._data, path, value))
         except ConfigError as mistake:
             raise InputError(f"--set {text}: {mistake.message}") from None
         self._set_paths.append(path)
@@ -266,8 +300,21 @@ class Design:
 def _paths_in(data: dict[str, Any]) -> Iterator[KeyPath]:
     for key, value in data.items():
         yield (key,)
-        if isinstance(value, dict) and key != "sweep":
+        if isinstance(value, dict) and key not in OPERATIONAL:
             yield from ((key, *inner) for inner in _paths_in(value))
+
+
+def _texts_in(value: Any, at: KeyPath) -> Iterator[tuple[KeyPath, str]]:
+    if isinstance(value, str):
+        yield at, value
+    elif isinstance(value, dict | list):
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts_in(part, (*at, key))
+
+
+def _assigned(assignment: str, flag: str, read: Callable[[str, str], Any]) -> tuple[str, Any]:
+    text, given = split_assignment(assignment, flag)
+    return text, read(given, f"{flag} {text}")
 
 
 def _within(path: KeyPath, outer: KeyPath) -> bool:

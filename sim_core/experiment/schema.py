@@ -13,6 +13,7 @@ from sim_core.experiment.events import (
     Section,
 )
 from sim_core.experiment.forks import Fork
+from sim_core.experiment.outcomes import MAX_OUTCOMES, OutcomeKeys
 from sim_core.experiment.personas import Personas, spell_out_personas
 from sim_core.experiment.sweeps import Sweep
 
@@ -21,7 +22,10 @@ MAX_AGENTS = 100_000_000
 MAX_STEPS = 1_000_000_000
 
 # Keys that say how a sweep is carried out. They enter no id, and cannot be swept.
-OPERATIONAL = ("name", "replicates", "budget", "run_timeout", "traces", "plugins", "sweep")
+OPERATIONAL = (
+    *("name", "replicates", "budget", "run_timeout", "traces", "plugins", "sweep"),
+    *("outcomes", "ended_early"),
+)
 OPERATIONAL_OF_MODEL = (
     "api_base",
     "api_base_env",
@@ -191,6 +195,8 @@ class Operation(Section):
     run_timeout: Seconds | None = None
     traces: Traces = Traces()
     plugins: list[str] = []
+    outcomes: Annotated[dict[str, OutcomeKeys], Field(max_length=MAX_OUTCOMES)] = {}
+    ended_early: Literal["hold", "leave_out"] | None = None
 
 
 class Experiment(Operation):
@@ -199,7 +205,7 @@ class Experiment(Operation):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     steps: Annotated[int, Field(ge=1, le=MAX_STEPS)]
     environment: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
-    agents: Annotated[dict[str, Group], Field(min_length=1)]
+    agents: dict[str, Group] = {}
     models: dict[str, Model] = {}
     record: Record = Record()
     clock: Clock | None = None
@@ -216,9 +222,15 @@ def spell_out(data: dict[str, Any]) -> dict[str, Any]:
         data["environment"] = {environment: {}}
     elif isinstance(environment, dict):
         data["environment"] = {k: {} if v is None else v for k, v in environment.items()}
+    if isinstance(environment, dict) and "call" in _mapping(environment.get("function")):
+        data.setdefault("steps", MAX_STEPS)  # It has as many as its series have.
     if isinstance(data.get("agents"), dict):
         data["agents"] = {name: _spell_out_group(group) for name, group in data["agents"].items()}
     return data
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
 
 
 def _spell_out_group(group: Any) -> Any:

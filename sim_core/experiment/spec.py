@@ -117,13 +117,46 @@ class Plugins(Struct, frozen=True):
     """Plug-in files and the files they import, by module name. `entries` names the former.
 
     `folder` is the experiment's, and is their working folder. `files` has the data files that
-    they open there.
+    they open there. `called` has the module of each file or package in which the experiment names
+    a model or an outcome's function. Only those of models are among the `entries`.
     """
 
     entries: list[str] = []
     sources: dict[str, Source] = {}
     folder: str = ""
     files: dict[str, bytes] = {}
+    called: dict[str, str] = {}
+
+
+class OutcomeSpec(Struct, frozen=True, omit_defaults=True):
+    """One value per run. By its `kind`, it is `of` a metric, a query or a function's reference.
+
+    `values` has, by run id, what the last command worked out.
+    """
+
+    name: str
+    kind: str
+    of: str
+    steps: str | None = None
+    target: list[tuple[int, float]] = []
+    values: dict[str, float | None] = {}
+
+    @property
+    def description(self) -> str:
+        """What it is, in words."""
+        if self.kind in ("sql", "function"):
+            return f"the result of {self.of}"
+        over = f" over steps {self.steps}" if self.steps else ""
+        return f"the {self.kind} of {self.of}{over}" + " against its target" * bool(self.target)
+
+
+class Precision(Struct, frozen=True):
+    """Replicates go from `least` to `most`, until an outcome's intervals are narrow enough."""
+
+    least: int
+    most: int
+    outcome: str
+    half_width: float
 
 
 class Origin(Struct, frozen=True):
@@ -174,7 +207,7 @@ class Plan(Struct, frozen=True):
     `tables` has the columns of the modules' own tables, and those that personas add to `agents`.
     `files` has the key in `data` of each file that the experiment names. `plugin_inputs` has what
     the plug-ins were seen to use before the sweep, as `store.inputs` names it. They are `untried`
-    if the dry run got through no step in time.
+    if the dry run got through no step in time. With `until`, `replicates` is the number so far.
     """
 
     name: str
@@ -194,6 +227,10 @@ class Plan(Struct, frozen=True):
     origin: Origin = Origin()
     plugin_inputs: dict[str, str] = {}
     untried: bool = False
+    seeds_models: bool = False  # Whether a world runs a model that is given `model_seed`.
+    outcomes: list[OutcomeSpec] = []
+    ended_early: str | None = None
+    until: Precision | None = None
 
     def runs(self) -> Iterator[Run]:
         """Yield every run, condition by condition."""
@@ -216,6 +253,11 @@ def canonical(value: Any) -> Any:
 def fingerprint(value: Any) -> str:
     """Return a hash of JSON data in canonical form."""
     return _hash(_COMPACT.encode(canonical(value)))[:32]
+
+
+def model_seed(seed: int, replicate: int) -> int:
+    """Return the seed that a wrapped model is given. Any library takes one of 31 bits."""
+    return int(_id("model seed", str(seed), replicate)[:8], 16) >> 1
 
 
 def _id(kind: str, of: str, replicate: int) -> str:

@@ -4,6 +4,7 @@ The dry run before a sweep sees only the first steps. This finds what goes wrong
 """
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 from time import process_time
 from typing import NamedTuple
@@ -41,7 +42,11 @@ class SecondPlays:
     def __init__(self, plugins: Plugins, notice: Callable[[str], None], *, untried: bool) -> None:
         self._plugins, self._notice, self._untried = plugins, notice, untried
         self._unseeded = [*lines_matching(UNSEEDED, plugins)]
-        self._unsure = [*lines_matching(UNSURE_SEED, plugins)]
+        self._unsure = [
+            line
+            for line in lines_matching(UNSURE_SEED, plugins)
+            if not (plugins.called and re.search(r"\((seed=)?seed\)", line))  # That is our seed.
+        ]
         self._next_close_look = 0.0
         self._passed: set[tuple[str, ...]] = set()
         self._failures: dict[str, str] = {}

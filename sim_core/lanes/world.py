@@ -36,6 +36,16 @@ class OutsideWorld(Module):
     fixed: ClassVar[tuple[str, ...]] = ("id", "kwargs", "episodes", "labels", "noop")
     observes = ("observation", "state", "action_mask", "episode_start", "terminated")
 
+    tables = {
+        "episodes": {
+            "agent": Annotated[int, "The agent whose episode ended in this step"],
+            "group": Annotated[str, "Its group"],
+            "episode": Annotated[int, "Which of its episodes that was, from 1"],
+            "reward": Annotated[float, "Its return: the sum of its rewards in the episode"],
+            "terminated": Annotated[bool, "True at a real end, and false at a time limit"],
+        }
+    }
+
     id: Annotated[str, Field(min_length=1)]
     kwargs: dict[str, Any] = {}
     episodes: Annotated[int, Field(ge=1)] | None = None
@@ -68,6 +78,11 @@ class OutsideWorld(Module):
     def n_states(self) -> int | None:
         """Return how many values the observation `state` takes, or None if there is none."""
         return self._terms.sight.n_states
+
+    def observation_space_of(self, group: str) -> Any:
+        """Return the space of a group's `observation`, or None if its agents' spaces differ."""
+        first, *rest = [self._terms.sight.spaces[agent] for agent in self.groups[group]] or [None]
+        return first if all(space is first or space == first for space in rest) else None
 
     def check(self) -> None:
         if self.noop is not None:
@@ -119,6 +134,15 @@ class OutsideWorld(Module):
         for agent, reward in paid.items():
             rewards[agent] = reward
         self._before = observations, present, present | paid.keys()
+        if ended := [*self._game.ended]:
+            self.record(
+                "episodes",
+                agent=ended,
+                group=[self.world.census.group_of(agent) for agent in ended],
+                episode=self._finished[ended].astype(int),
+                reward=[*self._game.ended.values()],
+                terminated=self._game.terminated[ended],
+            )
         self._look()
         return rewards
 

@@ -22,6 +22,8 @@ _STDERR = 2
 _PID_BYTES = 8
 _FOR_ANY_AGENT = ("sim_core.launcher.agent", "sim_core.launcher.sockets")
 
+_loaded_in: dict[str, str] = {}  # In a server and its copies, the environment that it started in.
+
 
 class ForkedProcess:
     """One copy. It runs the task that is sent to the descriptor `pipe`, which its user closes."""
@@ -48,22 +50,26 @@ class ForkServer:
     """Starts at once, with `env` added to its environment, and again if it has died.
 
     `modules` show in the command lines of its copies. What those print goes to standard error.
+    A process that is itself such a copy, with these modules and this environment, and has started
+    no thread, forks its server and so waits for no import.
     """
 
     def __init__(self, modules: Sequence[str], env: Mapping[str, str] | None = None) -> None:
         self._modules, self._env = modules, {**os.environ, **(env or {})}
         self._lock = threading.Lock()
-        self._start()
+        is_ready = _loaded_in == self._env and all(module in sys.modules for module in modules)
+        self._start(by_forking=is_ready and threading.active_count() == 1)
 
-    def fork(self) -> ForkedProcess:
-        """Return a new copy, without waiting for it."""
+    def fork(self, streams: Sequence[int] = ()) -> ForkedProcess:
+        """Return a new copy, without waiting for it. `streams` become its descriptors 0 to 2."""
         (line, their_line), (pipe, their_pipe) = socket.socketpair(), socket.socketpair()
         with self._lock, their_line, their_pipe:
             if not self._process.alive:
                 self.close()
                 self._start()
             with contextlib.suppress(OSError):  # If it has just died, so has the copy.
-                socket.send_fds(self._orders, [b"."], [their_line.fileno(), their_pipe.fileno()])
+                descriptors = [their_line.fileno(), their_pipe.fileno(), *streams]
+                socket.send_fds(self._orders, [b"."], descriptors)
         return ForkedProcess(line, pipe.detach())
 
     def close(self) -> None:
@@ -71,13 +77,43 @@ class ForkServer:
         self._orders.close()
         self._process.close()
 
-    def _start(self) -> None:
+    def _start(self, *, by_forking: bool = False) -> None:
         self._orders, theirs = socket.socketpair()
+        self._process: Tethered | _Forked
         with theirs:
+            if by_forking:
+                self._process = _Forked(self._orders, theirs)
+                return
             command = python_module(__name__, str(theirs.fileno()), *self._modules)
             self._process = Tethered(
                 command, env=self._env, output=_STDERR, pass_fd=theirs.fileno()
             )
+
+
+class _Forked:
+    """A server that is a copy of this process, and so stands behind the same keeper."""
+
+    def __init__(self, ours: socket.socket, theirs: socket.socket) -> None:
+        def serve() -> None:
+            ours.close()
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+            os.dup2(_STDERR, 1)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            _serve(str(theirs.detach()))
+
+        self._pid: int | None = fork(serve)
+
+    @property
+    def alive(self) -> bool:
+        if self._pid and os.waitpid(self._pid, os.WNOHANG)[0]:
+            self._pid = None
+        return self._pid is not None
+
+    def close(self) -> None:
+        if self._pid:
+            os.kill(self._pid, signal.SIGKILL)
+            os.waitpid(self._pid, 0)
+        self._pid = None
 
 
 def _serve(descriptor: str, *modules: str) -> None:
@@ -86,19 +122,23 @@ def _serve(descriptor: str, *modules: str) -> None:
         importlib.import_module(module)
     gc.freeze()  # Or a collection in a copy would write to, and so copy, all their pages.
     gc.enable()
+    _loaded_in.update(os.environ)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # No keeper is waited for.
     orders = socket.socket(fileno=int(descriptor))
-    while descriptors := socket.recv_fds(orders, 1, 2)[1]:
+    while descriptors := socket.recv_fds(orders, 1, 5)[1]:
         fork(lambda: _keep_a_copy(orders, *descriptors))
         for number in descriptors:
             os.close(number)
 
 
-def _keep_a_copy(orders: socket.socket, line: int, pipe: int) -> None:
+def _keep_a_copy(orders: socket.socket, line: int, pipe: int, *streams: int) -> None:
     """Tell the owner this keeper's id, and in the end the copy's exit code."""
     orders.close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.setsid()
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
     os.write(line, os.getpid().to_bytes(_PID_BYTES))
 
     def start() -> int:
@@ -129,4 +169,5 @@ def _work(line: int, pipe: int) -> None:
 
 
 if __name__ == "__main__":
-    _serve(*sys.argv[1:])
+    # By its own name, under which its copies will find it.
+    importlib.import_module("sim_core.launcher.fork_server")._serve(*sys.argv[1:])

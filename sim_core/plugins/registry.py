@@ -25,10 +25,12 @@ from sim_core.policies.membership import Membership
 from sim_core.policies.model_policy import ModelPolicy
 from sim_core.policies.policy import Policy
 from sim_core.store.schemas import TABLES
+from sim_core.worlds.function import Function
+from sim_core.worlds.mesa import Mesa
 
 _INTERFACES = {Policy.__module__, Learner.__module__, ModelPolicy.__module__}
 # Built-ins that give way to a user's class of the same name.
-_YIELDING = ("conversation", "reflective")
+_YIELDING = ("conversation", "reflective", "mesa", "function")
 
 # What other frameworks, or a slip of the pen, call the methods of a module or policy.
 _LOOKALIKES = {
@@ -127,12 +129,14 @@ def registry_with(plugins: Plugins) -> Iterator[Registry]:
             for world in map(registry.modules.__getitem__, worlds):
                 hashes = [registry.code.get(world), code_hash(plugins, entry)]
                 registry.code[world] = fingerprint(hashes)
-            if not found and not worlds:
+            if not (found or worlds or entry in plugins.called.values()):
                 raise InputError(
                     f"{path} defines no subclass of simsweep.Module or simsweep.Policy."
                 )
             for cls in found:
                 registry.add(cls, path, code_hash(plugins, entry))
+        models = sorted(code_hash(plugins, m) for m in modules if m in plugins.called.values())
+        registry.code |= dict.fromkeys([Function, Mesa], fingerprint(models))
         yield registry
 
 

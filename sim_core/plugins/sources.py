@@ -11,14 +11,16 @@ import importlib.util
 import linecache
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
 
+from sim_core.env.wrapping import alias_of
 from sim_core.errors import InputError, suggest
+from sim_core.experiment.document import KeyPath
 from sim_core.experiment.mistakes import ConfigError
 from sim_core.experiment.spec import Plugins, Source, fingerprint
 from sim_core.plugins.files import add_file, working_folder
@@ -30,41 +32,77 @@ MAX_FILES = 2000
 _NEVER_SHADOWED = {*sys.stdlib_module_names, "simsweep", "sim_core"}
 
 
-def read_plugins(names: Sequence[str], folder: Path) -> Plugins:
-    """Read the files, and those beside them that they import. Raises `ConfigError` or `InputError`.
+class PluginReader:
+    """Reads Python files, and those beside them that they import, into `plugins`.
 
-    A file that does not end in `.py` is data for the others.
+    `unsaved` has the text of files that exist only in memory, and whose imports are looked for in
+    `roots`. Methods raise `ConfigError` or `InputError`.
     """
-    plugins = Plugins([], {}, str(folder.absolute()) if names else "")
-    for index, given in enumerate(names):
-        path = (folder / Path(given).expanduser()).absolute()
-        try:
-            if path.suffix.lower() != ".py":
-                add_file(plugins, given)
-                continue
-            source = _read(path)
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", error)
-            nearby = [file.name for file in folder.glob(f"*{glob.escape(path.suffix) or '.py'}")]
-            hint = f" {suggest(path.name, nearby)}" if nearby and isinstance(error, OSError) else ""
-            raise ConfigError(
-                ("plugins", index), f"cannot read {given!r}: {reason}.{hint}"
-            ) from None
+
+    def __init__(
+        self, folder: Path, unsaved: Mapping[str, str] | None = None, roots: Sequence[Path] = ()
+    ) -> None:
+        self._folder, self._unsaved, self._roots = folder.absolute(), unsaved or {}, roots
+        self._plugins = Plugins([], {}, str(self._folder))
+
+    @property
+    def plugins(self) -> Plugins:
+        """All that has been read."""
+        if self._plugins.files and not self._plugins.entries:
+            message = "plugins lists data files, but no .py file to use them."
+            raise ConfigError(("plugins", 0), message)
+        return self._plugins if self._plugins.entries or self._plugins.called else Plugins()
+
+    def add_listed(self, given: str, index: int) -> None:
+        """Read a file that `plugins` lists. One that does not end in `.py` is data."""
+        with self._reading(given, ("plugins", index)):
+            if Path(given).suffix.lower() == ".py":
+                self._plugins.entries.append(self._module_in(given, index))
+            else:
+                add_file(self._plugins, given)
+
+    def add_called(self, place: str, at: KeyPath, *, is_model: bool) -> None:
+        """Read the file or package of a reference, unless it is installed."""
+        plugins, name = self._plugins, place
+        if place.endswith(".py"):
+            with self._reading(place, at):
+                name = self._module_in(place, len(plugins.called) + MAX_FILES)
+        else:
+            _gather(_with_parents(place), [self._folder, *self._roots], plugins.sources)
+        plugins.called[place] = name
+        if is_model and name in plugins.sources and name not in plugins.entries:
+            plugins.entries.append(name)
+
+    def _module_in(self, given: str, number: int) -> str:
+        path, sources = (self._folder / Path(given).expanduser()).absolute(), self._plugins.sources
+        is_saved = given not in self._unsaved
+        source = _read(path) if is_saved else Source(str(path), self._unsaved[given])
+        for name in (name for name in self._plugins.entries if sources[name] == source):
+            return name
         # Under its own name where that is free, so that plug-ins can import each other.
         name = path.stem
-        taken = name in _NEVER_SHADOWED or plugins.sources.get(name, source) != source
+        taken = name in _NEVER_SHADOWED or sources.get(name, source) != source
         if taken or not name.isidentifier() or _is_installed(name):
-            name = f"simsweep_plugin_{index}"
-        plugins.entries.append(name)
-        _gather(name, source, path.parent, plugins.sources)
-    if plugins.files and not plugins.entries:
-        raise ConfigError(("plugins", 0), "plugins lists data files, but no .py file to use them.")
-    return plugins
+            name = f"simsweep_plugin_{number}"
+        sources[name] = source
+        _gather(_imports(name, source), [path.parent] if is_saved else self._roots, sources)
+        return name
+
+    @contextlib.contextmanager
+    def _reading(self, given: str, at: KeyPath) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            reason, path = getattr(error, "strerror", error), Path(given)
+            nearby = [f.name for f in self._folder.glob(f"*{glob.escape(path.suffix) or '.py'}")]
+            hint = f" {suggest(path.name, nearby)}" if nearby and isinstance(error, OSError) else ""
+            raise ConfigError(at, f"cannot read {given!r}: {reason}.{hint}") from None
 
 
 def code_hash(plugins: Plugins, entry: str) -> str:
     """Return a hash of a plug-in's source, the user's files that it imports, and the data files."""
-    seen, waiting = {entry}, [entry]
+    waiting = _with_parents(entry)
+    seen = {*waiting}
     while waiting:
         name = waiting.pop()
         found = {*_imports(name, plugins.sources[name])} & plugins.sources.keys() - seen
@@ -83,15 +121,23 @@ def imported(
     Afterwards no trace of them can shadow our own.
     """
     names = {name for pair in plugins.sources.items() for name in _imports(*pair)}
-    with working_folder(plugins) as folder, watching(plugins, packages, names) as watch:
+    installed = {m.partition(".")[0] for m in plugins.called.values() if m not in plugins.sources}
+    aliases = {alias_of(f): name for f, name in plugins.called.items() if name in plugins.entries}
+    ours = [*plugins.sources, *aliases]
+    with (
+        working_folder(plugins) as folder,
+        watching(plugins, {*packages, *installed}, names) as watch,
+    ):
         finder = _Finder(plugins, folder)
-        displaced = {name: sys.modules.pop(name) for name in plugins.sources if name in sys.modules}
+        displaced = {name: sys.modules.pop(name) for name in ours if name in sys.modules}
         sys.meta_path.insert(0, finder)
         try:
-            yield {name: _import(name, plugins.sources[name]) for name in plugins.entries}, watch
+            modules = {name: _import(name, plugins.sources[name]) for name in plugins.entries}
+            sys.modules.update({alias: modules[name] for alias, name in aliases.items()})
+            yield modules, watch
         finally:
             sys.meta_path.remove(finder)
-            for name in plugins.sources:
+            for name in ours:
                 sys.modules.pop(name, None)
             sys.modules.update(displaced)
 
@@ -122,20 +168,19 @@ def _read(path: Path, *, is_package: bool = False) -> Source:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def _gather(name: str, source: Source, folder: Path, sources: dict[str, Source]) -> None:
-    sources[name] = source
-    waiting = [name]
+def _gather(names: Iterable[str], folders: Sequence[Path], sources: dict[str, Source]) -> None:
+    """Add those of these modules that are in `folders`, and what they import from there."""
+    waiting = [names]
     while waiting:
-        importer = waiting.pop()
-        for wanted in _imports(importer, sources[importer]):
+        for wanted in waiting.pop():
             parent = wanted.rpartition(".")[0]
             if wanted in sources or wanted in _NEVER_SHADOWED or (parent and parent not in sources):
                 continue
-            if found := _find(wanted, folder):
+            if found := next(filter(None, (_find(wanted, folder) for folder in folders)), None):
                 sources[wanted] = found
-                waiting.append(wanted)
+                waiting.append(_imports(wanted, found))
         if len(sources) > MAX_FILES:
-            raise InputError(f"{source.path} imports more than the limit of {MAX_FILES} files.")
+            raise InputError(f"The plug-ins import more than the limit of {MAX_FILES} files.")
 
 
 def _find(name: str, folder: Path) -> Source | None:
@@ -165,8 +210,12 @@ def _imports(name: str, source: Source) -> Iterator[str]:
         else:
             continue
         for alias in node.names:
-            parts = stem + alias.name.split(".")
-            yield from (".".join(parts[:end]) for end in range(1, len(parts) + 1))
+            yield from _with_parents(".".join([*stem, alias.name]))
+
+
+def _with_parents(module: str) -> list[str]:
+    parts = module.split(".")
+    return [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
 
 
 class _Finder(MetaPathFinder, Loader):

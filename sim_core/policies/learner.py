@@ -4,10 +4,16 @@ from typing import Any
 
 from numpy.random import Generator
 
+from sim_core.env.component import Conveniences, parameters_of
 from sim_core.policies.policy import Actions, Observations, Outcomes, Policy
 
 
-class Learner(Policy):
+class _WithSpace(Conveniences):
+    observation_space = None
+    """From `setup` on, the Gymnasium space of one agent's `observation` in an outside env."""
+
+
+class Learner(Policy, _WithSpace):
     """Define `explore`, `infer` and `update`, and name the results of training in `learned`."""
 
     must_act = True
@@ -32,3 +38,10 @@ class Learner(Policy):
 
     def learn(self, outcomes: Outcomes) -> Any:
         return self.update(outcomes) if self.train else None
+
+
+def give_space(learner: Learner, space: Any) -> None:
+    """Tell a learner its space, unless its class has a use of its own for that name."""
+    cls = type(learner)
+    if cls.observation_space is None and "observation_space" not in parameters_of(cls).model_fields:
+        learner.set_parameter("observation_space", space)  # Which keeps it out of checkpoints.

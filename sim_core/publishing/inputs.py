@@ -45,6 +45,8 @@ class Inputs:
             except ConfigError as mistake:
                 again = "Then run the experiment again, which pays for no reply twice."
                 raise InputError(f"No bundle was written: {mistake.message} {again}") from None
+        queries = [outcome.of for outcome in plan.outcomes]
+        privacy.require_clean(queries, "an outcome of the experiment", written=True)
         data = {key: self._table(table) for key, table in plan.data.items()}
         for name, key in plan.files.items():
             privacy.require_clean([data[key].columns, data[key].rows], name, written=True)
@@ -79,9 +81,10 @@ class Inputs:
 
     def write(self, folder: Path) -> None:
         """Write the files. A plug-in's code is in its own file only, so what is read is run."""
-        entries, sources, _, files = msgspec.structs.astuple(self.plan.plugins)
-        sources = {name: replace(source, text="") for name, source in sources.items()}
-        plan = replace(self.plan, plugins=Plugins(entries, sources, "", dict.fromkeys(files, b"")))
+        plugins = self.plan.plugins
+        sources = {name: replace(source, text="") for name, source in plugins.sources.items()}
+        emptied = replace(plugins, sources=sources, files=dict.fromkeys(plugins.files, b""))
+        plan = replace(self.plan, plugins=emptied)
         for name, content in {**self._files, PLAN: msgspec.json.encode(plan)}.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
@@ -109,7 +112,8 @@ class Inputs:
                 raise InputError(f"No bundle was written: a data file cannot be named {name!r}.")
             self._privacy.require_clean(content.decode(errors="replace"), name, written=True)
             self._files[f"{STUDY}/{name}"] = content
-        return Plugins(plugins.entries, sources, files=plugins.files)
+        self._privacy.require_clean([*plugins.called], "a reference to code", written=True)
+        return replace(plugins, sources=sources, folder="")
 
     def _experiment(self, origin: Origin, plugins: Plugins) -> bytes:
         """Return the file, written anew from its values."""
@@ -120,9 +124,9 @@ class Inputs:
         data = with_texts(json.loads(origin.values, object_hook=_without_encoding), tidied)
         data.pop("traces", None)
         data.pop("plugins", None)
-        if plugins.entries:
-            data["plugins"] = [plugins.sources[name].path for name in plugins.entries]
-            data["plugins"] += plugins.files
+        listed = (name for name in plugins.entries if name not in plugins.called.values())
+        if paths := [*(plugins.sources[name].path for name in listed), *plugins.files]:
+            data["plugins"] = paths
         return _as_yaml(data)
 
 
@@ -147,7 +151,9 @@ def read_plan(archive: Archive) -> Plan:
         raise InputError(f"{archive.path} has been altered: it lacks {error}.") from None
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise InputError(f"{archive.path} has been altered: {PLAN}: {error}.") from None
-    return replace(plan, plugins=Plugins(entries, sources, files=files), otlp=None)
+    return replace(
+        plan, plugins=Plugins(entries, sources, "", files, plan.plugins.called), otlp=None
+    )
 
 
 def _new_names(plan: Plan) -> dict[str, str]:

@@ -14,7 +14,7 @@ import pyarrow.dataset as ds
 from sim_core.analysis.status import Summary
 from sim_core.env.component import Component, parameters_of
 from sim_core.experiment.design import show
-from sim_core.experiment.schema import OPERATIONAL_OF_MODEL
+from sim_core.experiment.schema import MAX_STEPS, OPERATIONAL_OF_MODEL
 from sim_core.experiment.spec import Part, Plan, Spec
 from sim_core.llm.calls import as_text
 from sim_core.plugins.registry import Registry
@@ -132,6 +132,7 @@ def page(
     specs = [condition.spec for condition in plan.conditions]
     flags = [f"--set={text}" for text in plan.origin.sets]
     flags += [f"--sweep={text}" for text in plan.origin.sweeps]
+    has_code = bool(plan.plugins.entries or plan.plugins.called)
     sections = {
         "Design": _design(plan, specs),
         "World and agents": _parts(plan, specs),
@@ -148,7 +149,7 @@ def page(
             "The first command recomputes the runs from the recorded replies. The second, in the "
             "unzipped bundle, runs the experiment anew, and calls any models that it names.",
             _block(
-                f"simsweep replay BUNDLE{' --trust' * bool(plan.plugins.entries)}\n"
+                f"simsweep replay BUNDLE{' --trust' * has_code}\n"
                 + shlex.join(["simsweep", "run", EXPERIMENT, *flags])
             ),
         ],
@@ -163,11 +164,19 @@ def _design(plan: Plan, specs: list[Spec]) -> list[str]:
     rows = [
         ["Conditions", f"{len(specs):,}"],
         ["Replicates of each", f"{plan.replicates:,}"],
-        ["Steps", _values(spec.steps for spec in specs)],
+        ["Steps", _values("open" if s.steps == MAX_STEPS else s.steps for s in specs)],
         ["Seed", _values(spec.seed for spec in specs)],
     ]
     for position, path in enumerate(plan.paths):
         rows.append([f"Swept: {_code(path)}", _values(c.values[position] for c in plan.conditions)])
+    rows += [[f"Outcome: {_code(o.name)}", _code(o.description)] for o in plan.outcomes]
+    if plan.outcomes or plan.ended_early:
+        rows.append(["A run that ended early", _code(plan.ended_early or "hold")])
+    if until := plan.until:
+        rule = f"From {until.least:,} to {until.most:,}, until each 95% interval of "
+        rows.append(
+            ["Rule for replicates", f"{rule}{_code(until.outcome)} is ±{until.half_width:g}"]
+        )
     if arms := [c for c in plan.conditions if c.arm]:
         rows.append(["Arms", _values(c.arm for c in arms)])
         rows.append(["Arms part at step", _values(c.spec.fork_at for c in arms if c.spec.fork_at)])
@@ -201,7 +210,7 @@ def _parts(plan: Plan, specs: list[Spec]) -> list[str]:
     for spec in specs:
         for part in spec.modules:
             add("Module", part, registry.modules.get(part.name))
-        for group in spec.groups:
+        for group in spec.groups if any(group.count for group in spec.groups) else ():
             more: dict[str, Any] = {"count": group.count}
             more |= {"personas": group.personas} if group.personas else {}
             cls = registry.policies.get(group.policy.name)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from msgspec.structs import replace
 
+from sim_core.analysis.evaluation import with_outcomes
 from sim_core.child_process import Tethered, python_module
 from sim_core.errors import InputError, SimsweepError, StoreUnwritable, brief
 from sim_core.experiment.spec import Part, Plan, Run
@@ -38,6 +39,7 @@ STEPS_PER_WORKER = 2000
 _STDERR = 2
 _JOURNAL_ATTEMPT = "000000"
 _FOREIGN_WORLDS = ("gymnasium", "pettingzoo")
+_WRAPPING_WORLDS = {"mesa": "model", "function": "call"}
 
 Launch = Callable[[Folder, list[str]], None]
 
@@ -122,7 +124,7 @@ def _opened(source: str, trust: bool) -> Iterator[tuple[RecordedSweep, Path]]:
 
 def _refuse_code(source: str, plan: Plan) -> None:
     def risk(part: Part) -> str | None:
-        if part.name not in _FOREIGN_WORLDS:
+        if part.name not in (*_FOREIGN_WORLDS, *_WRAPPING_WORLDS):
             return None
         if part.name != "gymnasium" or not re.fullmatch(r"\w+-v\d+", str(part.params.get("id"))):
             return "which names code to import"
@@ -132,11 +134,12 @@ def _refuse_code(source: str, plan: Plan) -> None:
     code = [f"the plug-in file {s.path}" for s in plan.plugins.sources.values()]
     code += [f"the plug-in file {name}" for name in plan.plugins.files]
     code += {
-        f"the world {part.name} ({part.params.get('id')}), {why}": 0
+        f"the world {part.name} ({part.params.get(key)}), {why}": 0
         for condition in plan.conditions
         for part in condition.spec.modules
-        if (why := risk(part))
+        if (why := risk(part)) and (key := _WRAPPING_WORLDS.get(part.name, "id"))
     }
+    code += [f"the outcome {o.name} ({o.of})" for o in plan.outcomes if o.kind == "function"]
     if code:
         raise InputError(
             f"Replaying {source} runs code that can do whatever you can:\n  "
@@ -166,6 +169,7 @@ def _replay(found: RecordedSweep, scratch: Path, launch: Launch) -> ReplayResult
     receipts = [_receipt(store, attempt) for attempt in attempts]
 
     view = _view_of(store, found, outcomes)
+    view.take_up(_with_outcomes_anew(store, view, outcomes))
     tables = {name: dataset(store, view, name, scratch) for name in ("runs", *view.schemas)}
     reach = {o.run.run_id: None if o.done else o.steps for o in outcomes}
     rows, differing, first = compare(found.tables, tables, reach, scratch / "spill")
@@ -240,6 +244,19 @@ def _view_of(store: Folder, found: RecordedSweep, outcomes: list[_Recomputed]) -
             if state and steps and row["step_max"] > steps:
                 state.progress = replace(state.progress, unfinished_step=True)
     return View(Given(found.plan), catalog)
+
+
+def _with_outcomes_anew(store: Folder, view: View, runs: list[_Recomputed]) -> Plan:
+    """Return the plan with its outcomes worked out again, as far as the sweep had come to them."""
+    plan = view.given.plan
+    if not any(outcome.values for outcome in plan.outcomes):
+        return plan
+    unknown = replace(plan, outcomes=[replace(outcome, values={}) for outcome in plan.outcomes])
+    finished = view.with_plan(unknown)
+    for run in (one.run for one in runs if not one.done):  # It was replayed only in part.
+        if state := finished.catalog.states.get(run.run_id):
+            state.progress = replace(state.progress, status="paused")
+    return with_outcomes(store, finished, lambda _: None)
 
 
 def _explain(

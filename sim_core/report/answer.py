@@ -68,6 +68,12 @@ def answer(outline: Outline) -> AnswerSection:
 
 def _method(outline: Outline, compared: list[Varied]) -> list[str]:
     notes = ["Each metric is taken at its run's last step. The run is the unit, never the agent."]
+    described = outline.snapshot.outcomes.values()
+    notes += [
+        f"{o.name} is {outline.public(o.description)}."
+        for o in described
+        if o.name in outline.metrics
+    ]
     if compared and outline.draws.max():
         notes.append(
             "Runs that share their random draws are compared in pairs. A difference is clear, and "
@@ -89,14 +95,14 @@ def _method(outline: Outline, compared: list[Varied]) -> list[str]:
 
 def _unmoved(outline: Outline, metric: str) -> str:
     values = outline.finals(metric)[outline.done]
-    known = values[np.isfinite(values)]
+    known, final = values[np.isfinite(values)], outline.final(metric, "Final")
     if not len(known):
         return f"No finished run ends with a finite value of {metric}."
     if scale := float(np.ptp(known)):
         mean = number_format(scale)(known.mean())
-        text = f"Final {metric} differs between replicates only, and averages {mean}."
+        text = f"{final} differs between replicates only, and averages {mean}."
         return " ".join([text, *_left_out(outline, metric)])
-    ends = f"Final {metric} is {number_format(0)(known[0])}"
+    ends = f"{final} is {number_format(0)(known[0])}"
     if len(known) < len(values):
         runs = f"{len(known):,} of {len(values):,} finished runs"
         return f"{ends} in {runs}, and no finite number in the rest."
@@ -123,7 +129,7 @@ def _estimated(outline: Outline, metric: str) -> Finding:
     if effect.mean_low is not None:
         interval = f"{write(effect.mean_low)} to {write(effect.mean_high)}"
         sentence = f"The 95% interval of that mean is {interval}. {sentence}"
-    headline = f"Final {metric} averages {write(effect.mean)}"
+    headline = f"{outline.final(metric, 'Final')} averages {write(effect.mean)}"
     return Finding(headline, [sentence], _left_out(outline, metric))
 
 
@@ -143,9 +149,11 @@ def _compared(outline: Outline, metric: str, factors: list[Varied]) -> Finding:
     write = contrasts.writer(found, scale)
     table = contrasts.table(found, write) if found else None
     if not usable:
-        return Finding(f"Final {metric} ranges {extent}", [], warnings, None, table)
+        return Finding(
+            f"{outline.final(metric, 'Final')} ranges {extent}", [], warnings, None, table
+        )
     sentences = [
-        claims.sentence(metric, one, outline.others(one.varied), write)
+        claims.sentence(outline.final(metric), one, outline.others(one.varied), write)
         for one in usable[:MOST_SENTENCES]
     ]
     figure, clear = contrasts.forest(metric, found, write), claims.weight(usable[0])[0]

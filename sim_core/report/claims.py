@@ -1,5 +1,7 @@
 """Comparisons in words. A sentence claims no more than the test behind it."""
 
+import re
+
 import numpy as np
 
 from sim_core.analysis.effects import NO_VARIANCE, Effect
@@ -45,15 +47,16 @@ def sentence(metric: str, one: Contrast, others: list[str], write: Writer) -> st
     """Return a factor's largest clear difference, or else its largest."""
     level, title = _strongest(one), one.varied.title
     effect, base = one.effects[level], one.effects[one.baseline]
-    opening = f"Over all values of {listed(others, 3)}, final" if others else "Final"
+    opening = f"Over all values of {listed(others, 3)}, {metric}"
+    opening = opening if others else re.sub(r"^final ", "Final ", metric)
     if all(not diff and one.effects[at].why == NO_VARIANCE for at, diff in changes(one).items()):
-        return f"{opening} {metric} averages the same whatever {title} is."
+        return f"{opening} averages the same whatever {title} is."
     ours, theirs = (one.varied.quoted(one.names[at]) for at in (level, one.baseline))
     if one.varied.is_named:
         theirs, ours = f"in {theirs}", f"in {ours}"
     else:
         theirs, ours = f"when {title} is {theirs}", f"when it is {ours}"
-    text = f"{opening} {metric} averages {write(base.mean)} {theirs}, "
+    text = f"{opening} averages {write(base.mean)} {theirs}, "
     text += f"and {write(effect.mean)} {ours}: "
     # Where runs are missing, the difference is of those that can be matched.
     apart = (effect.mean or 0) - (base.mean or 0)

@@ -40,7 +40,7 @@ def heading(outline: Outline) -> Heading:
     seeds = {spec.seed for spec in specs}
     facts = {
         "World": ", ".join({module.name: None for spec in specs for module in spec.modules}),
-        "Agents": span(min(agents), max(agents)),
+        "Agents": span(min(agents), max(agents)) * any(agents),
         "Steps": span(min(steps), max(steps)),
         "Conditions": f"{len(specs) // arms:,}",
         "Arms": f"{arms:,}" * (arms > 1),

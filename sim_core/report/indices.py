@@ -43,8 +43,8 @@ def apportioned(outline: Outline, metric: str) -> Finding:
         headline = f"No one parameter clearly accounts for the most of {metric}"
     alone = with_interval(_write, top.s1, top.s1_low, top.s1_high)
     sentences = [
-        f"The share of the variance in final {metric} that is due to {top.parameter} is {alone} "
-        f"alone, and {_total(top)} with its interactions."
+        f"The share of the variance in {outline.final(metric)} that is due to {top.parameter} "
+        f"is {alone} alone, and {_total(top)} with its interactions."
         + " Brackets hold 95% intervals."
         * (top.st_low is not None)
     ]

@@ -120,6 +120,10 @@ class Outline:
         pairs = codes(draws, values[known]).max() + 1
         return bool(pairs == len(np.unique(draws)) and np.bincount(draws)[draws].min() > 1)
 
+    def final(self, metric: str, word: str = "final") -> str:
+        """Return a metric's name after `word`, and an outcome's by itself."""
+        return metric if metric in self.snapshot.outcomes else f"{word} {metric}"
+
     def finals(self, metric: str) -> Reals:
         """Return final values by condition and replicate, with NaN for all that is no number."""
         values = self.snapshot.finals(metric)

@@ -133,7 +133,7 @@ def _curve(outline: Outline, metric: str, across: Varied, lines: Varied | None =
     named = figures.named_axis(across.title, [across.names[at] for at in order])
     layout = {
         "xaxis": named if across.at is None else _number_axis(across) | {"showgrid": False},
-        "yaxis": figures.axis(f"final {metric}"),
+        "yaxis": figures.axis(outline.final(metric)),
     } | (figures.legend(lines.title) if lines else {})
     title = f"{metric} against {across.title}" + (f", by {lines.title}" if lines else "")
     return Figure(title, data, layout, " ".join(filter(None, notes)))
@@ -169,7 +169,7 @@ def _scatter(outline: Outline, metric: str, varied: Varied) -> Figure:
         "line": {"color": figures.CATEGORIES[0], "width": 2.2},
         "hovertemplate": "%{text}: %{y:.4~g}",
     }
-    layout = {"xaxis": _number_axis(varied), "yaxis": figures.axis(f"final {metric}")}
+    layout = {"xaxis": _number_axis(varied), "yaxis": figures.axis(outline.final(metric))}
     note = f"A dot is one condition's mean. The line joins the means of {len(names)} ranges."
     data = [_dots(x[some], y[some], "one condition"), trend]
     return Figure(f"{metric} against {varied.title}", data, layout, note + sampled)
@@ -179,7 +179,7 @@ def _map(outline: Outline, metric: str, across: Varied, up: Varied) -> list[Figu
     """Return the metric over two factors, unless they have too many levels."""
     means = _by_condition(outline, metric)
     title = f"{metric} over {across.title} and {up.title}"
-    side = {"text": literal(shortened(f"final {metric}", 40)), "side": "right"}
+    side = {"text": literal(shortened(outline.final(metric), 40)), "side": "right"}
     scale = {
         "colorscale": "Viridis",
         "colorbar": {"title": side, "thickness": 12, "outlinewidth": 0},

@@ -14,8 +14,9 @@ from sim_core.analysis.inference import Codes, Reals
 from sim_core.analysis.naming import listed
 from sim_core.report import figures
 from sim_core.report.figures import MOST_LINES, Figure, Figures, Json, literal, numbers
+from sim_core.report.learning_curves import returns_by_group
 from sim_core.report.means import Means, means_of
-from sim_core.report.outline import Outline, Varied
+from sim_core.report.outline import MOST_METRICS, Outline, Varied
 from sim_core.report.wording import count, spread
 
 MOST_RUNS = 4000
@@ -45,20 +46,23 @@ class _Series(NamedTuple):
 
 def trajectories(outline: Outline, table: Callable[[str], ds.Dataset]) -> Figures:
     """Return figures of the metrics that change over time."""
-    if not outline.metrics:
+    metrics = [name for name in outline.snapshot.metrics if name not in outline.snapshot.outcomes]
+    shown = [name for name in outline.metrics if name in metrics] or metrics[:MOST_METRICS]
+    if not (outline.metrics and shown):
         return Figures({}, [])
     rows = _rows(outline)
     steps, stride = _steps(outline, rows)
     if len(steps) < 2:
         return Figures({}, [])
-    series, carried = _read(outline, table("metrics"), rows, steps)
+    series, carried = _read(outline, table("metrics"), shown, rows, steps)
+    returns = returns_by_group(outline, table, rows, steps)
     scattered = any(varied.continuous and varied.sampled for varied in outline.factors)
     splits = _splits(outline)
     found = {
         metric: [
             _figure(outline, series, metric, values, s, scattered) for s in splits[:MOST_SPLITS]
         ]
-        for metric, values in zip(outline.metrics, series.values, strict=True)
+        for metric, values in [*returns.items(), *zip(shown, series.values, strict=True)]
         if np.fmax.reduce(values, axis=None) > np.fmin.reduce(values, axis=None)
     }
     if scattered:
@@ -70,7 +74,11 @@ def trajectories(outline: Outline, table: Callable[[str], ds.Dataset]) -> Figure
         notes = ["With one replicate, there are no intervals."]
     if _last_shared(outline):
         notes.append("The dashed rule marks the last step that the arms share.")
-    if carried:
+    if returns:
+        notes.append("A return is the mean over the episodes that ended in a stretch of steps.")
+    if carried and outline.snapshot.plan.ended_early == "leave_out":
+        notes.append(f"The world ended {count(carried, 'run')} early. Later steps leave them out.")
+    elif carried:
         notes.append(
             f"The world ended {count(carried, 'run')} early. Such a run keeps its final value, and "
             "a line is dotted once all its runs have ended."
@@ -106,14 +114,16 @@ def _steps(outline: Outline, rows: Codes) -> tuple[Codes, int]:
         last,
         *(m for m in marks if 0 < m < last and not m % every),
     }
-    return np.array(sorted(steps)), stride
+    return np.array(sorted(steps | ({0} if outline.snapshot.plan.seeds_models else set()))), stride
 
 
-def _read(outline: Outline, table: ds.Dataset, rows: Codes, steps: Codes) -> tuple[_Series, int]:
+def _read(
+    outline: Outline, table: ds.Dataset, metrics: list[str], rows: Codes, steps: Codes
+) -> tuple[_Series, int]:
     """Return the runs' values, and how many runs' final values were carried forward."""
     runs = [outline.view.runs[row] for row in rows]
     keys = {
-        "name": pa.array(outline.metrics),
+        "name": pa.array(metrics),
         "run_id": pa.array([run.run_id for run in runs]),
         "step": pa.array(steps),
     }
@@ -126,8 +136,9 @@ def _read(outline: Outline, table: ds.Dataset, rows: Codes, steps: Codes) -> tup
     ends = outline.snapshot.steps[rows]
     horizons = np.array([run.condition.spec.steps for run in runs])
     after = (steps > ends[:, None]) & (steps <= horizons[:, None])
-    for of_metric, metric in zip(values, outline.metrics, strict=True):
-        np.copyto(of_metric, outline.finals(metric).ravel()[rows, None], where=after)
+    is_held = after & (outline.snapshot.plan.ended_early != "leave_out")
+    for of_metric, metric in zip(values, metrics, strict=True):
+        np.copyto(of_metric, outline.finals(metric).ravel()[rows, None], where=is_held)
     values[~np.isfinite(values)] = np.nan
     return _Series(rows, steps, values, ends), int((ends < horizons).sum()) * bool(after.any())
 

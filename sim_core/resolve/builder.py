@@ -16,9 +16,10 @@ from sim_core.env.world import World
 from sim_core.experiment.events import AskLimits, Clock, Event
 from sim_core.experiment.mistakes import validate
 from sim_core.experiment.personas import Personas
-from sim_core.experiment.spec import Column, Spec, Table
+from sim_core.experiment.spec import Column, Spec, Table, model_seed
+from sim_core.lanes.world import OutsideWorld
 from sim_core.plugins.registry import Registry
-from sim_core.policies.learner import Learner
+from sim_core.policies.learner import Learner, give_space
 from sim_core.policies.model_policy import (
     templates_in,
 )
@@ -92,7 +93,7 @@ class RunBuilder:
         world = World(Census(self.groups, source), now, uses_globals=uses_globals)
         world.model_groups = [g.name for g in spec.groups if g.model or g.turns_to_model]
         world.has_text = any(map(has_text, self.action_types.values()))
-        world.model_names = list(spec.models)
+        world.model_names, world.model_seed = list(spec.models), model_seed(spec.seed, replicate)
         world.group_streams = {g: stream(spec.seed, replicate, f"group {g}") for g in self.groups}
         for config in self.modules:
             rng = stream(spec.seed, replicate, f"module {config.cls.name}")
@@ -128,6 +129,8 @@ class RunBuilder:
         agents = world.census.groups[group]
         live = {"agents": agents, "personas": world.census.personas_of(agents), "now": world.now}
         policy = self.policy(config, group, action_type, world=world, **live)
+        if isinstance(policy, Learner) and isinstance(world.actor, OutsideWorld):
+            give_space(policy, world.actor.observation_space_of(group))
         start_from = policy.start_from if isinstance(policy, Learner) else None
         if self._isolate and group in self.isolated:
             policy = self._isolate(policy, self.isolated[group])

@@ -1,22 +1,21 @@
-"""From an experiment file to a plan, with every condition checked."""
+"""From a design to a plan, with every condition checked."""
 
 import contextlib
 import importlib.util
+import inspect
 import itertools
 import json
-import re
-from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
 from sim_core.env.component import is_repeatable
+from sim_core.env.module import Module
 from sim_core.env.rows import columns_of
-from sim_core.errors import InputError, suggest
+from sim_core.env.wrapping import WrappedModel
+from sim_core.errors import InputError
 from sim_core.experiment import secrets
 from sim_core.experiment.design import Design, Variant, column_names, show
-from sim_core.experiment.document import MAX_BYTES, read_document
 from sim_core.experiment.forks import CONTROL, arms_of
 from sim_core.experiment.mistakes import ConfigError, dotted, validate
 from sim_core.experiment.personas import Personas
@@ -27,27 +26,24 @@ from sim_core.experiment.spec import (
     Part,
     Plan,
     Plugins,
+    Precision,
     Spec,
     fingerprint,
 )
-from sim_core.lanes.world import OutsideWorld
 from sim_core.llm.prices import Pricing
-from sim_core.plugins.registry import Registry, registry_with
-from sim_core.plugins.sources import read_plugins
+from sim_core.plugins.registry import Registry
 from sim_core.resolve import personas
 from sim_core.resolve.builder import RunBuilder
 from sim_core.resolve.compatibility import check_compatibility
 from sim_core.resolve.data_files import DataFiles
 from sim_core.resolve.identity import changed, identify, model_identity
 from sim_core.resolve.idle_sets import refuse_idle_sets
-from sim_core.resolve.origin import origin_of
+from sim_core.resolve.outcomes import outcome_specs
+from sim_core.resolve.parameters import parameters_in
 from sim_core.resolve.specs import spec_of
-from sim_core.store.inputs import UNKNOWN
 from sim_core.store.schemas import RUNS
 
 MAX_NOTICES = 5
-
-_MODULE_IN_ID = re.compile(r"(\w+)(\.\w+)*(:.+)?")
 
 
 class Resolved(NamedTuple):
@@ -55,37 +51,6 @@ class Resolved(NamedTuple):
 
     plan: Plan
     notices: list[str]
-
-
-def resolve(file: Path, sets: Sequence[str] = (), sweeps: Sequence[str] = ()) -> Resolved:
-    """Read `file` with `--set` and `--sweep` applied. Raises `InputError` for the first mistake."""
-    with resolving(file, sets, sweeps) as (resolved, _):
-        return resolved
-
-
-@contextlib.contextmanager
-def resolving(
-    file: Path, sets: Sequence[str], sweeps: Sequence[str]
-) -> Iterator[tuple[Resolved, Registry]]:
-    """Give what `resolve` returns, and the registry, while the plug-ins are imported."""
-    file = file.expanduser()
-    content = _read(file)
-    root = read_document(content, str(file))
-    design = Design(root, str(file), sets, sweeps)
-    try:
-        plugins = read_plugins(design.operation.plugins, file.parent)
-    except ConfigError as mistake:
-        raise design.locate(mistake) from None
-    # Plug-ins run in the file's folder, so a path that is relative to ours would not hold.
-    files = DataFiles(file.parent.absolute() if plugins.entries else file.parent)
-    with registry_with(plugins) as registry:
-        plan, notices = Planner(design, registry, files).plan(
-            file.stem.encode(errors="replace").decode(), plugins
-        )
-        origin = origin_of(plan, content, root.value, sets, sweeps)
-        inputs = registry.watch.take_names() | _modules_of_outside_envs(plan, registry)
-        plan = msgspec.structs.replace(plan, origin=origin, plugin_inputs=inputs)
-        yield Resolved(plan, notices), registry
 
 
 class Planner:
@@ -99,7 +64,7 @@ class Planner:
         self._files = files
         self._asked = asked
         try:
-            design.expand(files.table_of)
+            design.expand(files.table_of, lambda data: parameters_in(data, registry))
         except ConfigError as mistake:
             raise design.locate(mistake) from None
         self._columns = column_names(design.paths, RUNS.names)
@@ -134,11 +99,22 @@ class Planner:
                 "traces.otlp needs a package: pip install opentelemetry-exporter-otlp-proto-http"
             )
             raise design.locate(ConfigError(("traces", "otlp"), message))
+        specs, until = [condition.spec for condition in conditions.values()], None
+        try:
+            outcomes = outcome_specs(operation.outcomes, specs, self._columns, self._files)
+        except ConfigError as mistake:
+            raise design.locate(mistake) from None
+        if added := design.replicates:
+            until = Precision(added.min, added.max, added.until.outcome, added.until.half_width)
+            self._notices[
+                f"Each condition gets {until.least:,} replicates, and then up to {until.most:,}, "
+                f"until the interval of {until.outcome} is narrow enough."
+            ] = None
         self._refuse_keys()
-        data = self._files.tables
+        data, modules = self._files.tables, {part.name for s in specs for part in s.modules}
         plan = Plan(
             name=operation.name or default_name,
-            replicates=operation.replicates,
+            replicates=until.least if until else operation.replicates,
             columns=self._columns,
             paths=list(map(dotted, design.paths)),
             conditions=list(conditions.values()),
@@ -157,6 +133,10 @@ class Planner:
             otlp=operation.traces.otlp,
             design=design.outline(labels),
             files=self._files.keys,
+            seeds_models=any(issubclass(self._registry.modules[m], WrappedModel) for m in modules),
+            outcomes=outcomes,
+            ended_early=operation.ended_early,
+            until=until,
         )
         return Resolved(plan, [*design.notices, *self._files.notices, *self._notices, *repeats])
 
@@ -207,7 +187,7 @@ class Planner:
         registry = self._registry
         spec = spec_of(experiment, registry, self._files, asked=self._asked)
         builder = RunBuilder(spec, registry, self._files.tables)
-        if not 0 < builder.n_agents <= MAX_AGENTS:
+        if experiment.agents and not 0 < builder.n_agents <= MAX_AGENTS:
             message = f"there must be from 1 to {MAX_AGENTS:,} agents, not {builder.n_agents:,}."
             raise ConfigError(("agents",), message)
         try:
@@ -216,6 +196,8 @@ class Planner:
             raise
         except (Exception, SystemExit):
             pass  # A bug in a plug-in. It recurs in the runs, which keep its traceback.
+        if not experiment.agents:
+            self._mind_no_agents(builder)
         refuse_idle_sets(builder, self._allowed_sets)
         _check_budget(experiment, spec)
         self._notice_twins(experiment)
@@ -242,6 +224,19 @@ class Planner:
             repeatable=all(map(is_repeatable, used)),
         )
 
+    def _mind_no_agents(self, builder: RunBuilder) -> None:
+        for cls in (config.cls for config in builder.modules):
+            methods = (method for _, method in inspect.getmembers(cls, inspect.isfunction))
+            own = [m for m in methods if getattr(Module, m.__name__, None) is not m]
+            names = {name for method in own for name in method.__code__.co_names}
+            if "spawn" in names or issubclass(cls, WrappedModel):
+                continue
+            if cls.act is not Module.act or builder.has_scripts:
+                message = "this world asks agents what they do, so it needs the key 'agents'."
+                raise ConfigError(("environment",), message)
+            if "n_agents" in names:
+                self._notices[f"{cls.name} reads n_agents, which is 0 without `agents`."] = None
+
     def _notice_twins(self, experiment: Experiment) -> None:
         for (name, one), (other_name, other) in itertools.combinations(
             experiment.models.items(), 2
@@ -253,28 +248,6 @@ class Planner:
                     "tables, as only their addresses differ. If they are two, give each its "
                     "own `model`."
                 ] = None
-
-
-def _modules_of_outside_envs(plan: Plan, registry: Registry) -> dict[str, str]:
-    """Return as inputs the code that ids such as `my_envs:Maze-v0` name, unless it is a plug-in."""
-    ids = {
-        str(part.params.get("id"))
-        for condition in plan.conditions
-        for part in condition.spec.modules
-        if issubclass(registry.modules[part.name], OutsideWorld)
-    }
-    named = {found[1] for found in map(_MODULE_IN_ID.fullmatch, ids) if found}
-    return {f"module {name}": UNKNOWN for name in sorted(named - plan.plugins.sources.keys())}
-
-
-def _read(file: Path) -> bytes:
-    try:
-        with file.open("rb") as opened:
-            return opened.read(MAX_BYTES + 1)
-    except OSError as error:
-        nearby = [path.name for path in file.parent.glob("*.y*ml")] if error.errno == 2 else []
-        hint = f" {suggest(file.name, nearby)}" if nearby else ""
-        raise InputError(f"Cannot read {file}: {error.strerror}.{hint}") from None
 
 
 def _can_export_traces() -> bool:

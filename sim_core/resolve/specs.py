@@ -11,7 +11,7 @@ from sim_core.errors import brief, suggest
 from sim_core.experiment.document import KeyPath
 from sim_core.experiment.forks import arms_of
 from sim_core.experiment.mistakes import ConfigError, dotted
-from sim_core.experiment.schema import Experiment, Group
+from sim_core.experiment.schema import MAX_STEPS, Experiment, Group
 from sim_core.experiment.spec import GroupSpec, Part, Spec
 from sim_core.plugins.registry import Registry
 from sim_core.policies.learner import Learner
@@ -24,8 +24,11 @@ from sim_core.resolve.data_files import DataFiles
 from sim_core.resolve.identity import changed
 from sim_core.resolve.nodes import network_parameters
 from sim_core.resolve.trained import fresh_seed
+from sim_core.worlds.function import Function
 from sim_core.worlds.network import Network
 from sim_core.worlds.outside import PettingZoo
+
+NOBODY = "agents"  # The one, empty group of an experiment that has no `agents`.
 
 
 class _ResolvedPolicy(NamedTuple):
@@ -49,6 +52,7 @@ def spec_of(
         groups.append(GroupSpec(name, count, part, model, personas, of.isolation))
         policies.append((where, part, model))
         trained_on += seeds
+    groups = groups or [GroupSpec(NOBODY, 0, Part("idle", {}))]
     events = [event.model_dump(mode="json", exclude_defaults=True) for event in experiment.events]
     for number, event in enumerate(events):
         for index, group in enumerate(groups):
@@ -90,7 +94,7 @@ def spec_of(
         )
     return Spec(
         seed=seed,
-        steps=experiment.steps,
+        steps=MAX_STEPS if _is_a_function(experiment, registry) else experiment.steps,
         modules=_modules(experiment, groups, registry, files),
         groups=groups,
         models={
@@ -107,6 +111,15 @@ def spec_of(
         writer=writer,
         fork_at=experiment.fork.at if experiment.fork else None,
     )
+
+
+def _is_a_function(experiment: Experiment, registry: Registry) -> bool:
+    if not any(registry.modules.get(name) is Function for name in experiment.environment):
+        return False
+    if len(experiment.environment) > 1 or experiment.events or experiment.fork:
+        message = "a function runs in one call, so it takes no other module, event or fork."
+        raise ConfigError(("environment",), message)
+    return True
 
 
 def _first_of(names: tuple[str, ...], experiment: Experiment) -> str | None:
@@ -139,6 +152,8 @@ def _modules(
         if cls and issubclass(cls, Network) and isinstance(params.get("edges"), str | dict):
             settled = network_parameters(params, groups, files, at)
             params = {key: value for key, value in params.items() if key != "edges"}
+        if cls is Function and experiment.steps < MAX_STEPS:
+            settled = {"steps": experiment.steps}
         if cls and issubclass(cls, PettingZoo) and plays:
             settled, plays = {"plays": plays}, {}
         parts.append(Part(name, _with_tables(params, cls, at, files) | settled))

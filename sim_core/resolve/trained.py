@@ -21,6 +21,7 @@ from sim_core.experiment.paths import split_path, with_value
 from sim_core.experiment.spec import Run, Spec, Table, fingerprint
 from sim_core.policies.policy import Policy
 from sim_core.resolve.components import swap_key
+from sim_core.store.disk import Folder
 from sim_core.store.layout import open_folder
 from sim_core.store.opening import open_view
 from sim_core.store.state import NotData, decode_state, encode_state
@@ -68,15 +69,21 @@ def keep(policy: Policy, sink: Sink, notice: Callable[[str], None]) -> None:
 
 def read_trained(source: TrainedSource, group: str, policy: type[Policy], base: Path) -> Trained:
     """Return what a group's `policy` learnt in an earlier sweep. Raises `InputError`."""
+    folder = open_folder(
+        source.out if "://" in source.out else base / Path(source.out).expanduser()
+    )
+    return trained_in(folder, open_view(folder), source, group, policy)
+
+
+def trained_in(
+    folder: Folder, view: View, source: TrainedSource, group: str, policy: type[Policy]
+) -> Trained:
+    """Do as `read_trained` does, in a folder that is open."""
     import pyarrow.dataset as ds
 
     from sim_core.store.datasets import dataset
 
-    folder = open_folder(
-        source.out if "://" in source.out else base / Path(source.out).expanduser()
-    )
-    view = open_view(folder)
-    runs, group = _chosen(view, source), source.group or group
+    runs, group = chosen_runs(view, source), source.group or group
     with tempfile.TemporaryDirectory(prefix="simsweep-") as scratch:
         wanted = ds.field("run_id").isin([run.run_id for run in runs])
         found = dataset(folder, view, "policies", Path(scratch)).to_table(filter=wanted)
@@ -170,7 +177,8 @@ def _check_order(learnt: list[str], labels: list[str]) -> None:
             )
 
 
-def _chosen(view: View, source: TrainedSource) -> list[Run]:
+def chosen_runs(view: View, source: TrainedSource) -> list[Run]:
+    """Return the done runs that `source` names. Raises `InputError`."""
     runs = view.runs
     for key, wanted in (("condition", source.condition), ("arm", source.arm)):
         names = [r.condition.arm or CONTROL if key == "arm" else r.condition.label for r in runs]

@@ -20,7 +20,7 @@ _DATED = re.compile(r"\d{4}-\d\d-\d\dT\d{6}Z")
 def open_view(folder: Folder, plan: Plan | None = None) -> View:
     """Return the experiment last given in `folder`, as far as it is committed now.
 
-    With `plan`, it has that plan's runs, even if the folder has since been given others.
+    With `plan`, it has that plan's runs and outcomes, whatever the folder was given since.
     """
     holds_store, above = _holds_store(folder), folder.root.parent
     is_tables = not holds_store and folder.root.name == layout.TABLES
@@ -45,6 +45,9 @@ def open_view(folder: Folder, plan: Plan | None = None) -> View:
     catalog.refresh()
     if plan is not None and not same_runs(plan, given.plan):
         given = msgspec.structs.replace(given, plan=plan, pause=None)
+    elif plan is not None and _definitions(plan) != _definitions(given.plan):
+        ours = {"outcomes": plan.outcomes, "ended_early": plan.ended_early}
+        given = msgspec.structs.replace(given, plan=msgspec.structs.replace(given.plan, **ours))
     return View(given, catalog, live=live)
 
 
@@ -68,6 +71,10 @@ def same_runs(one: Plan, other: Plan) -> bool:
     """Return whether two plans have the same runs."""
     ours, theirs = ({c.identity for c in plan.conditions} for plan in (one, other))
     return (ours, one.replicates) == (theirs, other.replicates)
+
+
+def _definitions(plan: Plan) -> list[object]:
+    return [plan.ended_early, *(msgspec.structs.replace(o, values={}) for o in plan.outcomes)]
 
 
 def _holds_store(folder: Folder) -> bool:

@@ -1,15 +1,17 @@
 """The runs of one experiment within a store, which may hold those of many."""
 
+import copy
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sim_core.actions import LARGEST_EXACT
 from sim_core.experiment.design import show
-from sim_core.experiment.spec import Run
+from sim_core.experiment.spec import Plan, Run, model_seed
 from sim_core.store.arrays import from_list
 from sim_core.store.catalog import Catalog, State
 from sim_core.store.records import Given, Progress, Shard
@@ -55,6 +57,29 @@ class View:
         if progress.status == "running":
             return "pending" if self.live else "paused"
         return progress.status
+
+    def finals(self, run: Run) -> dict[str, Any]:
+        """Return a run's outcomes and then its metrics' final values, if it is done."""
+        if not ((progress := self.progress(run)) and progress.status == "done"):
+            return {}
+        outcomes = {o.name: o.values.get(run.run_id) for o in self.given.plan.outcomes}
+        return outcomes | progress.metrics | outcomes if outcomes else progress.metrics
+
+    def take_up(self, plan: Plan) -> None:
+        """Follow a plan that has gained runs or outcomes."""
+        self.given, self.runs = replace(self.given, plan=plan), list(plan.runs())
+
+    def with_plan(self, plan: Plan) -> "View":
+        """Return the view of another plan in the same store."""
+        return View(replace(self.given, plan=plan), self.catalog, live=self.live)
+
+    def narrowed(self, runs: Sequence[Run]) -> "View":
+        """Return a view for reading the metrics of `runs`, which has no others if they are few."""
+        if 2 * len(runs) > len(self.runs):
+            return self
+        view = copy.copy(self)
+        view.runs = list(runs)
+        return view
 
     def callers(self) -> list[Run]:
         """Return the runs that calls are listed under: of those that share them, the longest."""
@@ -106,6 +131,17 @@ class View:
             kind, values = _one_type([c.values[position] for c in plan.conditions])
             fields.append(column(name, kind, f"The swept value of {path}"))
             columns[name] = [value for value in values for _ in range(plan.replicates)]
+        if plan.seeds_models:
+            name = "model_seed" if "model_seed" not in columns else "simsweep_model_seed"
+            fields.append(column(name, WHOLE, "The seed that the model or function was given"))
+            columns[name] = [model_seed(r.condition.spec.seed, r.replicate) for r in self.runs]
+        for outcome in plan.outcomes:
+            about = f"The outcome: {outcome.description}; null unless done"
+            fields.append(column(outcome.name, REAL, about))
+            columns[outcome.name] = [
+                outcome.values.get(run.run_id) if p and p.status == "done" else None
+                for run, p in zip(self.runs, progress, strict=True)
+            ]
         for metric, values in self._final_metrics(progress):
             name = metric
             while name.lower() in map(str.lower, columns):

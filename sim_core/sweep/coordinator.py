@@ -6,11 +6,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-import msgspec
+from msgspec.structs import replace
 
-from sim_core.errors import StoreUnwritable
+from sim_core.errors import InputError, StoreUnwritable
 from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Condition, Plan, Run
 from sim_core.job.messages import JobSpec, job_spec_name
@@ -23,6 +23,7 @@ from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged, save
 from sim_core.store.opening import last_given
 from sim_core.store.records import RELEASE, Progress
+from sim_core.store.view import View
 from sim_core.store.writer import CommitWriter
 from sim_core.sweep import capacity
 from sim_core.sweep.budget import BudgetAccount
@@ -38,6 +39,18 @@ from sim_core.sweep.stored_runs import models_of, outdated_runs, view_to_show
 
 LOOPBACK = "127.0.0.1"
 LOOK_S = 0.25
+
+
+class Review(Protocol):
+    """Looks at a sweep's results while no job runs. Its methods raise `InputError`."""
+
+    grows: bool
+
+    def evaluated(self, view: View) -> Plan:
+        """Return the view's plan, with the outcomes of its done runs."""
+
+    def grown(self, view: View) -> Plan | None:
+        """Return a plan that has further runs, or None. The same results must give the same."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +71,7 @@ class Options:
     host: str = LOOPBACK
     only: frozenset[str] | None = None
     is_all_here: bool = False
+    review: Review | None = None
 
     @property
     def lends_secrets(self) -> bool:
@@ -117,11 +131,18 @@ class SweepCoordinator:
         )
         self._journal.accepted = self._reported.accepted
         self._start_over(self._outdated_runs())
+        # The hash of each plug-in's source, and the one that it has here, with its inputs.
+        pairs = zip(plan.conditions, self.view.given.plan.conditions, strict=True)
+        self._codes = {given.code: here.code for given, here in pairs}
+        self._is_growing = bool(options.review and options.review.grows and options.only is None)
+        self._refusal: Halt | None = None
+        while self._is_growing and all(self.view.status(r) == "done" for r in self.view.runs):
+            self._grow()  # Through the rounds of earlier commands.
         reused = sum(self.view.status(run) == "done" for run in self.view.runs)
-        self.view.given = msgspec.structs.replace(self.view.given, reused=reused)
+        self.view.given = replace(self.view.given, reused=reused)
         # What the tables and the report show.
         self.shown = self.view
-        if earlier:
+        if earlier and not self._is_growing:
             self.shown = view_to_show(
                 self.view, earlier, self.notice, pilot=options.only is not None
             )
@@ -146,7 +167,7 @@ class SweepCoordinator:
         keys.protect(model for _, model in named)
         self._save_given()
         limiters = {limiter_key(name, model): ModelLimiter(name, model) for name, model in named}
-        runs = self._todo.copy()
+        runs = self._taken_up = self._todo.copy()
         self._set_aside = SetAside(lambda run_id: _in_words(runs[run_id].condition))
         self._scheduler = PermitScheduler(
             limiters, self._budget, self._reported, self._set_aside, self.notice
@@ -160,7 +181,7 @@ class SweepCoordinator:
         """Why the sweep is stopping short, or will end with runs left, if it is."""
         if self._set_aside and not self._scheduler.halt:
             return Halt("paused", f"{self._set_aside.explanation()} {AGAIN}")
-        return self._scheduler.halt
+        return self._scheduler.halt or self._refusal
 
     @property
     def interrupted(self) -> bool:
@@ -182,6 +203,26 @@ class SweepCoordinator:
         with self._lock:
             runs = sorted(self._todo.values(), key=lambda run: self.step_of(run) == 0)
         return pack_runs(runs, self.options.workers, self.options.runs_per_job)
+
+    def next_round(self) -> bool:
+        """Take up the runs that the results so far call for, and return whether there are any.
+
+        Call this once all packs have ended. Raises `StoreUnwritable`.
+        """
+        while self._is_growing and not (self._todo or self.halt):
+            new = self._grow()
+            with self._lock:
+                self._todo = {run.run_id: run for run in new if self.view.status(run) != "done"}
+                self._taken_up |= self._todo
+                self._in_scope, self._compacted = len(self.view.runs), False
+                self._found_to_do += len(self._todo)
+                self.view.given = replace(
+                    self.view.given, reused=self.view.given.reused + len(new) - len(self._todo)
+                )
+                self._save_given()
+            if self._todo:
+                return True
+        return False
 
     @property
     def left(self) -> int:
@@ -278,6 +319,7 @@ class SweepCoordinator:
                 return
             self._compacted, view = True, self.shown
         try:
+            self._evaluate()
             try:
                 replaced = compact(self.folder, view)
             except Damaged:
@@ -301,9 +343,38 @@ class SweepCoordinator:
             remove_orphans(self.folder, self.view.catalog)
             self._reported.is_redoing &= bool(self._todo)
             if self.halt:
-                self.view.given = msgspec.structs.replace(self.view.given, pause=self.halt.message)
+                self.view.given = replace(self.view.given, pause=self.halt.message)
             if self.halt or self.view.given.redoing_models:
                 self._save_given()
+
+    def _grow(self) -> list[Run]:
+        """Have the view take in the next round's runs, if there is one, and return them."""
+        assert self.options.review
+        plan, before = None, {run.run_id for run in self.view.runs}
+        with self._refusing():
+            plan = self.options.review.grown(self.view)
+        if plan is None:
+            self._is_growing = False
+            return []
+        conditions = [replace(c, code=self._codes.get(c.code, c.code)) for c in plan.conditions]
+        with self._lock:
+            self.view.take_up(replace(plan, conditions=conditions, plugin_inputs={}))
+        return [run for run in self.view.runs if run.run_id not in before]
+
+    def _evaluate(self) -> None:
+        """Work out the outcomes, unless the tables show an earlier experiment."""
+        if self.options.review and self.shown is self.view and self.plan.outcomes:
+            with self._refusing():
+                self.view.take_up(self.options.review.evaluated(self.view))
+                self._save_given()
+
+    @contextlib.contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            again = "The finished runs are kept. Mend that, and run the experiment again."
+            self._refusal = self._refusal or Halt("refused", f"{keys.redact(str(error))}\n{again}")
 
     def _save_given(self) -> None:
         for view in (self.view, self.shown):
@@ -357,7 +428,7 @@ class SweepCoordinator:
                 self._shares[run.run_id] = progress.step / run.condition.spec.steps
 
     def _models_to_call(self) -> list[tuple[str, Model]]:
-        named = models_of(self._todo.values())
+        named = models_of(self.view.runs if self._is_growing else self._todo.values())
         for name, model in named if self.options.lends_secrets else ():
             keys.require_variables(name, model)
         return named

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 def run_locally(sweep: SweepCoordinator, server: ForkServer | None = None) -> None:
     """Run all that is left of `sweep`. It closes `server`, which is from `server_of_workers`."""
-    packs, server = sweep.packs(), server or server_of_workers()
-    workers = [_LocalWorker(sweep, server) for _ in packs[: sweep.options.workers]]
-    idle: queue.SimpleQueue[_LocalWorker] = queue.SimpleQueue()
+    server = server or server_of_workers()
+    workers = [_LocalWorker(sweep, server) for _ in range(sweep.options.workers)]
+    idle: queue.LifoQueue[_LocalWorker] = queue.LifoQueue()  # One that has a process goes first.
     for worker in workers:
         idle.put(worker)
 
@@ -37,7 +37,9 @@ def run_locally(sweep: SweepCoordinator, server: ForkServer | None = None) -> No
 
     with contextlib.closing(server), ThreadPoolExecutor(sweep.options.workers) as pool:
         try:
-            list(pool.map(carry, packs))
+            list(pool.map(carry, sweep.packs()))
+            while sweep.next_round():
+                list(pool.map(carry, sweep.packs()))
         finally:
             list(pool.map(_LocalWorker.kill, workers))
 

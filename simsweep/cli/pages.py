@@ -41,7 +41,8 @@ def summary_page(summary: Summary, view: View) -> str:
     if runs["done"] and means.metrics:
         hidden = len(plan.conditions) - len(means.rows)
         parts.append(
-            "Mean over runs of each metric's final value:\n\n"
+            f"Mean over runs of each {'outcome, and of each ' * bool(plan.outcomes)}"
+            "metric's final value:\n\n"
             + grid(means.header, means.rows, digits=4)
             + (f"\n... and {count(hidden, 'more condition')}" if hidden else "")
             + f"\nThe table `runs` has {count(means.metrics_left_out, 'more metric')}."

@@ -11,7 +11,7 @@ from sim_core.experiment.design import show
 from sim_core.forecast.forecast import LATENCY_S, Forecast, Need, forecast
 from sim_core.forecast.pilot import choose
 from sim_core.forecast.workload import Range
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 from sim_core.store.layout import open_folder
 from sim_core.sweep.capacity import default_workers
 from simsweep.cli.folders import default_out

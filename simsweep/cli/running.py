@@ -1,6 +1,7 @@
 """`simsweep run`: own the folder, run an engine in a thread, and mind the user meanwhile."""
 
 import contextlib
+import functools
 import importlib
 import os
 import signal
@@ -10,12 +11,19 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from msgspec.structs import replace
+
 from sim_core import offline
 from sim_core.analysis.status import summarise
+from sim_core.cluster import NO_RAY, has_ray, require_ray
 from sim_core.dry_run.trial import resolve_and_try
 from sim_core.errors import InputError, ServiceError, StoreUnwritable
 from sim_core.experiment.spec import Plan
 from sim_core.launcher.fork_server import ForkServer
+from sim_core.resolve.reading import FROM_PYTHON
+from sim_core.rounds.precision import more_replicates
+from sim_core.rounds.review import OutcomeReview, Rule
+from sim_core.store.disk import Folder
 from sim_core.store.layout import open_folder
 from sim_core.store.opening import last_given, same_runs
 from sim_core.sweep.capacity import default_workers
@@ -65,17 +73,40 @@ class RunRequest(NamedTuple):
 
 def run_sweep(request: RunRequest) -> Result:
     """Run or resume a sweep, leave its tables up to date, and return its summary."""
-    offline.apply()
-    if request.for_python:
-        threading.Thread(target=_interrupt_when_input_ends, daemon=True).start()
+    begin(request)
     plan, notices = resolve_and_try(request.file, request.sets, request.sweeps)
     for notice in notices:
         say(notice)
     folder = open_folder(default_out(request.file) if request.out is None else request.out)
+    # With `until`, the folder may have come further than the first round.
+    whole = replace(plan, replicates=plan.until.most) if plan.until else plan
     if request.out is None:
-        refuse_unrelated(folder, request.file, plan)
-    if request.resume_only and not ((given := last_given(folder)) and same_runs(given.plan, plan)):
+        refuse_unrelated(folder, request.file, whole)
+    if request.resume_only and not ((given := last_given(folder)) and _is_same(given.plan, plan)):
         raise InputError(f"The experiment has changed since {folder.root} was begun.")
+    rule = functools.partial(more_replicates, notice=say) if plan.until else None
+    return result_of(carry_out(request, folder, plan, notices, rule), request.for_python)
+
+
+def begin(request: RunRequest) -> None:
+    """Prepare this process, before the experiment is read."""
+    offline.apply()
+    if request.for_python:
+        threading.Thread(target=_interrupt_when_input_ends, daemon=True).start()
+
+
+def carry_out(
+    request: RunRequest, folder: Folder, plan: Plan, notices: list[str], rule: Rule | None
+) -> SweepCoordinator:
+    """Do the plan's runs and those that `rule` adds, and return the closed coordinator."""
+
+    def notify(text: str) -> None:
+        say(text)
+        notices.append(text)
+
+    if not (request.local or request.ray_address or has_ray()):
+        notify(f"{NO_RAY} The local engine takes its place.")
+        request = request._replace(local=True)
     cluster = _given_cluster(request)
     host, is_all_here = cluster.way_back() if cluster else (LOOPBACK, True)
     options = Options(
@@ -89,15 +120,11 @@ def run_sweep(request: RunRequest) -> Result:
         host=host,
         is_all_here=is_all_here,
         only=request.only(plan) if request.only else None,
+        review=OutcomeReview(folder, notify, rule),
     )
-
-    def notify(text: str) -> None:
-        say(text)
-        notices.append(text)
-
     with own(folder, plan, options, notify) as sweep, _interruptions() as interrupted:
         try:
-            if sweep.shown is sweep.view:
+            if sweep.shown is sweep.view and request.file.suffix != FROM_PYTHON:
                 record_source(folder, request.file)
             if (left := sweep.left) and not sweep.halt:
                 if cluster:
@@ -114,10 +141,16 @@ def run_sweep(request: RunRequest) -> Result:
         except StoreUnwritable as error:
             sweep.stop(Halt("broken", str(error)))
             say(f"The tables are not up to date. {error}")
-    return _result(sweep, request.for_python)
+    return sweep
 
 
-def _result(sweep: SweepCoordinator, for_python: bool) -> Result:
+def _is_same(begun: Plan, plan: Plan) -> bool:
+    is_adding = plan.until is not None and plan.until == begun.until
+    return same_runs(begun, replace(plan, replicates=begun.replicates) if is_adding else plan)
+
+
+def result_of(sweep: SweepCoordinator, for_python: bool) -> Result:
+    """Write the report of a sweep that has ended, and return its summary."""
     summary, halt = summarise(sweep.folder, sweep.view), sweep.halt
     code = _EXIT_CODES[halt.kind] if halt else int(summary.runs["done"] < summary.runs["total"])
     data = summary.as_json() | {"new_model_calls": sweep.tally().calls}
@@ -150,6 +183,7 @@ def _given_cluster(request: RunRequest) -> "Cluster | None":
         return None
     if request.local:
         raise InputError("--ray-address has no use with --engine local. Give one or the other.")
+    require_ray()
     from sim_core.cluster.jobs_api import Cluster
 
     cluster = Cluster(request.ray_address)

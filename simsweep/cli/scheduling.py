@@ -47,7 +47,7 @@ class Work(NamedTuple):
 def deploy(work: Work, name: str | None, cron: str, timezone: str) -> Result:
     """Check all that can be checked today, and make the schedule."""
     check(cron, timezone)
-    from sim_core.resolve.planner import resolve
+    from sim_core.resolve.reading import resolve
 
     plan, notices = resolve(work.file, work.sets, work.sweeps)
     distinct = {repr(given): given for c in plan.conditions for given in c.spec.models.values()}

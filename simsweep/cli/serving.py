@@ -5,12 +5,14 @@ import shlex
 
 from flows import service_discovery, updown
 from sim_core import offline
+from sim_core.cluster import require_ray
 from simsweep.cli.output import Result, say
 
 
 def up(port: int | None, as_shell: bool) -> Result:
     """Start the services unless they are up, and return how to reach them."""
     offline.apply()
+    require_ray()
     services, started = updown.up(port, say)
     settings = services.settings
     if os.environ.get("PREFECT_API_URL", "") not in ("", settings["PREFECT_API_URL"]):

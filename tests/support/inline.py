@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sim_core.analysis.status import Summary, summarise
 from sim_core.job.runner import run_job
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 from sim_core.store.disk import Folder
 from sim_core.store.opening import open_view
 from sim_core.sweep.coordinator import Options, own

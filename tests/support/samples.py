@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from benchmarks.fake_model import FakeModel, by_schema
 from sim_core.engine.simulation import Simulation
 from sim_core.errors import Paused
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 from sim_core.store.disk import Folder
 from sim_core.store.opening import open_view
 from simsweep import Results

@@ -10,7 +10,7 @@ import numpy as np
 from sim_core.plugins.registry import Registry
 from sim_core.policies.policy import Observations
 from sim_core.resolve.compatibility import checked_builder
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 
 
 def main(file: str) -> None:

@@ -1,4 +1,4 @@
-"""`run`, `check` and `status`."""
+"""`run`, `calibrate`, `check` and `status`."""
 
 from typing import TYPE_CHECKING, Annotated, cast
 
@@ -24,6 +24,19 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+EngineChoice = Annotated[
+    Engine, typer.Option(help="Prefect and Ray, or worker processes with no services.")
+]
+RayAddress = Annotated[
+    str | None, typer.Option(metavar="URL", help="The dashboard of a running Ray cluster.")
+]
+ChangedPlugins = Annotated[
+    Remedy | None, typer.Option(help="What to do with finished runs if a plug-in has changed.")
+]
+ChangedModels = Annotated[
+    Remedy | None, typer.Option(help="What to do if a server now reports another model.")
+]
+
 
 @app.command()
 def run(
@@ -33,22 +46,14 @@ def run(
     ] = None,
     sets: Sets = None,
     sweeps: Sweeps = None,
-    engine: Annotated[
-        Engine, typer.Option(help="Prefect and Ray, or worker processes with no services.")
-    ] = Engine.RAY,
+    engine: EngineChoice = Engine.RAY,
     workers: Workers = None,
     runs_per_job: Annotated[
         int | None, typer.Option(min=1, help="Runs in one job. [default: sized automatically]")
     ] = None,
-    ray_address: Annotated[
-        str | None, typer.Option(metavar="URL", help="The dashboard of a running Ray cluster.")
-    ] = None,
-    changed_plugins: Annotated[
-        Remedy | None, typer.Option(help="What to do with finished runs if a plug-in has changed.")
-    ] = None,
-    changed_models: Annotated[
-        Remedy | None, typer.Option(help="What to do if a server now reports another model.")
-    ] = None,
+    ray_address: RayAddress = None,
+    changed_plugins: ChangedPlugins = None,
+    changed_models: ChangedModels = None,
     redo_older: Annotated[
         bool, typer.Option("--redo-older", help="Compute the runs of other releases again.")
     ] = False,
@@ -83,6 +88,56 @@ def run(
                 server=server,
             )
         )
+
+    perform(command, as_json, show_error=not for_python)
+
+
+@app.command()
+def calibrate(
+    file: File,
+    minimize: Annotated[str, typer.Option(metavar="OUTCOME", help="An outcome, or a metric.")],
+    ranges: Annotated[
+        list[str],
+        typer.Option("--range", metavar="PATH=LOW:HIGH", help="A parameter to search. Repeatable."),
+    ],
+    runs: Annotated[int, typer.Option(metavar="N", help="The most runs to make, in all.")] = 200,
+    out: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="Where results go. [default: results/NAME-calibration]"),
+    ] = None,
+    sets: Sets = None,
+    engine: EngineChoice = Engine.RAY,
+    workers: Workers = None,
+    ray_address: RayAddress = None,
+    changed_plugins: ChangedPlugins = None,
+    changed_models: ChangedModels = None,
+    as_json: Json = False,
+    for_python: ForPython = False,
+) -> None:
+    """Search for the parameters that minimise an outcome, or resume the search."""
+
+    def command() -> output.Result:
+        from sim_core.job.worker import server_of_workers
+
+        server = server_of_workers() if engine is Engine.LOCAL else None
+        from simsweep.cli.calibrating import calibrate_sweep
+        from simsweep.cli.running import RunRequest
+
+        request = RunRequest(
+            file=file,
+            out=out,
+            sets=sets or [],
+            sweeps=[],
+            local=engine is Engine.LOCAL,
+            workers=workers,
+            runs_per_job=None,
+            ray_address=ray_address,
+            changed_plugins=cast("PluginChoice | None", changed_plugins),
+            changed_models=cast("ModelChoice | None", changed_models),
+            for_python=for_python,
+            server=server,
+        )
+        return calibrate_sweep(request, minimize, ranges, runs)
 
     perform(command, as_json, show_error=not for_python)
 

@@ -17,7 +17,7 @@ from sim_core.cluster.jobs_api import Cluster
 from sim_core.cluster.preflight import inspect_nodes
 from sim_core.cluster.release import release
 from sim_core.errors import InputError
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 from sim_core.store.disk import Folder
 from sim_core.store.layout import open_folder
 from sim_core.sweep.coordinator import Options, own

@@ -9,7 +9,7 @@ import openpyxl
 import pytest
 
 from sim_core.errors import InputError
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 
 FILE = """steps: 2
 environment:

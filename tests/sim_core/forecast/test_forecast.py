@@ -7,7 +7,7 @@ from benchmarks.fake_model import Say, by_schema
 from sim_core.forecast import estimator, measuring
 from sim_core.forecast.forecast import forecast
 from sim_core.forecast.pilot import choose
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 from sim_core.store.disk import Folder
 from sim_core.sweep.coordinator import Options, own
 from tests.support.bundles import files_in

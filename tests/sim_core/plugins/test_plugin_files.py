@@ -5,7 +5,7 @@ import pytest
 
 from sim_core.errors import InputError
 from sim_core.plugins.files import unlisted_files
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 from sim_core.store.disk import Folder
 from tests.support.experiments import plugin_game, world_with
 from tests.support.inline import sweep_plan

@@ -10,7 +10,7 @@ from benchmarks.fake_model import Say, by_schema
 from sim_core.errors import InputError
 from sim_core.forecast.forecast import forecast
 from sim_core.publishing.replay import replay
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 from sim_core.store.disk import Folder
 from simsweep import Choice, ModelPolicy, NoAnswer, Number, Structured, Text, together
 from simsweep.testing import ScriptedModel, check_policy

@@ -4,7 +4,7 @@ import pytest
 
 from sim_core.errors import InputError
 from sim_core.experiment.document import parse
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 
 FILE = """\
 seed: 7

@@ -3,7 +3,7 @@
 import pytest
 
 import simsweep
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 
 # Each state comes once, with a fair coin to guess: only a learner that has seen these very tosses
 # can do better than 0.

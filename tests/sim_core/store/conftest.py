@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from sim_core.analysis.query import query_rows
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 from sim_core.store.disk import Folder
 from sim_core.store.layout import open_folder
 from tests.s3.seaweed import files_in

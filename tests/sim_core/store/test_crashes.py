@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from sim_core.errors import SimsweepError
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 from sim_core.store.disk import Folder
 from sim_core.store.layout import open_folder
 from sim_core.store.s3 import Bucket

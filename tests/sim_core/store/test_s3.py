@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from sim_core.child_process import free_port
 from sim_core.errors import InputError, StoreUnwritable
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 from sim_core.store import layout
 from sim_core.store.layout import open_folder
 from simsweep.cli import app

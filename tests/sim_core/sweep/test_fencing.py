@@ -3,7 +3,7 @@ import json
 import pytest
 
 from sim_core.errors import Fenced
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 from sim_core.store.disk import Folder
 from sim_core.store.layout import journal_log
 from sim_core.store.records import Progress

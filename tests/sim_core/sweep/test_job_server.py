@@ -11,7 +11,7 @@ import pytest
 from sim_core.experiment.schema import Model
 from sim_core.job import messages
 from sim_core.llm.permits import PermitRequest, RequestOutcome, limiter_key
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 from sim_core.store.disk import Folder
 from sim_core.sweep.coordinator import Options, own
 from tests.support.command import wait_until

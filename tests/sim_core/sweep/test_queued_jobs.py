@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 from sim_core.store.disk import Folder
 from sim_core.sweep.coordinator import Options, own
 from sim_core.sweep.supervision import FRUITLESS_ATTEMPTS, JobDied, attempt_pack

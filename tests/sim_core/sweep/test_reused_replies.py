@@ -7,7 +7,7 @@ import pytest
 from benchmarks.fake_model import Say
 from sim_core.forecast.forecast import forecast
 from sim_core.publishing.replay import replay
-from sim_core.resolve.planner import resolve
+from sim_core.resolve.reading import resolve
 from sim_core.store.disk import Folder
 from simsweep.publishing import bundle
 from tests.support.experiments import model_game

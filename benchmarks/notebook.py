@@ -1,0 +1,107 @@
+"""What a modeller meets: Mesa beside `batch_run`, a second run's time, and `until`'s coverage."""
+
+import argparse
+import itertools
+import json
+import subprocess
+import sys
+import tempfile
+import time
+
+import numpy as np
+
+from sim_core.analysis.inference import half_width
+from sim_core.experiment.spec import Precision
+from sim_core.rounds.precision import replicates_needed
+
+STEPS = 200
+
+_BATCH_RUN = """\
+import mesa
+from mesa.examples import BoltzmannWealth
+
+if __name__ == "__main__":
+    grid = {{"n": [100, 200], "seed": range({replicates})}}
+    mesa.batch_run(
+        BoltzmannWealth, grid, number_processes=2, max_steps={steps}, display_progress=False
+    )
+"""
+_SIMSWEEP = """\
+import simsweep
+from mesa.examples import BoltzmannWealth
+
+sweep = {{"n": [100, 200]}}
+results = simsweep.run(
+    BoltzmannWealth, sweep=sweep, replicates={replicates}, steps={steps}, engine="local", workers=2
+)
+assert results.exit_code == 0
+"""
+_TWICE = """\
+import time
+import simsweep
+
+def grow(rate, rng):
+    return {"size": [rng.normal(rate * step) for step in range(20)]}
+
+for seed in range(6):
+    began = time.perf_counter()
+    simsweep.run(grow, sweep={"rate": [0.1, 0.5]}, replicates=5, seed=seed, engine="local")
+    print(time.perf_counter() - began)
+"""
+
+
+def run_script(text: str) -> tuple[float, str]:
+    """Return the seconds that a script takes in a folder of its own, and what it prints."""
+    with tempfile.TemporaryDirectory() as folder:
+        with open(f"{folder}/study.py", "w") as file:  # noqa: PTH123
+            file.write(text)
+        began = time.perf_counter()
+        command = [sys.executable, "study.py"]
+        done = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True)
+        return time.perf_counter() - began, done.stdout
+
+
+def beside_batch_run(replicates: int) -> dict[str, float]:
+    """Return the seconds of the same runs under each, from the start of the script to its end."""
+    theirs, ours = (
+        run_script(text.format(replicates=replicates, steps=STEPS))[0]
+        for text in (_BATCH_RUN, _SIMSWEEP)
+    )
+    return {"batch_run_s": theirs, "simsweep_s": ours, "ratio": ours / theirs}
+
+
+def second_run() -> dict[str, float]:
+    """Return the seconds of a process's first small sweep, and of its second and later ones."""
+    first, second, *later = map(float, run_script(_TWICE)[1].split())
+    return {"first_s": first, "second_s": second, "later_s": float(np.median(later)), "ratio": second / first}
+
+
+def coverage(experiments: int) -> dict[str, float]:
+    """Return how often the last interval holds the true mean, by distribution and half-width."""
+    rng, found = np.random.default_rng(0), {}
+    draws = {"normal": rng.standard_normal, "exponential": lambda n: rng.exponential(size=n) - 1}
+    for (name, draw), wanted in itertools.product(draws.items(), (0.1, 0.25, 0.5)):
+        until, hits = Precision(10, 1000, "x", wanted), 0
+        for _ in range(experiments):
+            values, count = draw(until.most), until.least
+            while (needed := replicates_needed(values[None, :count], until)) > count:
+                count = needed
+            hits += bool(abs(values[:count].mean()) <= half_width(values[:count].std(ddof=1), count))
+        found[f"{name}, half-width {wanted} sd"] = hits / experiments
+    return found
+
+
+def main() -> None:
+    """Print one line of JSON for each."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--mesa-replicates", type=int, default=200)
+    parser.add_argument("--experiments", type=int, default=1000)
+    options = parser.parse_args()
+    print(json.dumps(coverage(options.experiments)))
+    print(json.dumps(second_run()))
+    if options.mesa_replicates:
+        print(json.dumps(beside_batch_run(options.mesa_replicates)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""Checks what outcomes name, before any run: their functions, their SQL and their metrics."""
+
+import asyncio
+import contextlib
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from sim_core.analysis.evaluation import function_of
+from sim_core.dry_run.forked import in_a_fork
+from sim_core.dry_run.offline_run import spread
+from sim_core.dry_run.playthrough import DryRuns
+from sim_core.errors import InputError, brief, suggest
+from sim_core.experiment.outcomes import REDUCTIONS
+from sim_core.experiment.spec import Plan
+from sim_core.plugins.registry import Registry
+from sim_core.store.catalog import Catalog
+from sim_core.store.disk import Folder
+from sim_core.store.records import Given
+from sim_core.store.view import View
+
+MOST_S = 2.0
+MOST_STEPS = 20
+MOST_CONDITIONS = 6
+
+
+def check_outcomes(plan: Plan, registry: Registry, also: Sequence[str] = ()) -> None:
+    """Raise `InputError` for a name that leads nowhere. `also` are outcomes or metrics in use.
+
+    What a dry run is too short to show is refused once the first runs have ended.
+    """
+    own = [outcome.name for outcome in plan.outcomes]
+    wanted = {o.of: f"outcomes.{o.name}" for o in plan.outcomes if o.kind in REDUCTIONS}
+    used = [*also, *([plan.until.outcome] if plan.until else [])]
+    wanted |= {name: "" for name in used if name not in own}
+    for outcome in plan.outcomes:
+        try:
+            if outcome.kind == "function":
+                with function_of(plan, outcome.of):
+                    pass
+            elif outcome.kind == "sql":
+                _check_sql(plan, outcome.of)
+        except InputError as error:
+            raise InputError(f"outcomes.{outcome.name}: {error}") from None
+    if not wanted:
+        return
+    seen = in_a_fork(lambda: _metrics(plan, registry, {*wanted}), MOST_S)
+    if not (seen and seen[-1]):
+        return
+    metrics = seen[-1]
+    for name in (name for name in own if name in metrics):
+        raise InputError(f"outcomes.{name}: a metric has that name too. Give the outcome another.")
+    # A plug-in may report a metric only late in a run.
+    source = "".join(plan.plugins.sources[name].text for name in plan.plugins.entries)
+    for name, user in wanted.items():
+        if name not in metrics and not any(f"{quote}{name}{quote}" in source for quote in "'\""):
+            hint = suggest(name, metrics if user else [*own, *metrics])
+            what = f"{user}: the world has no" if user else "There is no outcome or"
+            raise InputError(f"{what} metric {brief(name)}. {hint}")
+
+
+def _metrics(plan: Plan, registry: Registry, wanted: set[str]) -> Iterator[list[str]]:
+    """Yield the metrics that are known, once they can be relied on."""
+    runs, found, loop = DryRuns(plan, registry, math.inf), dict[str, None](), asyncio.Runner()
+    kinds = {tuple(module.name for module in c.spec.modules): c for c in plan.conditions}
+    some = [*kinds.values(), plan.conditions[0], *spread(plan.conditions, MOST_CONDITIONS)]
+    for number, condition in enumerate(some, 1):
+        with contextlib.suppress(Exception):  # A plug-in's bug recurs in the runs.
+            run = loop.run(runs.played(condition, 0, small=False))
+            while not (run.ended or wanted <= found.keys()) and run.step < MOST_STEPS:
+                found |= dict.fromkeys(loop.run(run.play(run.step + 1)).final_metrics)
+                if number >= len(kinds) and len(plan.conditions) == 1:
+                    yield list(found)
+            run.close()
+        if number > len(kinds) or wanted <= found.keys():
+            yield list(found)
+
+
+def _check_sql(plan: Plan, sql: str) -> None:
+    """Bind a query to empty tables. The columns of `runs` are not all known yet."""
+    from sim_core.analysis.query import view_rows
+
+    with tempfile.TemporaryDirectory(prefix="simsweep-") as scratch:
+        folder = Folder(Path(scratch))
+        try:
+            with view_rows(folder, View(Given(plan), Catalog(folder)), sql) as rows:
+                names = rows.schema.names
+        except InputError as error:
+            if "runs" in sql.lower() and str(error).startswith("Binder Error"):
+                return
+            raise
+    if len(names) != 2 or names[0].lower() != "run_id":
+        raise InputError("its query must give two columns: run_id, and a number.")

@@ -1,0 +1,176 @@
+"""A Mesa model as a world. Mesa is imported with the model."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+from sim_core.env.wrapping import (
+    SEEDS,
+    TEXTS,
+    Keywords,
+    WrappedModel,
+    keywords_in,
+    load,
+    number_or_text,
+)
+
+
+class Mesa(WrappedModel):
+    """A Mesa model, unmodified. Its model reporters are the metrics.
+
+    A model cannot be saved, so a run that resumes takes its steps again, from its seed.
+    """
+
+    code_in = "model"
+    fixed = ("model", "kwargs", "agent_reporters")
+    uses_horizon = True
+    tables = {
+        "agents": {
+            "agent": Annotated[int, "The agent's unique_id"],
+            "type": Annotated[str, "The agent's class"],
+            "name": Annotated[str, "The agent reporter"],
+            "value": Annotated[float, "Its value, if that is a number"],
+            "text": Annotated[str, "Its value, if that is no number"],
+        },
+        "texts": TEXTS,
+    }
+
+    model: str
+    agent_reporters: bool = False
+
+    @classmethod
+    def keywords_of(cls, code: Any) -> Keywords:
+        if not is_mesa_model(code):
+            raise ValueError(f"{getattr(code, '__name__', code)} is no subclass of mesa.Model")
+        found = super().keywords_of(code)
+        found.pop("simulator", None)
+        if scenario := _scenario_of(code):
+            del found["scenario"]
+            for base in scenario.__mro__[: scenario.__mro__.index(_scenario_base())]:
+                for name, hint in inspect.get_annotations(base).items():
+                    kind = inspect.Parameter.KEYWORD_ONLY
+                    found[name] = inspect.Parameter(name, kind, default=None, annotation=hint)
+        return found
+
+    def setup(self) -> None:
+        self._model, self._take_step = _built(load(self.model), self.kwargs, self.take_seed())
+        kind = sys.modules["mesa"].DataCollector
+        collectors = [getattr(self._model, "datacollector", None), *vars(self._model).values()]
+        self._collector = next((one for one in collectors if isinstance(one, kind)), None) or kind()
+        self._step = self._collected = 0
+        self._collects_first = False
+        collected = self._newly_collected()
+        self._asked_at_start = None if collected else self._asked(lenient=True)
+        self._note(collected or self._asked_at_start or {})
+
+    def advance(self) -> None:
+        if self._model.running:
+            self._take_step()
+        self._step += 1
+        collected = self._newly_collected()
+        # A model that collects before it steps reports the step before. Its first row shows that.
+        if self._step == 1 and collected and self._asked_at_start:
+            self._collects_first = repr(collected) == repr(self._asked_at_start)
+        is_last = self._step == self.horizon or self.done()
+        self._note(
+            self._asked() if self._collects_first or (is_last and not collected) else collected
+        )
+
+    def metrics(self) -> Mapping[str, Any]:
+        return self._numbers
+
+    def done(self) -> bool:
+        return not self._model.running
+
+    def get_state(self) -> dict[str, Any]:
+        return {"step": self._step}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        while self._step < state["step"]:
+            self.advance()
+            self.world.sink.recorded.clear()
+
+    def _newly_collected(self) -> dict[str, Any]:
+        """Return the model's own latest row, if it has collected one since the last call."""
+        series = self._collector.model_vars
+        before, self._collected = self._collected, min(map(len, series.values()), default=0)
+        return {name: of[-1] for name, of in series.items()} if self._collected > before else {}
+
+    def _asked(self, *, lenient: bool = False) -> dict[str, Any]:
+        """Return what the reporters say now. With `lenient`, those that fail are left out."""
+        values: dict[str, Any] = {}
+        for name, reporter in self._collector.model_reporters.items():
+            spare = sys.modules["mesa"].DataCollector({name: reporter})
+            try:
+                spare.collect(self._model)
+            except Exception:
+                if not lenient:
+                    raise
+            else:
+                (values[name],) = spare.model_vars[name]
+        return values
+
+    def _note(self, values: Mapping[str, Any]) -> None:
+        self._numbers = self.numbers_in(values)
+        if not self.agent_reporters:
+            return
+        by_type = {object: self._collector.agent_reporters, **self._collector.agenttype_reporters}
+        rows = [
+            (agent.unique_id, type(agent).__name__, str(name), *number_or_text(reporter(agent)))
+            for agent in self._model.agents
+            for kind, reporters in by_type.items()
+            if isinstance(agent, kind)
+            for name, reporter in reporters.items()
+        ]
+        if rows:
+            columns = zip(self.tables["agents"], zip(*rows, strict=True), strict=True)
+            self.record("agents", **dict(columns))
+
+
+def is_mesa_model(code: Any) -> bool:
+    """Return whether `code` is a subclass of `mesa.Model`."""
+    base = getattr(sys.modules.get("mesa"), "Model", ())
+    return isinstance(code, type) and issubclass(code, base)
+
+
+def _built(cls: Any, given: dict[str, Any], seed: int) -> tuple[Any, Callable[[], object]]:
+    """Return a seeded model, and what takes one step of it."""
+    taken, given, simulator = keywords_in(cls), dict(given), None
+    if scenario := _scenario_of(cls):
+        settings = {name: given.pop(name) for name in [*given] if name not in taken}
+        given["scenario"] = scenario(rng=seed, **settings)
+    elif name := next((name for name in SEEDS if name in taken), None):
+        given[name] = seed
+    else:
+        cls = _seeded(cls, seed)
+    if "simulator" in taken:
+        from mesa.experimental.devs import ABMSimulator
+
+        given["simulator"] = simulator = ABMSimulator()
+    model = cls(**given)
+    return model, (lambda: simulator.run_for(1)) if simulator else model.step
+
+
+def _seeded(cls: type, seed: int) -> type:
+    """Return a subclass of a model that takes no seed, which gives Mesa one in its place."""
+    base = sys.modules["mesa"].Model
+
+    def with_seed(model: Any, *args: Any, **named: Any) -> None:
+        is_seeded = any(named.get(name) is not None for name in (*SEEDS, "scenario"))
+        base.__init__(model, *args, **(named if is_seeded else named | {"rng": seed}))
+
+    return type(cls.__name__, (cls, type("Seeded", (base,), {"__init__": with_seed})), {})
+
+
+def _scenario_base() -> Any:
+    return getattr(sys.modules.get("mesa.experimental.scenarios"), "Scenario", None)
+
+
+def _scenario_of(cls: type) -> Any:
+    """Return the one `Scenario` that is defined beside a model which takes one."""
+    if "scenario" not in keywords_in(cls) or not (base := _scenario_base()):
+        return None
+    beside = vars(sys.modules[cls.__module__]).values()
+    found = [one for one in beside if isinstance(one, type) and base in one.__mro__[1:]]
+    return found[0] if len(found) == 1 else None
