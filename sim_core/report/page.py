@@ -49,13 +49,25 @@ def page(snapshot: Snapshot, version: str) -> bytes:
             "health": health(outline, summarise(folder, view)),
             "transcripts": transcripts(outline, table),
         }
-    own = "\n".join(_asset(f"{name}.js") for name in ("figures", "pictures", "transcripts"))
-    scripts = [_plotly(), own.encode()]
-    parts = {"policy": _policy(scripts), "style": _asset("report.css")}
+    scripts, policy = _scripts()
+    parts = {"policy": policy, "style": _asset("report.css")}
     html = _template().render(sections | parts, colours=CATEGORIES, version=version).encode()
     # The scripts' megabytes stay bytes. Through the template, they would be copied many times.
     body, *end = html.rpartition(b"</body>")
     return b"".join([body, *(p for s in scripts for p in (b"<script>", s, b"</script>\n")), *end])
+
+
+def prepare() -> None:
+    """Do now the work that is the same for every page."""
+    _scripts()
+    _template()
+
+
+@functools.cache
+def _scripts() -> tuple[list[bytes], str]:
+    own = "\n".join(_asset(f"{name}.js") for name in ("figures", "pictures", "transcripts"))
+    scripts = [_plotly(), own.encode()]
+    return scripts, _policy(scripts)
 
 
 def _asset(name: str) -> str:

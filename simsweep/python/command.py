@@ -9,6 +9,7 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 import threading
 import weakref
 from collections.abc import Callable, Mapping
@@ -21,11 +22,6 @@ from sim_core.child_process import python_module
 from sim_core.launcher.fork_server import ForkServer
 
 _STDERR = 2
-_PRELOADED = (
-    *("simsweep.cli.running", "sim_core.job.runner", "sim_core.launcher.launcher"),
-    *("sim_core.launcher.processes", "sim_core.report.page", "dask.delayed", "dask.threaded"),
-    "sim_core.job.worker",
-)
 
 
 class _Kept:
@@ -33,7 +29,7 @@ class _Kept:
 
     def __init__(self) -> None:
         env = offline.environment() | process_tuning.job_environment()
-        server = self.server = ForkServer(_PRELOADED, env | process_tuning.plain_allocation())
+        server = self.server = ForkServer(["simsweep.python.preload"], env | process_tuning.plain_allocation())
         weakref.finalize(self, _close, server, os.getpid())
 
 
@@ -108,8 +104,10 @@ def _forked(arguments: list[str], streams: tuple[int, int, int]) -> Callable[[],
 
 
 def _server() -> _Kept:
-    """Return the server. Libraries read the environment as they load, so a change needs another."""
-    key = os.getpid(), repr(sorted(os.environ.items()))
+    """Return the server. It is replaced if the environment or the installed packages change."""
+    packages = Path(sysconfig.get_path("purelib"))
+    installed = packages.stat().st_mtime_ns if packages.exists() else 0
+    key = os.getpid(), repr([installed, *sorted(os.environ.items())])
     with _lock:
         if key not in _servers:
             _servers.clear()
