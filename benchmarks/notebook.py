@@ -7,6 +7,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -73,20 +75,30 @@ def beside_batch_run(replicates: int) -> dict[str, float]:
 def second_run() -> dict[str, float]:
     """Return the seconds of a process's first small sweep, and of its second and later ones."""
     first, second, *later = map(float, run_script(_TWICE)[1].split())
-    return {"first_s": first, "second_s": second, "later_s": float(np.median(later)), "ratio": second / first}
+    return {
+        "first_s": first,
+        "second_s": second,
+        "later_s": float(np.median(later)),
+        "ratio": second / first,
+    }
 
 
 def coverage(experiments: int) -> dict[str, float]:
     """Return how often the last interval holds the true mean, by distribution and half-width."""
     rng, found = np.random.default_rng(0), {}
-    draws = {"normal": rng.standard_normal, "exponential": lambda n: rng.exponential(size=n) - 1}
+    draws: dict[str, Callable[[int], Any]] = {
+        "normal": rng.standard_normal,
+        "exponential": lambda n: rng.exponential(size=n) - 1,
+    }
     for (name, draw), wanted in itertools.product(draws.items(), (0.1, 0.25, 0.5)):
         until, hits = Precision(10, 1000, "x", wanted), 0
         for _ in range(experiments):
             values, count = draw(until.most), until.least
             while (needed := replicates_needed(values[None, :count], until)) > count:
                 count = needed
-            hits += bool(abs(values[:count].mean()) <= half_width(values[:count].std(ddof=1), count))
+            hits += bool(
+                abs(values[:count].mean()) <= half_width(values[:count].std(ddof=1), count)
+            )
         found[f"{name}, half-width {wanted} sd"] = hits / experiments
     return found
 

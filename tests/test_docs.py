@@ -34,6 +34,8 @@ RUNNABLE = [
     "environments",
     "publishing",
     "analysis",
+    "your-model",
+    "outcomes",
 ]
 LOCAL_SERVER = "http://127.0.0.1:8080/v1"
 

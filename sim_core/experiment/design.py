@@ -237,8 +237,14 @@ class Design:
             listed = ", ".join(map(dotted, found[:MOST_LISTED]))
             raise ConfigError(path, f"{text} may be any of {listed}. Give more of its path.")
         if not found:
-            hint = suggest(text, [*(str(p[-1]) for p in taken), *Experiment.model_fields])
-            raise ConfigError(path, f"the experiment has no key or parameter {text!r}. {hint}")
+            ends = [dotted(p[-len(path) :]) for p in taken]
+            if not (hint := suggest(str(path[0]), Experiment.model_fields)).startswith("Did"):
+                hint = suggest(text, [*ends, *Experiment.model_fields])
+                raise ConfigError(path, f"the experiment has no key or parameter {text!r}. {hint}")
+            # A slip in a parameter's name may resemble a key too.
+            near = suggest(text, ends) if len(path) == 1 else ""
+            hint += f" Or {near.removeprefix('Did you mean ')}" * near.startswith("Did")
+            raise ConfigError(path, f"the experiment has no key {path[0]!r}. {hint}")
         return found[0]
 
     def _set(self, text: str, value: Any) -> None:

@@ -15,6 +15,7 @@ import socket
 import sys
 import threading
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from sim_core.child_process import Tethered, fork, keep, python_module
 
@@ -52,9 +53,18 @@ class ForkServer:
     `modules` show in the command lines of its copies. What those print goes to standard error.
     A process that is itself such a copy, with these modules and this environment, and has started
     no thread, forks its server and so waits for no import.
+
+    Copies end with the server and with this process, unless they `stop_themselves`.
     """
 
-    def __init__(self, modules: Sequence[str], env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        modules: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        *,
+        stop_themselves: bool = False,
+    ) -> None:
+        self._stop_themselves = stop_themselves
         self._modules, self._env = modules, {**os.environ, **(env or {})}
         self._lock = threading.Lock()
         is_ready = _loaded_in == self._env and all(module in sys.modules for module in modules)
@@ -69,6 +79,8 @@ class ForkServer:
                 self._start()
             with contextlib.suppress(OSError):  # If it has just died, so has the copy.
                 descriptors = [their_line.fileno(), their_pipe.fileno(), *streams]
+                # While a keeper holds our end too, only `ForkedProcess.close` can shut it.
+                descriptors += [line.fileno()] * self._stop_themselves
                 socket.send_fds(self._orders, [b"."], descriptors)
         return ForkedProcess(line, pipe.detach())
 
@@ -79,41 +91,56 @@ class ForkServer:
 
     def _start(self, *, by_forking: bool = False) -> None:
         self._orders, theirs = socket.socketpair()
-        self._process: Tethered | _Forked
+        self._process: Tethered | _Untethered
         with theirs:
             if by_forking:
-                self._process = _Forked(self._orders, theirs)
+                self._process = _Untethered(fork(lambda: _serve_here(self._orders, theirs)))
                 return
             command = python_module(__name__, str(theirs.fileno()), *self._modules)
+            if self._stop_themselves:
+                self._process = _Untethered(_spawn(command, self._env, theirs.fileno()))
+                return
             self._process = Tethered(
                 command, env=self._env, output=_STDERR, pass_fd=theirs.fileno()
             )
 
 
-class _Forked:
-    """A server that is a copy of this process, and so stands behind the same keeper."""
+class _Untethered:
+    """A server with no keeper of its own. It ends when its orders do."""
 
-    def __init__(self, ours: socket.socket, theirs: socket.socket) -> None:
-        def serve() -> None:
-            ours.close()
-            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-            os.dup2(_STDERR, 1)
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            _serve(str(theirs.detach()))
-
-        self._pid: int | None = fork(serve)
+    def __init__(self, pid: int) -> None:
+        self._pid: int | None = pid
 
     @property
     def alive(self) -> bool:
-        if self._pid and os.waitpid(self._pid, os.WNOHANG)[0]:
-            self._pid = None
-        return self._pid is not None
+        with contextlib.suppress(ChildProcessError):  # Another part of the program has reaped it.
+            if self._pid and not os.waitpid(self._pid, os.WNOHANG)[0]:
+                return True
+        self._pid = None
+        return False
 
     def close(self) -> None:
-        if self._pid:
+        if self.alive and self._pid:
             os.kill(self._pid, signal.SIGKILL)
             os.waitpid(self._pid, 0)
         self._pid = None
+
+
+def _spawn(command: list[str], env: Mapping[str, str], orders: int) -> int:
+    os.set_inheritable(orders, True)
+    files: list[tuple[Any, ...]] = [
+        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+        (os.POSIX_SPAWN_DUP2, _STDERR, 1),
+    ]
+    return os.posix_spawn(command[0], command, env, file_actions=files, setsid=True)
+
+
+def _serve_here(owners_end: socket.socket, orders: socket.socket) -> None:
+    owners_end.close()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(_STDERR, 1)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _serve(str(orders.detach()))
 
 
 def _serve(descriptor: str, *modules: str) -> None:
@@ -125,7 +152,7 @@ def _serve(descriptor: str, *modules: str) -> None:
     _loaded_in.update(os.environ)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # No keeper is waited for.
     orders = socket.socket(fileno=int(descriptor))
-    while descriptors := socket.recv_fds(orders, 1, 5)[1]:
+    while descriptors := socket.recv_fds(orders, 1, 6)[1]:
         fork(lambda: _keep_a_copy(orders, *descriptors))
         for number in descriptors:
             os.close(number)
@@ -136,7 +163,7 @@ def _keep_a_copy(orders: socket.socket, line: int, pipe: int, *streams: int) -> 
     orders.close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.setsid()
-    for number, stream in enumerate(streams):
+    for number, stream in enumerate(streams[:3]):
         os.dup2(stream, number)
         os.close(stream)
     os.write(line, os.getpid().to_bytes(_PID_BYTES))
@@ -171,3 +198,4 @@ def _work(line: int, pipe: int) -> None:
 if __name__ == "__main__":
     # By its own name, under which its copies will find it.
     importlib.import_module("sim_core.launcher.fork_server")._serve(*sys.argv[1:])
+    os._exit(0)  # Unloading its modules would only keep it past its owner.

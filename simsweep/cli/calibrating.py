@@ -35,7 +35,13 @@ def calibrate_sweep(request: RunRequest, loss: str, given: list[str], runs: int)
     ends = [{one.path: one.low for one in ranges}, {one.path: one.high for one in ranges}]
     with reading.resolving(table(ends)) as ((at_ends, _), registry):
         whole = parameters_in(spell_out(json.loads(at_ends.origin.values)), registry)
-    ranges = _typed(ranges, at_ends, {dotted(path) for path, is_so in whole.items() if is_so})
+    counting = {dotted(path) for path, is_so in whole.items() if is_so}
+    for one, path in zip(ranges, at_ends.paths, strict=False):
+        try:  # Which a parameter such as `action` does only in some worlds.
+            plan_with([ends[0] | {one.path: one.low + 0.5 * one.is_whole}])
+        except InputError:
+            counting.add(path)
+    ranges = _typed(ranges, at_ends, counting)
     search = Calibration(loss, ranges, runs, at_ends.conditions[0].spec.seed, plan_with)
     plan, notices = tried(reading, table(search.first_rows()), [loss])
     for notice in notices:
@@ -66,8 +72,8 @@ def _typed(ranges: list[SearchRange], plan: Plan, whole: set[str]) -> list[Searc
         raise InputError("--range seed: the search gives each run a seed of its own.")
     typed = []
     for one, path in zip(ranges, plan.paths, strict=True):
-        if is_whole := one.is_whole and (path in whole or path == "steps"):
-            say(f"{one.path} takes whole numbers. For fractions, write {one.low}.0:{one.high}.0.")
+        if is_whole := one.is_whole and path in whole:
+            say(f"{one.path} is searched in whole numbers.")
         low, high = (one.low, one.high) if is_whole else (float(one.low), float(one.high))
         typed.append(SearchRange(one.path, low, high, is_whole))
     return typed

@@ -4,6 +4,7 @@ For the local engine, that process is forked from a server that stays, so that o
 waits for the imports.
 """
 
+import atexit
 import contextlib
 import json
 import os
@@ -11,7 +12,6 @@ import subprocess
 import sys
 import sysconfig
 import threading
-import weakref
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -23,18 +23,8 @@ from sim_core.launcher.fork_server import ForkServer
 
 _STDERR = 2
 
-
-class _Kept:
-    """A server that ends once nothing refers to this, or with the process that started it."""
-
-    def __init__(self) -> None:
-        env = offline.environment() | process_tuning.job_environment()
-        server = self.server = ForkServer(["simsweep.python.preload"], env | process_tuning.plain_allocation())
-        weakref.finalize(self, _close, server, os.getpid())
-
-
 _lock = threading.Lock()
-_servers: dict[tuple[int, str], _Kept] = {}  # At most one, by its owner and environment.
+_servers: dict[tuple[int, str], ForkServer] = {}  # At most one, by its owner and environment.
 
 
 def call(arguments: list[str], env: Mapping[str, str] | None = None) -> tuple[int, dict[str, Any]]:
@@ -87,12 +77,12 @@ def _started(
 
 
 def _forked(arguments: list[str], streams: tuple[int, int, int]) -> Callable[[], int]:
-    process = (kept := _server()).server.fork(streams)
+    process = _server().fork(streams)
     connection = Connection(process.pipe)
     with contextlib.suppress(OSError):
         connection.send((_main, (arguments, Path.cwd()), {}))
 
-    def wait(_: _Kept = kept) -> int:  # The server must last as long as its copy.
+    def wait() -> int:
         code = 1
         with contextlib.closing(process), connection, contextlib.suppress(EOFError, OSError):
             error, code = connection.recv()
@@ -103,21 +93,27 @@ def _forked(arguments: list[str], streams: tuple[int, int, int]) -> Callable[[],
     return wait
 
 
-def _server() -> _Kept:
+def _server() -> ForkServer:
     """Return the server. It is replaced if the environment or the installed packages change."""
     packages = Path(sysconfig.get_path("purelib"))
     installed = packages.stat().st_mtime_ns if packages.exists() else 0
     key = os.getpid(), repr([installed, *sorted(os.environ.items())])
     with _lock:
         if key not in _servers:
-            _servers.clear()
-            _servers[key] = _Kept()
+            _close_server()
+            env = offline.environment() | process_tuning.job_environment()
+            env |= process_tuning.plain_allocation()
+            # A command stops in order when its standard input ends, as it does if we are killed.
+            _servers[key] = ForkServer(["simsweep.python.preload"], env, stop_themselves=True)
         return _servers[key]
 
 
-def _close(server: ForkServer, owner: int) -> None:
-    if owner == os.getpid():  # And not a fork of the user's.
-        server.close()
+@atexit.register
+def _close_server() -> None:
+    while _servers:
+        (owner, _), server = _servers.popitem()
+        if owner == os.getpid():  # And not a fork of the user's.
+            server.close()
 
 
 def _main(arguments: list[str], folder: Path) -> int:

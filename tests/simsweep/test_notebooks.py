@@ -44,7 +44,8 @@ experiment = simsweep.Experiment(steps=2, environment=Walk, outcomes=outcomes)
 results = simsweep.run(experiment, sweep={"rate": [1, 2]}, engine=sys.argv[1])
 simsweep.bundle(results.out, "study.zip")
 runs = results.table("runs").to_pydict()
-print(json.dumps([str(results.out), results.status()["runs"]["reused"], runs["twice"], runs["one"]]))
+reused = results.status()["runs"]["reused"]
+print(json.dumps([str(results.out), reused, runs["twice"], runs["one"]]))
 """
 
 
@@ -62,6 +63,7 @@ def run_script(lab, bonus, engine="local"):
     return finished.json
 
 
+@pytest.mark.slow
 def test_a_scripts_definitions_travel_resume_and_are_bundled(lab):
     out, *rest = run_script(lab, 0.5)
     assert rest == [0, [218, 222], [1, 1]]
@@ -95,7 +97,9 @@ def test_a_function_becomes_a_tidy_frame_that_joins_ones_own():
     assert [*tidy.columns] == ["rate", "replicate", "step", "n", "metric_rate", "run_id"]
     assert tidy[tidy.rate == 0.3].n.tolist() == pytest.approx([10, 13, 16.9] * 2)
     seen = pd.DataFrame({"step": [2], "seen": [12.0]})
-    sql = "select distinct value - seen as gap from metrics join cases using (step) where rate = 0.3"
+    sql = (
+        "select distinct value - seen as gap from metrics join cases using (step) where rate = 0.3"
+    )
     assert results.query(sql, cases=seen)["gap"].to_pylist() == pytest.approx([1])
     page = results._repr_html_()
     assert "&lt;b&gt;</b>: 6 of 6 runs done" in page
@@ -176,7 +180,10 @@ def test_a_learner_knows_its_space_and_comes_back_trained(isolation):
     seen = simsweep.Observations.batch(2, observation=np.array([0, 15]))
     assert policy.decide(seen, np.random.default_rng(0)).tolist() == [1, 0]
     episodes, (run,) = results.table("gymnasium_episodes"), results.table("runs").to_pylist()
-    assert (len(episodes), sum(episodes["reward"].to_pylist())) == (run["episodes"], run["total_reward"])
+    assert (len(episodes), sum(episodes["reward"].to_pylist())) == (
+        run["episodes"],
+        run["total_reward"],
+    )
     with pytest.raises(InputError, match="Did you mean 'walker'"):
         results.policy("walkr")
 
@@ -200,7 +207,9 @@ def test_the_example_notebook_runs_in_a_kernel_and_again_after_a_restart(tmp_pat
         probe = "import json; print(json.dumps([fit, results.status()['runs']]))"
         notebook.cells.append(nbformat.v4.new_code_cell(probe))
         nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
-        shown = {kind for c in notebook.cells for o in c.get("outputs", []) for kind in o.get("data", {})}
+        shown = {
+            kind for c in notebook.cells for o in c.get("outputs", []) for kind in o.get("data", {})
+        }
         assert {"image/png", "text/html"} <= shown
         return json.loads(notebook.cells[-1].outputs[0].text)
 

@@ -42,7 +42,10 @@ OUTCOMES = {
     "when": {"argmax": "x"},
     "late": {"mean": "x", "steps": "-2:"},
     "misfit": {"rmse": "x", "target": "cases.csv"},
-    "rows": {"sql": "select run_id, count(*) + max(peak) from metrics join runs using (run_id) group by 1"},
+    "rows": {
+        "sql": "select run_id, count(*) + max(peak) from metrics join runs using (run_id) "
+        "group by 1"
+    },
     "own": {"function": "scores.py:first"},
 }
 
@@ -65,7 +68,8 @@ def test_outcomes_are_columns_rerun_nothing_and_serve_as_metrics(lab, write):
     whole, _, short, _ = ([row[name] for name in OUTCOMES] for row in lab.rows("runs"))
     assert whole == pytest.approx([8, 2, 21, 6, 5, math.sqrt(25 / 2), 14, 6])
     assert short == pytest.approx([5, 3, 18, 2, 3, math.sqrt(10 / 2), 8, 3])
-    assert [row["mean"] for row in held.compare("total")] == [21, 18]
+    with pytest.warns(match="no interval"):
+        assert [row["mean"] for row in held.compare("total")] == [21, 18]
     assert "peak" not in before.table("runs").column_names
     assert "peak averages 8" in (lab.out / "report.html").read_text()
 
@@ -126,10 +130,15 @@ def test_a_held_run_counts_as_one_that_went_on_unchanged(values, more, steps, ki
 
 def until(half_width, most=400):
     rule = {"min": 4, "max": most, "until": {"outcome": "peak", "half_width": half_width}}
-    return {"replicates": rule, "outcomes": {"peak": {"max": "x"}}, "sweep": {"grid": {"noise": [0.5, 2]}}}
+    return {
+        "replicates": rule,
+        "outcomes": {"peak": {"max": "x"}},
+        "sweep": {"grid": {"noise": [0.5, 2]}},
+    }
 
 
-@pytest.mark.parametrize("engine", ["local", pytest.param("ray", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["local", "ray"])
 def test_replicates_are_added_until_precise_whatever_the_workers(engine, lab, write):
     write(**until(0.5))
     total = lab.run("--workers", "2", engine=engine).json["runs"]["total"]
@@ -161,6 +170,7 @@ def calibrate(lab, *flags, engine="local"):
     return lab.call("calibrate", lab.file, "--json", "--engine", engine, *flags)
 
 
+@pytest.mark.slow
 def test_calibration_finds_the_minimum_within_its_runs_and_names_what_is_left_open(lab):
     lab.write({"environment": {"function": {"call": "bowl.py:bowl"}}}, bowl=BOWL)
     found = calibrate(lab, *SEARCH, "--runs", "200", "--out", "out").json
@@ -189,6 +199,7 @@ def test_calibration_is_the_same_on_ray_and_after_a_kill(lab):
     assert lab.digests() == lab.digests("ray")
 
 
+@pytest.mark.slow
 def test_a_calibration_pauses_at_its_budget_and_pays_nothing_twice(lab, server):
     experiment = model_game(server, steps=1)
     flags = ["--minimize", "mean_contribution", "--range", "multiplier=1.1:1.9", "--runs", "20"]

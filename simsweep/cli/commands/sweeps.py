@@ -114,7 +114,7 @@ def calibrate(
     as_json: Json = False,
     for_python: ForPython = False,
 ) -> None:
-    """Search for the parameters that minimise an outcome, or resume the search."""
+    """Search for the parameters that minimise an outcome."""
 
     def command() -> output.Result:
         from sim_core.job.worker import server_of_workers

@@ -259,7 +259,7 @@ def test_flags_override_the_grid(load):
     ("sets", "sweeps", "message"),
     [
         (["sede=1"], [], "--set sede: the experiment has no key 'sede'. Did you mean 'seed'?"),
-        (["multiplier=2"], [], f"Give the whole path, such as {MULTIPLIER}."),
+        (["multipler=2"], [], "no key or parameter 'multipler'. Did you mean 'multiplier'?"),
         (["agents.subjects.policy.prompt=Hi {agent}"], [], "Write {{ agent }}."),
         (["seed"], [], "--set takes PATH=VALUE"),
         ([f"{MULTIPLIER}=1,6"], [], "decimal comma"),

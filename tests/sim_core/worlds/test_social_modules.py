@@ -113,7 +113,7 @@ class Tithe(AgentPolicy):
 
 @pytest.mark.parametrize("name", [entry["name"] for entry in simsweep.available()["worlds"]])
 def test_every_built_in_module_keeps_the_contract(name):
-    if name not in ("gymnasium", "pettingzoo"):  # They need an id, and have their own test.
+    if name not in ("gymnasium", "pettingzoo", "mesa", "function"):  # They have their own tests.
         calls = [("go", {"agent": 0, "place": "work"})] if name == "places" else []
         check_module(name, calls=calls)
 

@@ -63,7 +63,9 @@ def run_directly(reference, kwargs, seed, steps):
     module, name = reference.split(":")
     module = importlib.import_module(module)
     cls, simulator = getattr(module, name), None
-    if scenarios := [v for k, v in vars(module).items() if k.endswith("Scenario") != (k == "Scenario")]:
+    if scenarios := [
+        v for k, v in vars(module).items() if k.endswith("Scenario") != (k == "Scenario")
+    ]:
         model = cls(scenario=scenarios[0](rng=seed, **kwargs))
     elif "seed" not in cls.__init__.__code__.co_varnames:
         model = cls(rng=seed, **kwargs)
@@ -188,3 +190,15 @@ def test_a_function_is_given_its_seed_and_steps_and_may_return_text(sweep, tmp_p
 def test_a_world_that_asks_for_actions_needs_agents(sweep):
     with pytest.raises(InputError, match="needs the key 'agents'"):
         sweep({"steps": 1, "environment": "public_goods"})
+
+
+def test_a_fork_of_a_mesa_model_takes_its_steps_again_to_the_same_state(sweep, tmp_path):
+    plugin = "from simsweep import Module\nclass Tax(Module):\n    rate: int = 0\n"
+    plugin += "    def metrics(self): return {'tax': self.rate}\n"
+    experiment = economy(tmp_path, agent_reporters=True)
+    experiment["environment"]["tax"] = {}
+    arms = {"taxed": [{"set": {"environment.tax.rate": 1}}]}
+    swept = sweep(experiment | {"fork": {"at": 3, "arms": arms}}, plugin=plugin)
+    control, taxed = swept.rows("runs")
+    assert (taxed["tax"], taxed["total"]) == (1, control["total"])
+    assert len(swept.rows("mesa_agents")) == 2 * 5 * 3
