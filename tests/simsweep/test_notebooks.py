@@ -142,14 +142,14 @@ def test_what_cannot_travel_is_named():
     ]:
         with pytest.raises(InputError, match=message):
             simsweep.check(model)
-    with pytest.raises(InputError, match="kwargs.rule: .* cannot travel"):
+    with pytest.raises(InputError, match=r"kwargs.rule: .* cannot travel"):
         simsweep.check({"environment": {(lambda rule: 1): {"rule": max}}})
 
 
 def test_a_last_part_must_be_unique():
     agents = {name: {"count": 1, "policy": "random"} for name in ("left", "right")}
     experiment = {"steps": 1, "environment": "public_goods", "agents": agents}
-    with pytest.raises(InputError, match="any of agents.left.count, agents.right.count"):
+    with pytest.raises(InputError, match=r"any of agents.left.count, agents.right.count"):
         simsweep.check(experiment, sweep={"count": [1, 2]})
     assert simsweep.check(experiment, sweep={"left.count": [1, 2]})["runs"] == 2
 

@@ -110,7 +110,7 @@ def test_a_model_that_takes_no_seed_is_seeded_stops_and_replays(sweep, tmp_path)
     assert swept.column("mesa_texts", "text") == ["calm"] * 3
     simsweep.bundle(swept.out, file := tmp_path / "study.zip")
     (tmp_path / "economy.py").unlink()
-    with pytest.raises(InputError, match="economy.py:Economy"):
+    with pytest.raises(InputError, match=r"economy.py:Economy"):
         replay(file)
     assert replay(file, trust=True).identical
 
