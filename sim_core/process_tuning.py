@@ -2,16 +2,19 @@
 
 import atexit
 import contextlib
+import functools
 import gc
 import math
 import os
 import resource
+import sys
 from collections.abc import Iterator
 from time import monotonic
 
 RARELY = 100_000
 AS_USUAL = 700
 COLLECT_S = 0.25
+MANY_MODULES = 300
 MAX_OPEN_FILES = 1 << 20
 
 
@@ -55,7 +58,14 @@ class Collector:
         """Collect, if that takes only a small share of the time."""
         if (began := monotonic()) >= self._due:
             gc.collect()
+            _freeze_once(len(sys.modules) // MANY_MODULES)
             self._due = began + max(COLLECT_S, 20 * (monotonic() - began))
+
+
+@functools.cache
+def _freeze_once(imports: int) -> None:
+    """Spare later collections the libraries that a user's model has imported by now."""
+    gc.freeze()
 
 
 def allow_open_files() -> None:

@@ -51,7 +51,7 @@ class Mesa(WrappedModel):
                 for name, hint in inspect.get_annotations(base).items():
                     kind = inspect.Parameter.KEYWORD_ONLY
                     found[name] = inspect.Parameter(name, kind, default=None, annotation=hint)
-        return found
+        return {name: one for name, one in found.items() if name not in SEEDS}
 
     def setup(self) -> None:
         self._model, self._take_step = _built(load(self.model), self.kwargs, self.take_seed())

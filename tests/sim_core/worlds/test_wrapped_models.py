@@ -66,7 +66,8 @@ def run_directly(reference, kwargs, seed, steps):
     if scenarios := [
         v for k, v in vars(module).items() if k.endswith("Scenario") != (k == "Scenario")
     ]:
-        model = cls(scenario=scenarios[0](rng=seed, **kwargs))
+        own = {key: kwargs[key] for key in kwargs if key in cls.__init__.__code__.co_varnames}
+        model = cls(scenario=scenarios[0](rng=seed, **kwargs), **own)
     elif "seed" not in cls.__init__.__code__.co_varnames:
         model = cls(rng=seed, **kwargs)
     elif name == "WolfSheep":
