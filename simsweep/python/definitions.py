@@ -18,6 +18,12 @@ class Definition(NamedTuple):
     text: str
     node: _Node
     scope: dict[str, Any]
+    enclosed: tuple[str, ...] = ()  # Those that belong to a function around it.
+
+    def rewritten(self, node: _Node) -> "Definition":
+        """Return it with an edited copy of its tree."""
+        is_same = ast.dump(node) == ast.dump(self.node)
+        return self if is_same else self._replace(text=ast.unparse(node), node=node)
 
     def names_used(self) -> list[str]:
         """Return the variables from outside that it reads, in the order of their names."""
@@ -36,20 +42,40 @@ class Definition(NamedTuple):
 
 def definition_of(thing: Any) -> Definition | None:
     """Return the definition of a class or function, or None if its source is not to be had."""
-    functions = list(_functions_in(thing))
+    if not is_wrapped_by_call(thing):
+        return _definition(thing, list(_functions_in(thing)))
+    return _definition(thing, [thing]) if isinstance(thing, FunctionType) else None
+
+
+def is_wrapped_by_call(thing: Any) -> bool:
+    """Return whether it was made as `g = wrap(f)` is, of which the source of `f` shows nothing."""
+    if isinstance(thing, type) or (inner := inspect.unwrap(thing)) is thing:
+        return False
+    found = _definition(inner, [inner])
+    named = inner.__globals__.get(inner.__name__, thing)
+    is_inside = named is not thing and inspect.unwrap(thing, stop=lambda f: f is named) is named
+    return is_inside or not (found and getattr(found.node, "decorator_list", None))
+
+
+def _definition(thing: Any, functions: list[FunctionType]) -> Definition | None:
     module = vars(sys.modules[thing.__module__]) if thing.__module__ in sys.modules else {}
     scope = dict(functions[0].__globals__ if functions else module)
     if isinstance(thing, type):  # Inside a function, nothing else says what its bases were.
         scope = {base.__name__: base for base in thing.__bases__} | scope
-    for function in functions:
-        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        scope |= {name: cell.cell_contents for name, cell in cells if name != "__class__"}
+    enclosed = {
+        name: cell.cell_contents
+        for function in functions
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        )
+        if name != "__class__"
+    }
     files = [function.__code__.co_filename for function in functions[:1]]
     # A class with no method of its own is the last of its name, in its module or else in a cell.
     for file in files or filter(None, [module.get("__file__"), *reversed(linecache.cache)]):
         lines = linecache.getlines(file, scope)
         if node := _node_of(thing, functions[0].__code__ if functions else None, "".join(lines)):
-            return Definition(_text_of(node, lines), node, scope)
+            return Definition(_text_of(node, lines), node, scope | enclosed, (*enclosed,))
     return None
 
 

@@ -3,9 +3,14 @@
 Jobs import that file as they do a plug-in. It is therefore hashed, stored and bundled as one.
 """
 
+import __future__
+
 import ast
+import builtins
 import contextlib
+import copy
 import enum
+import functools
 import inspect
 import io
 import math
@@ -14,13 +19,15 @@ import re
 import site
 import sys
 import sysconfig
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
 from sim_core.errors import InputError
 from sim_core.experiment import secrets
-from simsweep.python.definitions import Definition, definition_of
+from simsweep.python.definitions import Definition, definition_of, is_wrapped_by_call
 
 MAX_VALUE_BYTES = 16_000_000
 LONGEST_LITERAL = 100_000
@@ -37,6 +44,12 @@ def _load(data, own):
 
     return Loader(io.BytesIO(bytes.fromhex(data))).load()"""
 _OF_EVERY_MODULE = ("__builtins__", "__name__", "__file__", "__doc__")
+# A worker has its own of these. `random.gauss` with a copy of its stream would not be seeded.
+_OF_THE_PROCESS = (("random", "_inst"), ("numpy.random.mtrand", "_rand"), ("os", "environ"))
+
+
+class _NotYet(InputError):
+    """A statement needs what the file can define only after it."""
 
 
 def import_roots() -> list[Path]:
@@ -52,26 +65,48 @@ class SourceFile:
     def __init__(self) -> None:
         self._parts: list[str] = []
         self._values: dict[str, Any] = {}
+        self._unwritten: set[str] = set()  # Names whose statements wait for what they need.
+        self._put_off: list[Callable[[], None]] = []
+        self._postpones_annotations = False
 
     @property
     def text(self) -> str:
         """The source. The same definitions give the same, whatever cells they were in."""
-        return "".join(f"{part}\n\n" for part in self._parts)
+        future = ["from __future__ import annotations"] * self._postpones_annotations
+        return "".join(f"{part}\n\n" for part in [*future, *self._parts])
 
     def add(self, thing: Any, name: str | None = None) -> str:
         """Add a class or function, and return its name in the file: its own, if that is free."""
         for known in (known for known, value in self._values.items() if value is thing):
+            self._need(known, thing, None)
             return known
         own = getattr(thing, "__name__", "")
         name = own if own.isidentifier() else re.sub(r"\W|^(?=\d)", "_", name or "model")
-        while name in self._values:
-            name += "_"
-        self._bind(name, thing, None)
+        self._need(name := self._free(name, thing), thing, None)
         return name
 
     def add_line(self, line: str) -> None:
         """Add a statement."""
         self._parts += [] if line in self._parts else [line]
+
+    def _free(self, name: str, value: Any) -> str:
+        while self._values.get(name, value) is not value:
+            name += "_"
+        return name
+
+    def _need(self, name: str, value: Any, user: str | None) -> None:
+        """Bind a name that the next statement reads."""
+        self._bind(name, value, user)
+        if name in self._unwritten:
+            raise _NotYet(str(_stuck(name, user, "its definition needs itself")))
+
+    def _when_possible(self, write: Callable[[], None]) -> None:
+        """Write now or, as for a subclass that its base's methods name, once it can be done."""
+        before = [*self._parts], {**self._values}, {*self._unwritten}, [*self._put_off, write]
+        try:
+            write()
+        except _NotYet:
+            self._parts, self._values, self._unwritten, self._put_off = before
 
     def _bind(self, name: str, value: Any, user: str | None) -> None:
         if name in self._values:
@@ -79,38 +114,107 @@ class SourceFile:
                 raise _stuck(name, user, "two different things have that name. Rename one")
             return
         self._values[name] = value
+        self._unwritten.add(name)
         if isinstance(value, ModuleType):
+            _warn_of_changes(value)
             self.add_line(f"import {value.__name__}" + f" as {name}" * (name != value.__name__))
-        elif _is_defined(value) and _is_importable(value):
-            renamed = f" as {name}" * (name != value.__name__)
-            self.add_line(f"from {value.__module__} import {value.__name__}{renamed}")
+        elif place := _place_of(value):
+            _warn_of_changes(sys.modules[place[0]])
+            self.add_line(f"from {place[0]} import {place[1]}" + f" as {name}" * (name != place[1]))
         elif _is_defined(value):
             self._define(name, value, user)
         else:
-            self._parts.append(f"{name} = {self._spelled(value, name, user)}")
+            self._assign(name, self._spelled(value, name, user))
+        self._unwritten.discard(name)
+        while self._put_off and not self._unwritten:
+            self._put_off.pop(0)()
+
+    def _assign(self, name: str, expression: str) -> None:
+        self._parts.append(f"{name} = {expression}")
 
     def _define(self, name: str, thing: Any, user: str | None) -> None:
+        for known, value in self._values.items():
+            if value is thing and known != name:
+                self._need(known, thing, user)
+                return self._assign(name, known)
+        if outer := _class_around(thing):
+            return self._assign(name, f"{self.add(outer)}.{thing.__name__}")
         if (definition := definition_of(thing)) is None:
-            why = "its source is not to be had. Define it in a notebook's cell, or in a file"
-            raise _stuck(name, user, why)
+            return self._assign(name, self._made_by_call(thing, name, user))
+        return self._write(definition, name, thing, user)
+
+    def _write(self, definition: Definition, name: str, thing: Any, user: str | None) -> None:
+        definition = self._fitted(definition, name, thing)
         own = getattr(definition.node, "name", name)
-        if own != name and self._values.get(own) is thing:
-            self._parts.append(f"{name} = {own}")
-            return
         if self._values.setdefault(own, thing) is not thing:
             raise _stuck(own, user, "two different things have that name. Define the later anew")
+        self._unwritten.add(own)
+        try:
+            used = [name for name in definition.names_used() if name not in _OF_EVERY_MODULE]
+        except SyntaxError:
+            why = "it changes a nonlocal variable. Keep that state in a class"
+            raise _stuck(name, user, why) from None
+        binds = {n: functools.partial(self._bind, n, definition.scope[n], own) for n in used}
+        is_postponed = definition.scope.get("annotations") is __future__.annotations
+        self._postpones_annotations |= is_postponed
         # What the statement itself needs goes before it. The rest may refer back to it.
-        used, at_once = definition.names_used(), _names_at_once(definition.node)
-        used = [name for name in used if name not in _OF_EVERY_MODULE]
+        at_once = _names_at_once(definition.node)
+        needed = _names_at_once(definition.node, annotations=not is_postponed)
         for other in (other for other in used if other in at_once):
-            self._bind(other, definition.scope[other], own)
+            if other in needed:
+                self._need(other, definition.scope[other], own)
+            else:
+                self._when_possible(binds[other])
         self._import_submodules(definition)
         is_lambda = isinstance(definition.node, ast.Lambda)
         self._parts.append(f"{name} = " * is_lambda + definition.text)
         self._parts += [f"{name} = {own}"] * (own != name)
-        for other in used:
-            self._bind(other, definition.scope[other], own)
-        self._set_later_values(own, thing, definition.node)
+        self._unwritten -= {name, own}
+        for bind in binds.values():
+            self._when_possible(bind)
+        self._when_possible(lambda: self._set_later_values(own, thing, definition.node))
+
+    def _fitted(self, definition: Definition, name: str, thing: Any) -> Definition:
+        """Return a function's definition as it can stand at the top level of this file."""
+        node, scope = copy.deepcopy(definition.node), dict(definition.scope)
+        if isinstance(node, ast.ClassDef):
+            return definition
+        if isinstance(node, ast.FunctionDef) and scope.get(node.name) is not thing:
+            if node.name != name and not hasattr(thing, "__wrapped__"):
+                node.decorator_list = []  # It is what a wrapper calls, and so is not wrapped yet.
+            node.name = name
+        elif isinstance(node, ast.FunctionDef) and self._free(node.name, thing) != node.name:
+            node.name = name
+        for old in definition.enclosed:  # Two closures of one function have the same variables.
+            new = self._free(old, scope[old])
+            scope[new] = scope[old]
+            for part in ast.walk(node):
+                if isinstance(part, ast.Name) and part.id == old:
+                    part.id = new
+        for part in _in_defaults(node.args):  # As `k=k` in a loop. The values are set afterwards.
+            if isinstance(part, ast.Name) and part.id not in {*scope, *dir(builtins)}:
+                unknown = ast.Name("NotImplemented", ast.Load())
+                node.args.defaults = [unknown for _ in node.args.defaults]
+                node.args.kw_defaults = [one and unknown for one in node.args.kw_defaults]
+        return definition._replace(scope=scope).rewritten(node)
+
+    def _made_by_call(self, thing: Any, name: str, user: str | None) -> str:
+        """Return an expression for a class or function that no statement of its own made."""
+        if is_wrapped_by_call(thing) and hasattr(thing, "cache_parameters"):
+            cache = f"__import__('functools').lru_cache(**{thing.cache_parameters()})"
+            return f"{cache}({self.add(thing.__wrapped__, name)})"
+        if is_wrapped_by_call(thing) and not isinstance(thing, FunctionType):
+            return self._copied(thing, name, user)
+        if isinstance(thing, enum.EnumType) and len(thing.__bases__) == 1:
+            members = {key: one.value for key, one in vars(thing)["_member_map_"].items()}
+            made = f"{thing.__name__!r}, {self._spelled(members, name, user)}"
+            return f"{self.add(thing.__bases__[0])}({made})"
+        if "_field_defaults" in vars(thing):
+            defaults = self._spelled([*thing._field_defaults.values()], name, user)
+            made = f"{thing.__name__!r}, {thing._fields}, defaults={defaults}"
+            return f"__import__('collections').namedtuple({made})"
+        why = "its source is not to be had. Define it in a notebook's cell, or in a file"
+        raise _stuck(name, user, why)
 
     def _import_submodules(self, definition: Definition) -> None:
         """`scipy.stats.norm` needs more than `import scipy`."""
@@ -132,19 +236,27 @@ class SourceFile:
                     self._parts.append(f"{name}.{key} = {self._spelled(defaults, key, name)}")
         if not isinstance(node, ast.ClassDef) or issubclass(thing, enum.Enum):
             return
+        for method in (part for part in node.body if isinstance(part, ast.FunctionDef)):
+            if not method.decorator_list:
+                self._set_later_values(
+                    f"{name}.{method.name}", vars(thing).get(method.name), method
+                )
         written = _assignments(node)
         for key, value in vars(thing).items():
             if key.startswith("_") or (key == "name" and key not in written):
                 continue
             is_added = isinstance(value, FunctionType) and not _is_importable(value)
             is_added &= getattr(value, "__qualname__", "").rpartition(".")[0] != thing.__qualname__
-            if is_added or ((literal := _literal(value)) and literal != written.get(key)):
+            is_data = written.get(key) and not hasattr(value, "__get__")
+            literal = _literal(value)
+            if is_added or ((literal or is_data) and literal != written.get(key)):
                 self._parts.append(f"{name}.{key} = {self._spelled(value, key, name)}")
 
     def _spelled(self, value: Any, name: str, user: str | None) -> str:
         """Return an expression for a value: a literal if it has one, and otherwise a pickle."""
-        if _is_defined(value):
-            return self.add(value, name)
+        return self.add(value, name) if _is_defined(value) else self._copied(value, name, user)
+
+    def _copied(self, value: Any, name: str, user: str | None) -> str:
         if (literal := _literal(value)) is None or len(literal) > LONGEST_LITERAL:
             pickler = _Pickler(stream := io.BytesIO(), self)
             try:
@@ -177,6 +289,8 @@ class _Pickler(pickle.Pickler):
     def persistent_id(self, value: Any) -> str | None:
         if isinstance(value, io.IOBase):
             raise TypeError("it is an open file")
+        if place := _process_place(value):
+            return self._file.add(value, place[1])
         if not _is_defined(value) or not isinstance(value, type | FunctionType):
             return None
         is_local = _module_file(value) is not None and _is_below_a_root(value)
@@ -201,7 +315,11 @@ def _module_file(thing: Any) -> str | None:
 
 def _is_below_a_root(thing: Any) -> bool:
     """Return whether its module is a user's file, which a worker gets by the module's name."""
-    file, parts = Path(_module_file(thing) or ""), thing.__module__.split(".")
+    return _is_users(thing.__module__, Path(_module_file(thing) or ""))
+
+
+def _is_users(module: str, file: Path) -> bool:
+    parts = module.split(".")
     places = (root.joinpath(*parts) for root in import_roots() if parts[0] != "sim_core")
     return any(file in (place.with_suffix(".py"), place / "__init__.py") for place in places)
 
@@ -219,6 +337,44 @@ def _is_in_a_module(thing: Any) -> bool:
 def _is_importable(thing: Any) -> bool:
     module = sys.modules.get(thing.__module__)
     return getattr(module, thing.__name__, None) is thing and _is_in_a_module(thing)
+
+
+def _process_place(value: Any) -> tuple[str, str] | None:
+    places = (p for p in _OF_THE_PROCESS if getattr(sys.modules.get(p[0]), p[1], p) is value)
+    return next(places, None)
+
+
+def _place_of(value: Any) -> tuple[str, str] | None:
+    """Return the module and the name by which a worker can import it."""
+    if _is_defined(value) and _is_importable(value):
+        return value.__module__, value.__name__
+    return _process_place(value)
+
+
+def _warn_of_changes(module: ModuleType) -> None:
+    """A user's module travels as its file, so `config.RATE = 5` in a notebook reaches no run."""
+    file = Path(getattr(module, "__file__", None) or "")
+    if not _is_users(module.__name__, file):
+        return
+    with contextlib.suppress(OSError, SyntaxError, ValueError):
+        tree = ast.parse(file.read_bytes())
+        stored = [n.id for n in ast.walk(tree) if type(n) is ast.Name and type(n.ctx) is ast.Store]
+        for key, written in _assignments(tree).items():
+            if written and stored.count(key) == 1 and _literal(vars(module).get(key)) != written:
+                warnings.warn(
+                    f"{module.__name__}.{key} has another value here than in {file.name}. Runs "
+                    "use the file's. To vary it, make it a parameter of the model.",
+                    stacklevel=2,
+                )
+
+
+def _class_around(thing: Any) -> type | None:
+    """Return the class in whose body it was defined. A second definition would be another."""
+    outer: Any = sys.modules.get(getattr(thing, "__module__", ""))
+    *path, last = getattr(thing, "__qualname__", "").split(".")
+    for part in path:
+        outer = getattr(outer, part, None)
+    return outer if isinstance(outer, type) and getattr(outer, last, None) is thing else None
 
 
 def _literal(value: Any) -> str | None:
@@ -248,8 +404,8 @@ def _literal(value: Any) -> str | None:
     return None
 
 
-def _assignments(node: ast.ClassDef) -> dict[str, str | None]:
-    """Return the attributes that a class's body assigns, each as a literal if it is one."""
+def _assignments(node: ast.ClassDef | ast.Module) -> dict[str, str | None]:
+    """Return the attributes that a class or module assigns, each as a literal if it is one."""
     found: dict[str, str | None] = {}
     for statement in node.body:
         if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
@@ -265,12 +421,14 @@ def _in_defaults(arguments: ast.arguments) -> list[ast.AST]:
     return [part for default in defaults for part in ast.walk(default)]
 
 
-def _names_at_once(node: ast.AST) -> set[str]:
+def _names_at_once(node: ast.AST, *, annotations: bool = True) -> set[str]:
     """Return the names that a definition reads as it is carried out, rather than when called."""
     if isinstance(node, ast.Name):
-        return {node.id}
+        return {node.id} if isinstance(node.ctx, ast.Load) else set()
     is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
     later = getattr(node, "body", None) if is_function else None
     later = later if isinstance(later, list) else [later]
+    if not annotations:
+        later = [*later, getattr(node, "annotation", None), getattr(node, "returns", None)]
     children = (child for child in ast.iter_child_nodes(node) if child not in later)
-    return {name for child in children for name in _names_at_once(child)}
+    return {name for child in children for name in _names_at_once(child, annotations=annotations)}
