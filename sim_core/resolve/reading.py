@@ -71,17 +71,18 @@ class Reading:
     ) -> Iterator[tuple[Resolved, Registry]]:
         """Give the plan and the registry, while the plug-ins are imported.
 
-        `changes` take the place of the file's own top-level keys.
+        `changes` take the place of the file's own top-level keys, and of what `--set` gave them.
         """
         root, design, self._design = self._root, self._design, None
+        sets = [text for text in self._sets if re.split("[.=]", text)[0] not in (changes or {})]
         if changes:
             parts = {key: node for key, node in root.parts.items() if key not in changes}
             root = Node({**root.value, **changes}, root.line, parts)
         if changes or design is None:
-            design = Design(root, self._source, self._sets, self._sweeps)
+            design = Design(root, self._source, sets, self._sweeps)
         with registry_with(self._plugins) as registry:
             plan, notices = Planner(design, registry, self._files).plan(self._name, self._plugins)
-            origin = origin_of(plan, self._content, root.value, self._sets, self._sweeps)
+            origin = origin_of(plan, self._content, root.value, sets, self._sweeps)
             inputs = registry.watch.take_names() | _installed_code(plan, registry)
             yield Resolved(replace(plan, origin=origin, plugin_inputs=inputs), notices), registry
 

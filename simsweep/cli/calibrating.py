@@ -24,7 +24,9 @@ def calibrate_sweep(request: RunRequest, loss: str, given: list[str], runs: int)
     reading, ranges = Reading(request.file, request.sets), list(map(read_range, given))
 
     def table(rows: list[dict[str, Any]]) -> dict[str, Any]:
-        return {"sweep": {"table": rows}, "replicates": 1}
+        # The search has drawn its seeds from the experiment's, which must not then replace them.
+        seed = {"seed": rows[0]["seed"]} if "seed" in rows[0] else {}
+        return {"sweep": {"table": rows}, "replicates": 1, **seed}
 
     def plan_with(rows: list[dict[str, Any]]) -> Plan:
         with reading.resolving(table(rows)) as (resolved, _):

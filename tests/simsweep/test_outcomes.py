@@ -187,6 +187,17 @@ def test_calibration_finds_the_minimum_within_its_runs_and_names_what_is_left_op
 
 
 @pytest.mark.slow
+def test_a_calibration_takes_a_seed_from_set_and_keeps_to_its_runs(lab):
+    experiment = {"environment": {"function": {"call": "bowl.py:bowl"}}}
+    search = {"minimize": "loss", "ranges": {"a": (0, 1)}, "runs": 20, "engine": "local"}
+    file = lab.write(experiment, bowl=BOWL)
+    given = simsweep.calibrate(file, lab.out, seed=7, replicates=3, **search)
+    file = lab.write(experiment | {"seed": 7})
+    assert simsweep.calibrate(file, lab.out, **search) == given
+    assert given["runs"] <= 20
+
+
+@pytest.mark.slow
 def test_calibration_is_the_same_on_ray_and_after_a_kill(lab):
     lab.write({"environment": {"function": {"call": "bowl.py:bowl"}}}, bowl=BOWL)
     flags = [*SEARCH, "--runs", "20"]
