@@ -16,6 +16,7 @@ MAX_STEPS = 10_000_000
 MAX_DEPTH = 10
 
 _AT_THE_END = -1
+_ITSELF = ""  # The key of a series' values, beside its steps.
 
 
 class Function(WrappedModel):
@@ -78,7 +79,7 @@ def _values_in(result: Any, path: tuple[str, ...]) -> Iterator[tuple[int, str, A
         if isinstance(value, dict):
             yield from _values_in(value, (*path, key))
         else:
-            yield from _series("_".join((*path, key)), value, steps)
+            yield from _series("_".join(filter(None, (*path, key))) or "value", value, steps)
 
 
 def _series(name: str, values: Any, steps: list[Any] | None) -> Iterator[tuple[int, str, Any]]:
@@ -104,6 +105,8 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "reset_index"):  # pandas'.
         if hasattr(value, "columns"):
             return (value.reset_index() if any(value.index.names) else value).to_dict("list")
+        if str(value.index.name).lower() == "step":
+            return {"step": value.index.tolist(), _ITSELF: value.tolist()}
         return value.tolist() if value.index.dtype.kind in "iuf" else value.to_dict()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return dataclasses.asdict(value)

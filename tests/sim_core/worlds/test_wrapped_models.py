@@ -153,6 +153,7 @@ def test_check_refuses_a_model_that_cannot_run(params, message, tmp_path):
         ("return [{'x': 5}, {'x': 6}]", {1: 5, 2: 6}),
         ("return pd.DataFrame({'x': [5, 6], 'note': ['a', 'b']})", {1: 5, 2: 6}),
         ("return pd.DataFrame({'x': [5, 6]}).rename_axis('step')", {0: 5, 1: 6}),
+        ("return {'x': pd.Series([5, 6], [0, 7]).rename_axis('step')}", {0: 5, 7: 6}),
         ("return {'x': pd.Series([5.0, 6.0]).to_numpy()}", {1: 5, 2: 6}),
     ],
 )
