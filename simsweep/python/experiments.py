@@ -4,6 +4,7 @@ import datetime
 import math
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from sim_core.env.component import Component
 from sim_core.errors import InputError, brief
 from sim_core.experiment.document import MAX_DEPTH, MAX_VALUES, KeyPath
 from sim_core.experiment.mistakes import dotted
-from sim_core.experiment.schema import OPERATIONAL, OPERATIONAL_OF_MODEL
+from sim_core.experiment.schema import OPERATIONAL, OPERATIONAL_OF_MODEL, Experiment
 from sim_core.experiment.spec import fingerprint
 from sim_core.resolve.reading import PythonExperiment
 from sim_core.worlds.mesa import is_mesa_model
@@ -80,6 +81,13 @@ def convert(
     plain = converter.plain(values, ())
     fixed = {path: converter.plain(value, (*str(path).split("."),)) for path, value in sets.items()}
     varied = {path: converter.plain(of, (*str(path).split("."),)) for path, of in sweeps.items()}
+    worlds_given = plain["environment"] if isinstance(plain.get("environment"), dict) else ()
+    is_wrapped = any(name in ("mesa", "function") for name in worlds_given)
+    for path in converter.arrays if is_wrapped else ():
+        advice = "Convert it in the model, or let the model refer to it as a variable."
+        warnings.warn(
+            f"{path}: the model gets a list in place of this array. {advice}", stacklevel=5
+        )
     if converter.has_plugins and isinstance(listed := plain.get("plugins", []), list):
         plain["plugins"] = [*listed, MODELS]
     name = next(
@@ -118,6 +126,7 @@ class _Converter:
     def __init__(self) -> None:
         self.files = {MODELS: SourceFile(), OUTCOMES: SourceFile()}
         self.has_plugins = False
+        self.arrays: list[str] = []  # The paths of settings that became lists.
         self._count = 0
 
     def plain(self, value: Any, at: KeyPath) -> Any:
@@ -130,8 +139,10 @@ class _Converter:
             )
         if callable(value):
             return self._named(value, at)
-        if at[-1:] == ("target",):
+        if at[:1] == ("outcomes",) and at[-1] == "target":
             value = _as_target(value)
+        elif getattr(value, "ndim", 0) and ("kwargs" in at or at[0] not in Experiment.model_fields):
+            self.arrays.append(dotted(at))
         if isinstance(value, os.PathLike | datetime.date):
             return os.fspath(value) if isinstance(value, os.PathLike) else value.isoformat()
         value = value.tolist() if hasattr(value, "tolist") else value
@@ -140,7 +151,7 @@ class _Converter:
             return {k: self.plain(v, (*at, k)) for k, v in zip(keys, value.values(), strict=True)}
         if isinstance(value, list | tuple | range):
             return [self.plain(item, (*at, place)) for place, item in enumerate(value)]
-        if isinstance(value, float) and math.isnan(value) and "target" in at:
+        if isinstance(value, float) and math.isnan(value) and at[0] == "outcomes":
             return None
         is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
         if value is None or is_number or isinstance(value, str):

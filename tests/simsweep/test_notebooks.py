@@ -146,6 +146,13 @@ def test_what_cannot_travel_is_named():
         simsweep.check({"environment": {(lambda rule: 1): {"rule": max}}})
 
 
+def test_an_array_that_a_model_gets_as_a_list_is_named():
+    with pytest.warns(match="weights: the model gets a list"):
+        simsweep.check(lambda weights: len(weights * 2), set={"weights": np.ones(3)})
+    with pytest.raises(InputError, match=r"(?s)target: .* cannot travel"):
+        simsweep.check(lambda target: 1, set={"target": pd.DataFrame({"x": [1]})})
+
+
 def test_a_last_part_must_be_unique():
     agents = {name: {"count": 1, "policy": "random"} for name in ("left", "right")}
     experiment = {"steps": 1, "environment": "public_goods", "agents": agents}
