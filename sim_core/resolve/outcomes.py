@@ -80,7 +80,8 @@ def _target(keys: OutcomeKeys, at: KeyPath, files: DataFiles) -> list[tuple[int,
             shown = "empty" if step is ABSENT else brief(step)
             raise _mistake(at, f"a step is a whole number from 0, and one is {shown}.")
         if type(value) not in (int, float) or not math.isfinite(value):
-            raise _mistake(at, f"in step {step:g}, {brief(value)} is not a number.")
+            hint = " Write decimals with a point, and no other mark." * ("," in str(value))
+            raise _mistake(at, f"in step {step:g}, {brief(value)} is not a number.{hint}")
         if step in found:
             raise _mistake(at, f"it has step {step:g} twice.")
         found[int(step)] = float(value)
@@ -90,7 +91,7 @@ def _target(keys: OutcomeKeys, at: KeyPath, files: DataFiles) -> list[tuple[int,
 
 
 def _is_gap(value: Any) -> bool:
-    return value is ABSENT or value in (None, "NA", "NaN", "nan")
+    return value is ABSENT or value in (None, "NA", "N/A", "n/a", "NaN", "nan")
 
 
 def _mistake(at: KeyPath, problem: str) -> ConfigError:

@@ -17,7 +17,8 @@ from sim_core.experiment.schema import OPERATIONAL, OPERATIONAL_OF_MODEL, Experi
 from sim_core.experiment.spec import fingerprint
 from sim_core.resolve.reading import PythonExperiment
 from sim_core.worlds.mesa import is_mesa_model
-from simsweep.python.source_file import SourceFile, import_roots
+from simsweep.python.origins import import_roots
+from simsweep.python.source_file import SourceFile
 
 MODELS, OUTCOMES = "defined_in_python.py", "outcomes_in_python.py"
 

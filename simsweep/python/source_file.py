@@ -7,27 +7,33 @@ import __future__
 
 import ast
 import builtins
-import contextlib
 import copy
+import dataclasses
 import enum
 import functools
-import inspect
 import io
-import math
 import pickle
 import re
-import site
 import sys
-import sysconfig
-import warnings
 from collections.abc import Callable
-from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
 from sim_core.errors import InputError
 from sim_core.experiment import secrets
 from simsweep.python.definitions import Definition, definition_of, is_wrapped_by_call
+from simsweep.python.literals import assignments_in, in_defaults, literal_of, names_at_once
+from simsweep.python.origins import (
+    changed_values,
+    class_around,
+    is_below_a_root,
+    is_defined,
+    is_importable,
+    is_in_a_module,
+    module_file,
+    place_of,
+    process_place,
+)
 
 MAX_VALUE_BYTES = 16_000_000
 LONGEST_LITERAL = 100_000
@@ -44,19 +50,10 @@ def _load(data, own):
 
     return Loader(io.BytesIO(bytes.fromhex(data))).load()"""
 _OF_EVERY_MODULE = ("__builtins__", "__name__", "__file__", "__doc__")
-# A worker has its own of these. `random.gauss` with a copy of its stream would not be seeded.
-_OF_THE_PROCESS = (("random", "_inst"), ("numpy.random.mtrand", "_rand"), ("os", "environ"))
 
 
 class _NotYet(InputError):
     """A statement needs what the file can define only after it."""
-
-
-def import_roots() -> list[Path]:
-    """Return the folders that this process imports from, and a worker would not."""
-    usual = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-    folders = dict.fromkeys(Path(entry).absolute() for entry in sys.path)
-    return [f for f in folders if f.is_dir() and not any(map(f.is_relative_to, usual))]
 
 
 class SourceFile:
@@ -116,18 +113,23 @@ class SourceFile:
         self._values[name] = value
         self._unwritten.add(name)
         if isinstance(value, ModuleType):
-            _warn_of_changes(value)
             self.add_line(f"import {value.__name__}" + f" as {name}" * (name != value.__name__))
-        elif place := _place_of(value):
-            _warn_of_changes(sys.modules[place[0]])
+            self._set_constants(value)
+        elif place := place_of(value):
             self.add_line(f"from {place[0]} import {place[1]}" + f" as {name}" * (name != place[1]))
-        elif _is_defined(value):
+            self._set_constants(sys.modules[place[0]])
+        elif is_defined(value):
             self._define(name, value, user)
         else:
             self._assign(name, self._spelled(value, name, user))
         self._unwritten.discard(name)
         while self._put_off and not self._unwritten:
             self._put_off.pop(0)()
+
+    def _set_constants(self, module: ModuleType) -> None:
+        for key, value in changed_values(module).items():
+            spelled = self._spelled(value, key, module.__name__)
+            self.add_line(f"__import__('sys').modules[{module.__name__!r}].{key} = {spelled}")
 
     def _assign(self, name: str, expression: str) -> None:
         self._parts.append(f"{name} = {expression}")
@@ -137,13 +139,15 @@ class SourceFile:
             if value is thing and known != name:
                 self._need(known, thing, user)
                 return self._assign(name, known)
-        if outer := _class_around(thing):
+        if outer := class_around(thing):
             return self._assign(name, f"{self.add(outer)}.{thing.__name__}")
         if (definition := definition_of(thing)) is None:
             return self._assign(name, self._made_by_call(thing, name, user))
         return self._write(definition, name, thing, user)
 
     def _write(self, definition: Definition, name: str, thing: Any, user: str | None) -> None:
+        if why := _what_source_lacks(definition, thing):
+            raise _stuck(name, user, why)
         definition = self._fitted(definition, name, thing)
         own = getattr(definition.node, "name", name)
         if self._values.setdefault(own, thing) is not thing:
@@ -158,8 +162,8 @@ class SourceFile:
         is_postponed = definition.scope.get("annotations") is __future__.annotations
         self._postpones_annotations |= is_postponed
         # What the statement itself needs goes before it. The rest may refer back to it.
-        at_once = _names_at_once(definition.node)
-        needed = _names_at_once(definition.node, annotations=not is_postponed)
+        at_once = names_at_once(definition.node)
+        needed = names_at_once(definition.node, annotations=not is_postponed)
         for other in (other for other in used if other in at_once):
             if other in needed:
                 self._need(other, definition.scope[other], own)
@@ -191,7 +195,7 @@ class SourceFile:
             for part in ast.walk(node):
                 if isinstance(part, ast.Name) and part.id == old:
                     part.id = new
-        for part in _in_defaults(node.args):  # As `k=k` in a loop. The values are set afterwards.
+        for part in in_defaults(node.args):  # As `k=k` in a loop. The values are set afterwards.
             if isinstance(part, ast.Name) and part.id not in {*scope, *dir(builtins)}:
                 unknown = ast.Name("NotImplemented", ast.Load())
                 node.args.defaults = [unknown for _ in node.args.defaults]
@@ -230,7 +234,7 @@ class SourceFile:
     def _set_later_values(self, name: str, thing: Any, node: ast.AST) -> None:
         """Keep the defaults and class attributes that it has now, where its source may differ."""
         if isinstance(thing, FunctionType) and isinstance(node, ast.FunctionDef | ast.Lambda):
-            has_names = any(type(part) is ast.Name for part in _in_defaults(node.args))
+            has_names = any(type(part) is ast.Name for part in in_defaults(node.args))
             for key in ("__defaults__", "__kwdefaults__") if has_names else ():
                 if defaults := getattr(thing, key):
                     self._parts.append(f"{name}.{key} = {self._spelled(defaults, key, name)}")
@@ -241,23 +245,23 @@ class SourceFile:
                 self._set_later_values(
                     f"{name}.{method.name}", vars(thing).get(method.name), method
                 )
-        written = _assignments(node)
+        written = assignments_in(node)
         for key, value in vars(thing).items():
             if key.startswith("_") or (key == "name" and key not in written):
                 continue
-            is_added = isinstance(value, FunctionType) and not _is_importable(value)
+            is_added = isinstance(value, FunctionType) and not is_importable(value)
             is_added &= getattr(value, "__qualname__", "").rpartition(".")[0] != thing.__qualname__
             is_data = written.get(key) and not hasattr(value, "__get__")
-            literal = _literal(value)
+            literal = literal_of(value)
             if is_added or ((literal or is_data) and literal != written.get(key)):
                 self._parts.append(f"{name}.{key} = {self._spelled(value, key, name)}")
 
     def _spelled(self, value: Any, name: str, user: str | None) -> str:
         """Return an expression for a value: a literal if it has one, and otherwise a pickle."""
-        return self.add(value, name) if _is_defined(value) else self._copied(value, name, user)
+        return self.add(value, name) if is_defined(value) else self._copied(value, name, user)
 
     def _copied(self, value: Any, name: str, user: str | None) -> str:
-        if (literal := _literal(value)) is None or len(literal) > LONGEST_LITERAL:
+        if (literal := literal_of(value)) is None or len(literal) > LONGEST_LITERAL:
             pickler = _Pickler(stream := io.BytesIO(), self)
             try:
                 pickler.dump(value)
@@ -289,146 +293,32 @@ class _Pickler(pickle.Pickler):
     def persistent_id(self, value: Any) -> str | None:
         if isinstance(value, io.IOBase):
             raise TypeError("it is an open file")
-        if place := _process_place(value):
+        if place := process_place(value):
             return self._file.add(value, place[1])
-        if not _is_defined(value) or not isinstance(value, type | FunctionType):
+        if not is_defined(value) or not isinstance(value, type | FunctionType):
             return None
-        is_local = _module_file(value) is not None and _is_below_a_root(value)
-        return self._file.add(value) if is_local or not _is_in_a_module(value) else None
+        is_local = module_file(value) is not None and is_below_a_root(value)
+        return self._file.add(value) if is_local or not is_in_a_module(value) else None
+
+
+def _what_source_lacks(definition: Definition, thing: Any) -> str | None:
+    """Say how a class or function differs from what its statement would now give."""
+    node, scope = definition.node, definition.scope
+    if isinstance(node, ast.ClassDef) and dataclasses.is_dataclass(thing):
+        defaults = {field.name: field.default for field in dataclasses.fields(thing)}
+        for part in (part for part in node.body if isinstance(part, ast.AnnAssign)):
+            key, given = ast.unparse(part.target), getattr(part.value, "id", "")
+            now = literal_of(scope[given]) if given in scope else None
+            if now and key in defaults and now != literal_of(defaults[key]):
+                return f"{given} has changed since it was defined. Define it anew"
+    if isinstance(node, ast.FunctionDef) and node.decorator_list:
+        for _ in node.decorator_list:
+            thing = getattr(thing, "__wrapped__", thing)
+        if hasattr(thing, "__wrapped__"):
+            return "it has more wrappers than decorators. Write each as a decorator"
+    return None
 
 
 def _stuck(name: str, user: str | None, why: str) -> InputError:
     whose = f", which {user} uses," if user else ""
     return InputError(f"{name}{whose} cannot travel to a worker: {why}.")
-
-
-def _is_defined(value: Any) -> bool:
-    """Return whether it is a class or a function, perhaps inside decorators."""
-    if not callable(value) or inspect.ismethod(value):
-        return False
-    return isinstance(value, type) or isinstance(inspect.unwrap(value), FunctionType)
-
-
-def _module_file(thing: Any) -> str | None:
-    return getattr(sys.modules.get(thing.__module__), "__file__", None)
-
-
-def _is_below_a_root(thing: Any) -> bool:
-    """Return whether its module is a user's file, which a worker gets by the module's name."""
-    return _is_users(thing.__module__, Path(_module_file(thing) or ""))
-
-
-def _is_users(module: str, file: Path) -> bool:
-    parts = module.split(".")
-    places = (root.joinpath(*parts) for root in import_roots() if parts[0] != "sim_core")
-    return any(file in (place.with_suffix(".py"), place / "__init__.py") for place in places)
-
-
-def _is_in_a_module(thing: Any) -> bool:
-    """Return whether a worker can import the module that it was defined in."""
-    if thing.__module__ == "__main__" or thing.__module__ not in sys.modules:
-        return False
-    file, top = _module_file(thing), thing.__module__.partition(".")[0]
-    is_installed = file is None or re.search(r"/(site|dist)-packages/", file)
-    is_known = top in (*sys.stdlib_module_names, "simsweep", "sim_core")
-    return bool(is_installed or is_known or _is_below_a_root(thing))
-
-
-def _is_importable(thing: Any) -> bool:
-    module = sys.modules.get(thing.__module__)
-    return getattr(module, thing.__name__, None) is thing and _is_in_a_module(thing)
-
-
-def _process_place(value: Any) -> tuple[str, str] | None:
-    places = (p for p in _OF_THE_PROCESS if getattr(sys.modules.get(p[0]), p[1], p) is value)
-    return next(places, None)
-
-
-def _place_of(value: Any) -> tuple[str, str] | None:
-    """Return the module and the name by which a worker can import it."""
-    if _is_defined(value) and _is_importable(value):
-        return value.__module__, value.__name__
-    return _process_place(value)
-
-
-def _warn_of_changes(module: ModuleType) -> None:
-    """A user's module travels as its file, so `config.RATE = 5` in a notebook reaches no run."""
-    file = Path(getattr(module, "__file__", None) or "")
-    if not _is_users(module.__name__, file):
-        return
-    with contextlib.suppress(OSError, SyntaxError, ValueError):
-        tree = ast.parse(file.read_bytes())
-        stored = [n.id for n in ast.walk(tree) if type(n) is ast.Name and type(n.ctx) is ast.Store]
-        for key, written in _assignments(tree).items():
-            if written and stored.count(key) == 1 and _literal(vars(module).get(key)) != written:
-                warnings.warn(
-                    f"{module.__name__}.{key} has another value here than in {file.name}. Runs "
-                    "use the file's. To vary it, make it a parameter of the model.",
-                    stacklevel=2,
-                )
-
-
-def _class_around(thing: Any) -> type | None:
-    """Return the class in whose body it was defined. A second definition would be another."""
-    outer: Any = sys.modules.get(getattr(thing, "__module__", ""))
-    *path, last = getattr(thing, "__qualname__", "").split(".")
-    for part in path:
-        outer = getattr(outer, part, None)
-    return outer if isinstance(outer, type) and getattr(outer, last, None) is thing else None
-
-
-def _literal(value: Any) -> str | None:
-    """Return source that gives a value of built-in types again, with sets in a fixed order."""
-    kind = type(value)
-    if kind is float and not math.isfinite(value):
-        return f"float('{value}')"
-    if value is None or kind in (bool, int, float, str, bytes, range):
-        return repr(value)
-    if kind not in (list, tuple, set, dict):
-        return None
-    with contextlib.suppress(RecursionError):
-        parts = [
-            *map(_literal, (x for pair in value.items() for x in pair) if kind is dict else value)
-        ]
-        if None in parts:
-            return None
-        texts = [*map(str, parts)]
-        if kind is dict:
-            texts = [f"{key}: {item}" for key, item in zip(texts[::2], texts[1::2], strict=True)]
-        inner = ", ".join(sorted(texts) if kind is set else texts)
-        if kind is tuple:
-            return f"({inner}{',' * (len(texts) == 1)})"
-        return (
-            f"[{inner}]" if kind is list else f"{{{inner}}}" if texts or kind is dict else "set()"
-        )
-    return None
-
-
-def _assignments(node: ast.ClassDef | ast.Module) -> dict[str, str | None]:
-    """Return the attributes that a class or module assigns, each as a literal if it is one."""
-    found: dict[str, str | None] = {}
-    for statement in node.body:
-        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
-            target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
-            found[key := ast.unparse(target)] = None
-            with contextlib.suppress(ValueError, TypeError):
-                found[key] = _literal(ast.literal_eval(statement.value))
-    return found
-
-
-def _in_defaults(arguments: ast.arguments) -> list[ast.AST]:
-    defaults = filter(None, [*arguments.defaults, *arguments.kw_defaults])
-    return [part for default in defaults for part in ast.walk(default)]
-
-
-def _names_at_once(node: ast.AST, *, annotations: bool = True) -> set[str]:
-    """Return the names that a definition reads as it is carried out, rather than when called."""
-    if isinstance(node, ast.Name):
-        return {node.id} if isinstance(node.ctx, ast.Load) else set()
-    is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
-    later = getattr(node, "body", None) if is_function else None
-    later = later if isinstance(later, list) else [later]
-    if not annotations:
-        later = [*later, getattr(node, "annotation", None), getattr(node, "returns", None)]
-    children = (child for child in ast.iter_child_nodes(node) if child not in later)
-    return {name for child in children for name in _names_at_once(child, annotations=annotations)}

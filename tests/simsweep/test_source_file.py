@@ -8,6 +8,7 @@ from types import ModuleType
 import numpy as np
 import pytest
 
+from sim_core.errors import InputError
 from simsweep.python.source_file import SourceFile
 
 DOUBLED = """
@@ -141,12 +142,32 @@ def test_a_definition_gives_in_its_file_what_it_gave_in_its_cell(case, monkeypat
     assert seeded(getattr(executed(file.text, "travelled"), name)) == wanted, file.text
 
 
-def test_a_value_that_was_set_in_a_helper_module_is_named(tmp_path, monkeypatch):
+def test_a_value_that_was_set_in_a_helper_module_travels(tmp_path, monkeypatch):
     (tmp_path / "town_settings.py").write_text("RATE = 1\n")
     monkeypatch.syspath_prepend(tmp_path)
     settings = __import__("town_settings")
     del sys.modules["town_settings"]
-    SourceFile().add(model := lambda: settings.RATE)
     settings.RATE = 5
-    with pytest.warns(match="town_settings.RATE has another value"):
-        SourceFile().add(model)
+    name, travelled = (file := SourceFile()).add(lambda: settings.RATE), {}
+    exec(file.text, travelled)
+    assert sys.modules.pop("town_settings") is not settings
+    assert travelled[name]() == 5
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        (DOUBLED + "@doubled\ndef model(): return 1\nmodel = doubled(model)", "more wrappers"),
+        (
+            "from dataclasses import dataclass\nN = 2\n@dataclass\nclass Town:\n    n: int = N\n"
+            "N = 3\ndef model(): return Town().n",
+            "N has changed",
+        ),
+    ],
+)
+def test_a_definition_that_its_source_no_longer_gives_is_refused(cell, message, monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", module := ModuleType("__main__"))
+    monkeypatch.setitem(linecache.cache, "cell", (0, None, cell.splitlines(True), "cell"))
+    exec(compile(cell, "cell", "exec"), vars(module))
+    with pytest.raises(InputError, match=message):
+        SourceFile().add(module.model)
