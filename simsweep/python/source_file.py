@@ -311,7 +311,7 @@ def _what_source_lacks(definition: Definition, thing: Any) -> str | None:
             now = literal_of(scope[given]) if given in scope else None
             if now and key in defaults and now != literal_of(defaults[key]):
                 return f"{given} has changed since it was defined. Define it anew"
-    if isinstance(node, ast.FunctionDef) and node.decorator_list:
+    if isinstance(node, ast.FunctionDef) and not is_wrapped_by_call(thing):
         for _ in node.decorator_list:
             thing = getattr(thing, "__wrapped__", thing)
         if hasattr(thing, "__wrapped__"):
