@@ -67,6 +67,12 @@ def function_of(plan: Plan, reference: str) -> Iterator[Callable[..., Any]]:
         yield function
 
 
+def check_query_columns(names: Sequence[str]) -> None:
+    """Raise `InputError` unless an outcome's query may have these columns."""
+    if len(names) != 2 or names[0].lower() != "run_id":
+        raise InputError("its query must give two columns: run_id, and a number.")
+
+
 def _reduced(
     folder: Folder, view: View, outcome: OutcomeSpec, runs: list[Run], notice: Callable[[str], None]
 ) -> _Values:
@@ -92,8 +98,7 @@ def _selected(folder: Folder, view: View, sql: str, runs: list[Run]) -> _Values:
 
     with view_rows(folder, view, sql) as reader:
         rows = reader.read_all()
-    if rows.num_columns != 2 or rows.column_names[0].lower() != "run_id":
-        raise InputError("its query must give two columns: run_id, and a number.")
+    check_query_columns(rows.column_names)
     found = dict(zip(*(column.to_pylist() for column in rows.columns), strict=True))
     if len(found) < len(rows):
         raise InputError("its query gives several rows for one run. Add `group by run_id`.")

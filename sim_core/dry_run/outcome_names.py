@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from sim_core.analysis.evaluation import function_of
+from sim_core.analysis.evaluation import check_query_columns, function_of
 from sim_core.dry_run.forked import in_a_fork
 from sim_core.dry_run.offline_run import spread
 from sim_core.dry_run.playthrough import DryRuns
@@ -90,5 +90,4 @@ def _check_sql(plan: Plan, sql: str) -> None:
             if "runs" in sql.lower() and str(error).startswith("Binder Error"):
                 return
             raise
-    if len(names) != 2 or names[0].lower() != "run_id":
-        raise InputError("its query must give two columns: run_id, and a number.")
+    check_query_columns(names)
