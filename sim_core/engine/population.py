@@ -55,7 +55,8 @@ class Population:
     def decide(self, step: int, active: ActiveAgents, fields: Mapping[str, Any]) -> list[Any]:
         """Return what the policy of each group answers."""
         # `forward_exploration` does the same, but its dicts would show in a small step.
-        world, answers = self._world, list[Any]()
+        answers: list[Any] = []
+        world = self._world
         count, alive = world.n_agents, active.among if world.census.changes else None
         for members in active.by_group:
             if members.group in self._only_talking:
@@ -70,8 +71,8 @@ class Population:
     def join(self, active: ActiveAgents, answers: Sequence[Any]) -> tuple[Array, Array | None]:
         """Return everyone's action, and status unless all are `OK`. Raises `RunFailed`."""
         status, parts, kinds = None, [], self.action_types
-        for members, answer in zip(active.by_group, answers):  # noqa: B905  (`strict` triples its cost)
-            kind = kinds[members.group]
+        for members in active.by_group:
+            kind, answer = kinds[members.group], answers[len(parts)]
             if type(answer) is not _ARRAY or answer.dtype is not kind.dtype:
                 answer, statuses = self._convert(members, answer)
                 answer = answer.astype(kind.dtype, copy=False)
