@@ -29,7 +29,7 @@ MAX_METRICS = 1000
 
 Metrics = dict[str, float | None]
 
-_FLOAT = np.dtype("<f8")
+_ARRAY, _FLOAT = np.ndarray, np.dtype("<f8")
 
 
 class World:
@@ -174,7 +174,7 @@ class World:
             self.payments.append((census.alive, np.array(given, _FLOAT)))
             given = None
         # A copy, taken before `advance`, so that a module may go on using the array it returned.
-        if type(given) is np.ndarray and given.dtype is _FLOAT:
+        if type(given) is _ARRAY and given.dtype is _FLOAT:
             rewards = given.copy()  # Quicker than the general way.
         else:
             rewards = np.array(math.nan if given is None else given, _FLOAT)
