@@ -1,21 +1,20 @@
 """Writes a folder's report, and knows when the one there is still right."""
 
 import contextlib
-import importlib.metadata
 
 import msgspec
 
 from sim_core.analysis.snapshot import Snapshot
 from sim_core.store.frames import checksum
+from sim_core.store.records import RELEASE
 
 REPORT = "report.html"
 
 
 def write_report(snapshot: Snapshot, *, unless_current: bool = False) -> None:
     """Write `REPORT`, or leave it `unless_current`. Raises `InputError` and `StoreUnwritable`."""
-    version = importlib.metadata.version("simsweep")
     folder, view, progress = snapshot.folder, snapshot.view, snapshot.progress
-    shown = msgspec.json.encode([version, view.given.plan, view.given.pause, view.live, progress])
+    shown = msgspec.json.encode([RELEASE, view.given.plan, view.given.pause, view.live, progress])
     # At the end, so that a file that was cut short does not pass.
     stamp = f"\n<!-- simsweep report, format 1, of results {checksum(shown)} -->\n".encode()
     with contextlib.suppress(OSError):
@@ -23,4 +22,4 @@ def write_report(snapshot: Snapshot, *, unless_current: bool = False) -> None:
             return
     from sim_core.report.page import page
 
-    folder.replace(REPORT, page(snapshot, version) + stamp)
+    folder.replace(REPORT, page(snapshot, RELEASE) + stamp)

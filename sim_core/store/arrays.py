@@ -1,8 +1,10 @@
 """Makes Arrow arrays from buffers.
 
 `pyarrow.array` imports pandas wherever that is installed, which takes as long as a small job.
+A cast imports `pyarrow.compute`, which takes a quarter of that.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-_DTYPES = {pa.int64(): np.int64, pa.float64(): np.float64, pa.bool_(): np.uint8}
 
 
 def from_numpy(values: NDArray[Any], valid: NDArray[Any] | None = None) -> pa.Array:
@@ -22,13 +23,17 @@ def from_numpy(values: NDArray[Any], valid: NDArray[Any] | None = None) -> pa.Ar
 def from_list(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     """Return text, bytes, numbers, flags or times in microseconds, and null for None."""
     valid = np.array([value is not None for value in values], bool)
-    if kind not in (pa.string(), pa.large_binary()):
-        numbers = [0 if value is None else value for value in values]
-        return from_numpy(np.array(numbers, _DTYPES.get(kind, np.int64)), valid).cast(kind)
-    parts = [value.encode() if isinstance(value, str) else value or b"" for value in values]
-    ends = np.cumsum([0, *map(len, parts)], dtype=np.int64)
-    buffers = [_bitmap(valid), pa.py_buffer(ends), pa.py_buffer(b"".join(parts))]
-    return pa.Array.from_buffers(pa.large_binary(), len(parts), buffers).cast(kind)
+    if kind in (pa.string(), pa.large_binary()):
+        parts = [value.encode() if isinstance(value, str) else value or b"" for value in values]
+        ends = np.array(
+            [0, *itertools.accumulate(map(len, parts))], np.int32 if kind == pa.string() else int
+        )
+        data: list[Any] = [ends, b"".join(parts)]
+    else:
+        given = [0 if value is None else value for value in values]
+        numbers = np.array(given, np.float64 if kind == pa.float64() else np.int64)
+        data = [np.packbits(numbers != 0, bitorder="little") if kind == pa.bool_() else numbers]
+    return pa.Array.from_buffers(kind, len(values), [_bitmap(valid), *map(pa.py_buffer, data)])
 
 
 def _bitmap(valid: NDArray[Any] | None) -> pa.Buffer | None:

@@ -198,11 +198,11 @@ class SweepCoordinator:
             self._said.add(text)
             self._show(keys.redact(text))
 
-    def packs(self) -> list[Pack]:
+    def packs(self, *, warm: bool = False) -> list[Pack]:
         """Return the runs that are left, in packs. Those that have started come first."""
         with self._lock:
             runs = sorted(self._todo.values(), key=lambda run: self.step_of(run) == 0)
-        return pack_runs(runs, self.options.workers, self.options.runs_per_job)
+        return pack_runs(runs, self.options.workers, self.options.runs_per_job, warm=warm)
 
     def next_round(self) -> bool:
         """Take up the runs that the results so far call for, and return whether there are any.

@@ -1,7 +1,9 @@
 """The command line."""
 
+import functools
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
@@ -39,14 +41,20 @@ def _options(
     pass
 
 
+@functools.cache
+def parser() -> Callable[..., Any]:
+    """Return what parses and performs a command line."""
+    return typer.main.get_command(app)
+
+
 def main() -> None:
     """Run the command in `sys.argv`."""
     process_tuning.collect_rarely()
     process_tuning.allocate_plainly()
     if "--json" not in sys.argv:
-        app(prog_name="simsweep")
+        parser()(prog_name="simsweep")
     try:
-        sys.exit(app(prog_name="simsweep", standalone_mode=False))
+        sys.exit(parser()(prog_name="simsweep", standalone_mode=False))
     except typer.TyperException as error:
         message = getattr(error, "format_message", error.__str__)().replace("Value error, ", "")
         output.say(message)

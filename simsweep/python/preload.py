@@ -5,6 +5,7 @@ import importlib
 from sim_core.experiment.schema import Experiment, Operation
 from sim_core.plugins.registry import Registry
 from sim_core.report.page import prepare
+from simsweep.cli import parser
 
 for _module in (
     *("simsweep.cli.running", "sim_core.job.worker", "sim_core.job.runner"),
@@ -16,3 +17,4 @@ for _schema in (Experiment, Operation):
     _schema.model_rebuild()
 Registry()
 prepare()
+parser()
