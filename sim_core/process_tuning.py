@@ -24,6 +24,12 @@ def collect_rarely() -> None:
     atexit.register(gc.freeze)
 
 
+def collect_in_a_lull() -> None:
+    """Collect now if that is soon due, when it would hold up a round of model calls."""
+    if gc.get_count()[0] > RARELY // 4:
+        gc.collect(0)
+
+
 def allocate_plainly() -> None:
     """Have Arrow, once imported, use `malloc`. Its own pool holds 30 MB or so for each thread."""
     os.environ.update(plain_allocation())

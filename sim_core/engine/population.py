@@ -70,7 +70,8 @@ class Population:
 
     def join(self, active: ActiveAgents, answers: Sequence[Any]) -> tuple[Array, Array | None]:
         """Return everyone's action, and status unless all are `OK`. Raises `RunFailed`."""
-        status, parts, kinds = None, [], self.action_types
+        parts: list[Array] = []
+        status, kinds = None, self.action_types
         for members in active.by_group:
             kind, answer = kinds[members.group], answers[len(parts)]
             if type(answer) is not _ARRAY or answer.dtype is not kind.dtype:

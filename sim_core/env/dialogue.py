@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, NoReturn, ParamSpec, TypeVar
 
 from numpy import random
 
-from sim_core.env.traces import Span, Tracer, new_span
+from sim_core.env.traces import Span, Tracer
 from sim_core.errors import Paused, RunFailed, brief
 from sim_core.llm.calls import Calls
 from sim_core.llm.transport import Prompt
@@ -261,15 +261,15 @@ async def _send(
     calls.next_round(step)
     pending = [calls.ask(one.model, one.prompt, one.agent, one.purpose) for one in requests]
     settled = await asyncio.gather(*pending, return_exceptions=True)
-    replies, errors = [], []
+    replies, errors, traced = [], [], []
     for request, entry in zip(requests, settled, strict=True):
         if isinstance(entry, BaseException):
             errors.append(entry)
             continue
         replies.append(entry.reply)
         if parent := request.parent or tracer.step:
-            times = (entry.received_at - entry.latency_s, entry.received_at)
-            tracer.add(f"call {entry.model}", new_span(parent), parent, *times, request.agent)
+            traced.append((parent, entry))
+    tracer.add_calls(traced)
     if errors:
         raise min(errors, key=lambda error: (isinstance(error, Paused), type(error) is RunFailed))
     return replies

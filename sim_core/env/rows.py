@@ -58,6 +58,14 @@ class Sink:
         step = self._now.step if step is None else step
         self.logged.append(Chunk(table, step, 1, {k: [v] for k, v in row.items()}))
 
+    def log_many(self, table: str, size: int, **columns: Any) -> None:
+        """Add rows to such a table. A value that is no list or array stands for a whole column."""
+        whole = {
+            k: v if isinstance(v, list | np.ndarray) else [v] * size for k, v in columns.items()
+        }
+        if size:
+            self.logged.append(Chunk(table, self._now.step, size, whole))
+
     def record(self, module: Any, table: str, values: Mapping[str, Any]) -> None:
         """Add rows to a module's table. Raises `RunFailed` if they are not as it declared."""
         where = f"{type(module).__name__}.record({table!r})"

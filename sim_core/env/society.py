@@ -112,7 +112,7 @@ class Society(Conveniences):
         if not is_answer and (not isinstance(text, str) or "<coroutine object " in text):
             raise RunFailed(f"tell takes a text, not {brief(text)}.")
         numbers = as_agents(agents, "tell")
-        for unknown in numbers[(numbers < 0) | (numbers >= census.ever)]:
+        for unknown in (agent for agent in numbers.tolist() if not 0 <= agent < census.ever):
             raise RunFailed(f"tell: {census.why_not(unknown)}")
         living = numbers[rows_in(census.alive, numbers) >= 0] if census.changes else numbers
         hearing = [agent for agent in dict.fromkeys(living.tolist()) if agent != speaker]

@@ -19,6 +19,8 @@ from sim_core.errors import RunFailed, brief, suggest
 if TYPE_CHECKING:
     from sim_core.env.world import World
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=lambda x: getattr(x, "tolist", x.__str__)())
+
 
 class Rejected(Exception):
     """A call that changed nothing. `cause` is the exception that generated code is shown.
@@ -166,9 +168,8 @@ class Toolbox:
 
 def as_json(value: Any) -> str:
     """Return `value` as one line of JSON, which no text in it can break out of."""
-    text = json.dumps(
-        value, ensure_ascii=False, default=lambda x: getattr(x, "tolist", x.__str__)()
-    )
+    if (text := _ENCODER.encode(value)).isascii():
+        return text
     for separator in "\x85\u2028\u2029":
         text = text.replace(separator, f"\\u{ord(separator):04x}")
     return text.encode(errors="replace").decode()

@@ -3,10 +3,11 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sim_core.env.rows import Sink
+from sim_core.store.records import Entry
 
 
 class Span(NamedTuple):
@@ -61,6 +62,22 @@ class Tracer:
             start_time=round(start * 1e6),
             end_time=round(end * 1e6),
             status="ok" if ok else "error",
+        )
+
+    def add_calls(self, calls: Sequence[tuple[Span, Entry]]) -> None:
+        """Record the spans of model calls, each with its parent."""
+        ids = os.urandom(8 * len(calls)).hex()
+        self._sink.log_many(
+            "spans",
+            len(calls),
+            agent=[entry.agent for _, entry in calls],
+            trace_id=[parent.trace_id for parent, _ in calls],
+            span_id=[ids[at : at + 16] for at in range(0, len(ids), 16)],
+            parent_span_id=[parent.span_id for parent, _ in calls],
+            name=[f"call {entry.model}" for _, entry in calls],
+            start_time=[round((entry.received_at - entry.latency_s) * 1e6) for _, entry in calls],
+            end_time=[round(entry.received_at * 1e6) for _, entry in calls],
+            status="ok",
         )
 
 

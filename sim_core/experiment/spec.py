@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 _COMPACT = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False)
+_ENDS_A_WHOLE_FLOAT = re.compile(r"\.0([,\]}]|$)")
 
 
 class Table(Struct, frozen=True):
@@ -252,7 +254,10 @@ def canonical(value: Any) -> Any:
 
 def fingerprint(value: Any) -> str:
     """Return a hash of JSON data in canonical form."""
-    return _hash(_COMPACT.encode(canonical(value)))[:32]
+    text = _COMPACT.encode(value)
+    if "e+" in text or _ENDS_A_WHOLE_FLOAT.search(text):  # Otherwise it is canonical already.
+        text = _COMPACT.encode(canonical(value))
+    return _hash(text)[:32]
 
 
 def model_seed(seed: int, replicate: int) -> int:

@@ -15,6 +15,7 @@ import msgspec
 from sim_core.errors import Fenced, Paused
 from sim_core.job import messages
 from sim_core.llm.permits import PermitRequest, RequestOutcome
+from sim_core.waking import wake
 
 PING_S = 1.0
 MOST_UNSENT = 64
@@ -157,8 +158,5 @@ class CoordinatorClient:
         self._deliver([messages.PermitAnswer(permit, False) for permit in self._waiting])
 
     def _deliver(self, orders: list[messages.FromOwner]) -> None:
-        for order in orders:
-            if isinstance(order, messages.PermitAnswer):
-                verdict = self._waiting.pop(order.permit)
-                if not verdict.cancelled():
-                    verdict.set_result(order.granted)
+        answers = (order for order in orders if isinstance(order, messages.PermitAnswer))
+        wake([(self._waiting.pop(answer.permit), answer.granted) for answer in answers])

@@ -174,6 +174,8 @@ class _PackRunner:
             is_lull = process_time() - used < TICK_S / 4
             if monotonic() >= self.committer.due + (0 if is_lull else self.committer.slack):
                 self.committer.commit()
+            elif is_lull:
+                process_tuning.collect_in_a_lull()
 
     async def _work(self, queue: Iterator[list[Run]]) -> None:
         for runs in queue:

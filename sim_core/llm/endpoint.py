@@ -68,7 +68,9 @@ class Endpoint:
         self.not_admitted: set[str | None] = set()
         self._hidden_tokens = 0
         self._jitter = random.Random()
-        self._timeouts: set[asyncio.Timeout] = set()
+        # When each request in flight was sent, oldest first, less the time `_blocked` until then.
+        self._in_flight: dict[asyncio.Timeout, float] = {}
+        self._blocked = 0.0
         self._deadline = math.inf
         self._ticking = False
 
@@ -166,7 +168,6 @@ class Endpoint:
     def hurry(self, seconds: float) -> None:
         """Give up on whatever has not answered `seconds` from now."""
         self._deadline = min(self._deadline, asyncio.get_running_loop().time() + seconds)
-        self._reschedule(0)
 
     async def close(self) -> None:
         """Release connections."""
@@ -186,10 +187,10 @@ class Endpoint:
 
     async def _send(self, transport: Transport, prompt: Prompt, place: object) -> ModelResponse:
         start, sent_at = asyncio.get_running_loop().time(), time.perf_counter()
-        timeout = asyncio.timeout_at(min(start + self.model.timeout, self._deadline))
+        timeout = asyncio.timeout(None)  # `_tick` sets it off, which spares each a timer.
         try:
             async with timeout:
-                self._timeouts.add(timeout)
+                self._in_flight[timeout] = start - self._blocked
                 if not self._ticking:
                     self._tick(start)
                 reply = await transport.send(self._format.body(prompt, place))
@@ -205,23 +206,24 @@ class Endpoint:
             finish = "content_filter" if fault.kind == "refusal" else "malformed"
             reply = Reply(fault.written or None, finish, provider_error=fault.message)
         finally:
-            self._timeouts.discard(timeout)
+            self._in_flight.pop(timeout, None)
         latency = time.perf_counter() - sent_at
         return ModelResponse(reply, prompt.schema is not None, self._pricing.cost(reply), latency)
 
     def _tick(self, due: float) -> None:
-        """Leave out of the timeouts any time in which a run's step kept us from reading replies."""
+        """End overdue requests. Time in which a run's step kept us from replies does not count."""
         loop = asyncio.get_running_loop()
-        if (blocked := loop.time() - due) > TICK_S:
-            self._reschedule(blocked)
-        self._ticking = bool(self._timeouts)
+        if (now := loop.time()) - due > TICK_S:
+            self._blocked += now - due
+        latest = math.inf if now >= self._deadline else now - self._blocked - self.model.timeout
+        for timeout, sent in self._in_flight.items():
+            if sent > latest:
+                break
+            if timeout.when() is None:
+                timeout.reschedule(now)
+        self._ticking = bool(self._in_flight)
         if self._ticking:
-            loop.call_later(TICK_S, self._tick, loop.time() + TICK_S)
-
-    def _reschedule(self, later: float) -> None:
-        for timeout in self._timeouts:
-            if not timeout.expired():
-                timeout.reschedule(min((timeout.when() or math.inf) + later, self._deadline))
+            loop.call_later(TICK_S, self._tick, now + TICK_S)
 
     def _backoff(self, failures: int) -> float:
         if not failures:

@@ -35,6 +35,7 @@ _THOUGHT_ENDS = re.compile(
     r"|<\|end_thinking\|>|<\|channel\|>final<\|message\|>",
     re.I,
 )
+_MAY_MARK_THOUGHT = re.compile(r"[<\[◁]")
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060"
 _STRUCTURE = re.compile(r"""[{}\[\]]|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?""", re.S)
 _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,30})(\.[0-9]{1,60})?([eE][-+]?[0-9]{1,3})?")
@@ -88,7 +89,7 @@ def usable_text(reply: Reply) -> str:
     """Return what a whole reply says, without its reasoning. Raises `Unusable`."""
     require_whole(reply)
     text = (reply.text or "").strip().strip(_INVISIBLE)
-    if not _is_json(text):
+    if _MAY_MARK_THOUGHT.search(text) and not _is_json(text):
         text = _THOUGHT_ENDS.split(text)[-1]
         if _THOUGHT_STARTS.search(text):
             raise Unusable("it ended before its reasoning did")
@@ -267,7 +268,7 @@ class _Objects:
     ) -> None:
         """Raise `InDoubt` unless the text around the objects is harmless."""
         before, *after = self._around
-        if not (
+        if any(self._around) and not (
             prose.is_harmless_before(before, is_another_answer)
             and prose.is_harmless_after("\n".join(after), is_the_answer)
         ):

@@ -1,6 +1,5 @@
 """The wording of a model agent's prompt. Any change here needs a new `LLM.version`."""
 
-import copy
 import functools
 from typing import Any
 
@@ -37,7 +36,8 @@ class PromptTemplates:
 
     def asking(self, question: str) -> "PromptTemplates":
         """Return the same prompt with `question` in place of the one for an action."""
-        asked = copy.copy(self)
+        asked = type(self).__new__(type(self))  # As `copy.copy` does, in a tenth of its time.
+        vars(asked).update(vars(self))
         asked.question = question
         return asked
 

@@ -13,7 +13,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 
-
 def from_numpy(values: NDArray[Any], valid: NDArray[Any] | None = None) -> pa.Array:
     """Return numbers without copying them, and null where they are not `valid`."""
     kind = pa.from_numpy_dtype(values.dtype)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -13,8 +13,7 @@ from sim_core.store import layout
 from sim_core.store.disk import Folder
 from sim_core.store.frames import unframe
 from sim_core.store.records import Entry, Spend
-
-WAKE_AT_ONCE = 8
+from sim_core.waking import wake
 
 _ENTRY = msgspec.json.Decoder(Entry)
 
@@ -100,25 +99,9 @@ class Journal:
             (entries, writers), self._waiting = zip(*self._waiting, strict=True), []
             try:
                 await asyncio.to_thread(self._log.append, entries)
-                _wake(writers, None)
+                wake([(writer, None) for writer in writers])
             except Exception as error:
-                _wake(writers, error)
-
-
-def _wake(writers: Sequence[asyncio.Future[None]], error: Exception | None, at: int = 0) -> None:
-    """Wake a few in each turn of the loop.
-
-    If all woke at once, no run's next calls would leave until every run had computed its step.
-    """
-    for writer in writers[at : at + WAKE_AT_ONCE]:
-        if writer.cancelled():
-            continue
-        if error:
-            writer.set_exception(error)
-        else:
-            writer.set_result(None)
-    if at + WAKE_AT_ONCE < len(writers):
-        asyncio.get_running_loop().call_soon(_wake, writers, error, at + WAKE_AT_ONCE)
+                wake([(writer, error) for writer in writers])
 
 
 class History:
