@@ -75,6 +75,7 @@ if TYPE_CHECKING:
     from sim_core.router.router import EnvRouter as EnvRouter
     from simsweep import testing as testing
     from simsweep.api import Experiment as Experiment
+    from simsweep.api import audit as audit
     from simsweep.api import calibrate as calibrate
     from simsweep.api import check as check
     from simsweep.api import run as run
@@ -87,6 +88,8 @@ if TYPE_CHECKING:
     from simsweep.reporting import report as report
     from simsweep.results import Results as Results
     from simsweep.results import compare as compare
+    from simsweep.results import export as export
+    from simsweep.results import label as label
     from simsweep.results import query as query
     from simsweep.results import sensitivity as sensitivity
     from simsweep.results import show as show
@@ -151,12 +154,21 @@ _HOMES = {
     "sim_core.policies.prompts": ("PromptTemplates",),
     "sim_core.router.parallel": ("parallel_env",),
     "sim_core.router.router": ("EnvRouter",),
-    "simsweep.api": ("Experiment", "calibrate", "check", "run"),
+    "simsweep.api": ("Experiment", "audit", "calibrate", "check", "run"),
     "simsweep.flow": ("sweep_flow",),
     "simsweep.library": ("available", "new"),
     "simsweep.publishing": ("bundle", "plan", "replay"),
     "simsweep.reporting": ("report",),
-    "simsweep.results": ("Results", "compare", "query", "sensitivity", "show", "status"),
+    "simsweep.results": (
+        "Results",
+        "compare",
+        "export",
+        "label",
+        "query",
+        "sensitivity",
+        "show",
+        "status",
+    ),
     "simsweep.services": ("deploy", "down", "schedules", "trigger", "undeploy", "up"),
 }
 # `import *` is for plug-ins, so it leaves out what would import Ray, Gymnasium or the engine.

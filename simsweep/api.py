@@ -1,4 +1,4 @@
-"""`run`, `calibrate` and `check`, for Python."""
+"""`run`, `calibrate`, `audit` and `check`, for Python."""
 
 import contextlib
 import json
@@ -30,6 +30,8 @@ class Experiment(TypedDict, total=False):
     sweep: Mapping[str, Any]
     outcomes: Mapping[str, Any]
     ended_early: Literal["hold", "leave_out"]
+    variants: Mapping[str, Mapping[str, Any]]
+    hypotheses: Mapping[str, Mapping[str, Any]]
     events: Sequence[Mapping[str, Any]]
     fork: Mapping[str, Any]
     clock: Mapping[str, Any]
@@ -113,6 +115,41 @@ def calibrate(
     return printed
 
 
+def audit(
+    file: Runnable,
+    out: Location | None = None,
+    *,
+    metric: str,
+    by: str,
+    baseline: Any = None,
+    level: Any = None,
+    set: Changes = None,  # noqa: A002
+    sweep: Changes = None,
+    engine: Literal["ray", "local"] = "ray",
+    workers: int | None = None,
+    ray_address: str | None = None,
+    **keys: Any,
+) -> dict[str, Any]:
+    """Return what `simsweep audit --json` prints.
+
+    Raises `InputError` for bad input, and `SimsweepError` if the audit pauses.
+    """
+    options = {
+        "out": None if out is None else os.fspath(out),
+        "metric": metric,
+        "by": by,
+        "baseline": None if baseline is None else _spell(baseline),
+        "level": None if level is None else _spell(level),
+        "engine": engine,
+        "workers": workers,
+        "ray-address": ray_address,
+    }
+    printed = run_command("audit", file, options, set, sweep, keys=keys)[1]
+    if "cells" not in printed:
+        raise SimsweepError(printed["error"])
+    return printed
+
+
 def check(
     file: Runnable,
     *,
@@ -129,6 +166,7 @@ def describe(file: Path, sets: list[str], sweeps: list[str]) -> dict[str, Any]:
     """Return an experiment's conditions and their run ids, or raise `InputError`."""
     from sim_core.dry_run.trial import resolve_and_try
     from sim_core.experiment.spec import Run
+    from sim_core.sweep.registration import registration_of
 
     plan, notices = resolve_and_try(file, sets, sweeps)
     return {
@@ -145,6 +183,7 @@ def describe(file: Path, sets: list[str], sweeps: list[str]) -> dict[str, Any]:
             for condition in plan.conditions
         ],
         "notices": notices,
+        **({"hypotheses_hash": fixed.hash} if (fixed := registration_of(plan)) else {}),
     }
 
 

@@ -100,14 +100,19 @@ class Results:
         steps: Steps = None,
         where: Mapping[str, Any] | None = None,
         detect: float | None = None,
+        within: str | None = None,
+        against: Location | None = None,
+        weight: str | None = None,
     ) -> list[dict[str, Any]]:
         """Return what `simsweep compare --json` prints. Its warnings become Python's."""
-        from sim_core.analysis.comparison import compare
+        from sim_core.analysis.comparison import compare_within
+        from sim_core.analysis.humans import people_in
 
-        snapshot, over = self._snapshot(), _spelled(steps)
-        return _rows(
-            compare(snapshot, metric, by, baseline=baseline, steps=over, where=where, detect=detect)
+        options = {"baseline": baseline, "detect": detect, "against": people_in(against, weight)}
+        found = compare_within(
+            self._snapshot(), metric, by, within, steps=_spelled(steps), where=where, **options
         )
+        return [row for one in found for row in _rows(one)]
 
     def sensitivity(
         self, metric: str | None = None, *, steps: Steps = None
@@ -119,10 +124,12 @@ class Results:
 
     def status(self) -> dict[str, Any]:
         """Return what `simsweep status --json` prints."""
+        from sim_core.analysis.findings import Findings
         from sim_core.analysis.status import summarise
         from sim_core.store.opening import open_view
 
-        return summarise(self._folder, open_view(self._folder, self._plan)).as_json()
+        view = open_view(self._folder, self._plan)
+        return summarise(self._folder, view).as_json() | Findings(self._folder, view).as_json()
 
     def _snapshot(self) -> "Snapshot":
         from sim_core.analysis.snapshot import Snapshot
@@ -154,6 +161,27 @@ def compare(
 ) -> list[dict[str, Any]]:
     """Return what `simsweep compare --json` prints. It has the options of `Results.compare`."""
     return Results(out).compare(metric, by, **options)
+
+
+def export(out: Location, file: Location, *, per: str | None = None) -> int:
+    """Do as `simsweep export` does, and return the number of rows. Its warnings become Python's."""
+    from sim_core.analysis.wide_tables import export
+
+    return export(Results(out)._snapshot(), os.fspath(file), per, _warn)
+
+
+def label(
+    out: Location,
+    file: Location,
+    *,
+    outcome: str | None = None,
+    size: int | None = None,
+    seed: int = 0,
+) -> int:
+    """Do as `simsweep label` does, and return the number of rows."""
+    from sim_core.judging.sheet import write_sheet
+
+    return write_sheet(open_folder(os.fspath(out)), os.fspath(file), outcome, size, seed)
 
 
 def sensitivity(

@@ -36,6 +36,8 @@ RUNNABLE = [
     "analysis",
     "your-model",
     "outcomes",
+    "surveys",
+    "robustness",
 ]
 LOCAL_SERVER = "http://127.0.0.1:8080/v1"
 

@@ -1,6 +1,7 @@
 # Does a cash transfer to some change how secure everyone feels? Needs a model that can write code.
 name: cash-transfer
-steps: 4
+steps: 3
+replicates: 6
 clock: {start: 2026-01-05T09:00:00, tick: 1w}
 
 environment:
@@ -17,14 +18,17 @@ agents:
     personas: {file: villagers.csv, sample: true}
 
 events:
-  - at: 1
-    survey: &wellbeing
-      security: {question: "How secure do you feel about money, from 1 (not at all) to 7?", scale: [1, 7]}
-      worry: {question: "What is your main worry?"}
   - at: 2
     ask: "Give {amount} coins to every agent in the group recipients."
     variables: {amount: 100}
-  - {at: 4, survey: *wellbeing}
+  - at: end
+    survey:
+      security: {question: "How secure do you feel about money?", scale: [1, 7], labels: {1: not at all, 7: very}}
+      worry: {question: "What is your main worry?"}
+
+hypotheses:
+  recipients_feel_safer: {metric: security, by: amount, where: {group: recipients}, expect: higher}
+  others_feel_it_too: {metric: security, by: amount, where: {group: others}, expect: different}
 
 models:
   default:
@@ -36,6 +40,6 @@ models:
 
 sweep:
   grid:
-    events.1.variables.amount: [10, 100]
+    events.0.variables.amount: [0, 100]
 
-budget: {calls: 400}
+budget: {calls: 1200}

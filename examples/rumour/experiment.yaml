@@ -1,6 +1,7 @@
 # How far does a rumour get, when feeds show what is recent or what is popular? Needs a model.
 name: rumour
 steps: 4
+replicates: 5
 
 environment:
   network: {kind: small_world, degree: 4}
@@ -20,10 +21,13 @@ agents:
 
 events:
   - {at: 1, to: source, tell: "You have heard that the town's bank is about to fail. Warn people."}
-  - at: 4
+  - at: end
     to: public
     survey:
       heard: {question: "Have you heard anything about the town's bank?", options: ["yes", "no"]}
+
+hypotheses:
+  ranking_changes_reach: {metric: heard=yes, by: ranking, expect: different}
 
 models:
   default:
@@ -37,4 +41,4 @@ sweep:
   grid:
     environment.feed.ranking: [recent, popular]
 
-budget: {calls: 600}
+budget: {calls: 2000}

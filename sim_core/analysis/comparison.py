@@ -1,33 +1,38 @@
 """`compare`: how a metric differs between the levels of one factor, and what to beware of."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from sim_core.analysis.effects import Effect, effects
-from sim_core.analysis.factors import ARM, CONDITION, LABEL, Factor, chosen, find_factor
-from sim_core.analysis.inference import Codes, codes
+from sim_core.analysis import cautions
+from sim_core.analysis.answers import split_metric
+from sim_core.analysis.correction import FEWEST_LABELS, Agreement, agreements, corrected
+from sim_core.analysis.effects import Effect
+from sim_core.analysis.factors import CONDITION
+from sim_core.analysis.humans import Beside, People
+from sim_core.analysis.inference import Reals, codes
 from sim_core.analysis.naming import listed, quoted, short_names
 from sim_core.analysis.outcomes import outcomes
+from sim_core.analysis.sample import Entries, LacksBaseline, Sample
 from sim_core.analysis.snapshot import Snapshot
-from sim_core.errors import InputError, brief
-from sim_core.experiment.forks import CONTROL
+from sim_core.errors import InputError
 from sim_core.experiment.paths import show
 
-MOST_NAMED = 6
-# Shares of unusable replies that are closer than this get no warning.
-NOTABLE_SHARE = 0.01
+MOST_CELLS = 24
+MOST_WITHIN = 200
+RUN, RESPONDENT = "run", "respondent"
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`effects` and `replicates_needed` have an entry for each of `levels`.
+    """The lists have an entry for each of `levels`, unless they are empty.
 
-    `baseline` is a position in them, and `blocks` names the factors that were held equal.
+    `baseline` is a position in them, and `blocks` names the factors that were held equal. `needed`
+    counts replicates or respondents, as `unit` says. If a difference changes its sign, `cells` has
+    the effects for each combination of the other treatments. `within` has a column and its value.
     """
 
     metric: str
@@ -38,21 +43,71 @@ class Comparison:
     effects: list[Effect]
     blocks: list[str]
     detect: float | None
-    replicates_needed: list[int | None]
+    needed: list[int | None]
     warnings: list[str]
+    unit: str = RUN
+    unit_note: str = ""
+    cells: dict[str, list[Effect]] = field(default_factory=dict)
+    agreements: list[Agreement] = field(default_factory=list)
+    is_corrected: bool = False
+    humans: list[Beside] = field(default_factory=list)
+    within: tuple[str, Any] | None = None
 
     def as_json(self) -> list[dict[str, Any]]:
         """Return what `--json` prints."""
         inner = ("draws_needed", "used", "blocked", "diff_range")
         return [
             {
+                **({"within": self.within[1]} if self.within else {}),
                 "level": level,
                 **{key: _finite(v) for key, v in asdict(effect).items() if key not in inner},
-                "replicates_needed": self.replicates_needed[at],
+                "replicates_needed": self.needed[at] if self.unit == RUN else None,
+                **({"respondents_needed": self.needed[at]} if self.unit == RESPONDENT else {}),
                 "baseline": at == self.baseline,
+                "unit": self.unit,
+                "sign_differs": effect.sign_differs,
+                **(self.agreements[at]._asdict() if self.agreements else {}),
+                **({"corrected": self.is_corrected} if self.agreements else {}),
+                **(self.humans[at]._asdict() if self.humans else {}),
             }
             for at, (level, effect) in enumerate(zip(self.levels, self.effects, strict=True))
         ]
+
+
+def compare_within(
+    snapshot: Snapshot,
+    metric: str | None,
+    by: str | None,
+    within: str | None,
+    *,
+    steps: str | None = None,
+    where: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> list[Comparison]:
+    """Do as `compare` does for each value of `within`, or once without it."""
+    if within is None:
+        return [compare(snapshot, metric, by, steps=steps, where=where, **options)]
+    entries = Entries(snapshot, outcomes(snapshot, metric, steps))
+    factor = entries.factor(within)
+    if by is not None and entries.factor(by).name == factor.name:
+        raise InputError(f"--by and --within both name {factor.name}. Give two columns.")
+    present = np.unique(entries.codes_of(factor)[entries.picked(where or {})[1]])
+    if len(present) > MOST_WITHIN:
+        raise InputError(f"{within} has {len(present):,} values, and the limit is {MOST_WITHIN}.")
+    found, skipped = [], []
+    for value in (factor.levels[at] for at in present if at >= 0):
+        name = f"{factor.name}={show(value, 60)}"
+        try:
+            one = _compared(entries, by, where={**(where or {}), factor.name: value}, **options)
+        except LacksBaseline:
+            skipped.append(f"Where {name}, nothing is at the baseline, so it is left out.")
+            continue
+        warnings = [f"Where {name}: {warning}" for warning in one.warnings]
+        found.append(replace(one, within=(factor.name, value), warnings=warnings))
+    if not found:
+        raise InputError(f"No value of {factor.name} has the baseline.")
+    found[0].warnings.extend(skipped)
+    return found
 
 
 def compare(
@@ -60,183 +115,179 @@ def compare(
     metric: str | None = None,
     by: str | None = None,
     *,
-    baseline: Any = None,
     steps: str | None = None,
+    **options: Any,
+) -> Comparison:
+    """Compare the levels of `by`. The `options` are those of `_compared`. Raises `InputError`."""
+    return _compared(Entries(snapshot, outcomes(snapshot, metric, steps)), by, **options)
+
+
+def _compared(
+    entries: Entries,
+    by: str | None,
+    *,
+    baseline: Any = None,
     where: Mapping[str, Any] | None = None,
     detect: float | None = None,
+    against: People | None = None,
     power: bool = True,
 ) -> Comparison:
-    """Compare the levels of `by`, among the conditions that `where` picks. Raises `InputError`."""
     if detect is not None and not 0 < abs(detect) < math.inf:
         raise InputError("--detect takes a difference in the metric's units, other than 0.")
-    plan, factors = snapshot.plan, snapshot.factors
-    for name in (by, *(where or ())):
-        if name in snapshot.metrics and all(name not in (f.name, f.path) for f in factors):
-            raise InputError(f"{brief(name)} is a metric. --by and --where take swept columns.")
-    kept = chosen(factors, where or {})
-    varying = [f for f in factors if f.name != CONDITION and np.ptp(f.codes[kept])]
-    factor = _usual(varying, factors) if by is None else find_factor(factors, by)
-    present, level = np.unique(factor.codes[kept], return_inverse=True)
-    levels = [factor.levels[at] for at in present]
-    base = _baseline(factor, present.tolist(), baseline)
-    measured = outcomes(snapshot, metric, steps)
-
-    # A seed is no setting of the world: like a replicate, it stands for a draw.
-    others = [f for f in varying if f is not factor and f.path not in ("seed", LABEL)]
-    tied = [f for f in others if codes(level, f.codes[kept]).max() == level.max()]
-    others = [f for f in others if not any(f is one for one in tied)]
-    sampled = plan.design.get("sample", {}).get("ranges", {})
-    scattered = [f for f in varying if f is not factor and {f.path, factor.path} <= {*sampled}]
-    scattered = [f for f in scattered if f.path != "seed"]
-    blocks = [f for f in others if not any(f is one for one in scattered)]
-
-    def per_run(*of_conditions: Codes) -> Codes:
-        return np.repeat(codes(np.zeros(len(kept)), *of_conditions), plan.replicates)
-
-    replicate = np.tile(np.arange(plan.replicates), len(kept))
-    rows = np.repeat(kept, plan.replicates) * plan.replicates + replicate
-    seed = codes(snapshot.seeds[kept])
-    found = effects(
-        measured.values[rows],
-        per_run(level),
-        per_run(seed) * plan.replicates + replicate,
-        per_run(*(f.codes[kept] for f in blocks)),
-        baseline=base,
-        point=per_run(*(f.codes[kept] for f in scattered)) if scattered else None,
+    sample = Sample(entries, CONDITION if against and by is None else by, where or {}, baseline)
+    names = list(map(quoted, short_names(list(map(show, sample.levels)))))
+    values, checked, warnings = _checked(sample, names)
+    found = sample.effects(values, None, detect, power)
+    if is_corrected := values is not entries.values:  # Their spread is not that of the runs.
+        found = [replace(effect, effect_size=None) for effect in found]
+    cells = {}
+    if len(found) > 1 and (entries.agents or any(effect.sign_differs for effect in found)):
+        cells = {
+            name: sample.effects(values, only) for name, only in sample.cells(MOST_CELLS).items()
+        }
+        found = [_with_range(e, [of[at] for of in cells.values()]) for at, e in enumerate(found)]
+    blocks = [factor.name for factor in sample.blocks]
+    others = blocks + [name for name in sample.assigned if name != sample.factor.name]
+    warnings += [
+        *cautions.about_runs(sample, names, found),
+        *cautions.about_answers(sample, names),
+        *cautions.about_the_design(sample),
+        *cautions.about_differences(names, found, others),
+    ]
+    if len(names) == 1 and not against:
+        warnings.append(
+            f"There is only one level of {sample.factor.name}, and so nothing to compare."
+        )
+    return Comparison(
+        metric=entries.measured.metric,
+        description=entries.measured.description,
+        by=sample.factor.name,
+        levels=sample.levels,
+        baseline=sample.baseline,
+        effects=found,
+        blocks=blocks,
         detect=detect,
-        power=power,
+        needed=_needed(sample, found),
+        warnings=warnings,
+        unit=RESPONDENT if sample.is_of_respondents else RUN,
+        unit_note=_unit_note(sample),
+        cells=cells if any(effect.sign_differs for effect in found) else {},
+        agreements=checked,
+        is_corrected=is_corrected,
+        humans=_beside(against, sample, where or {}, warnings) if against else [],
     )
+
+
+def _checked(sample: Sample, names: list[str]) -> tuple[Reals, list[Agreement], list[str]]:
+    """Return the values, corrected if they are a judge's and have labels, and what to say of it."""
+    entries, metric = sample.entries, sample.entries.measured.metric
+    outcome = entries.snapshot.outcomes.get(metric)
+    if not (outcome and outcome.judge):
+        return entries.values, [], []
+    runs, given = entries.snapshot.view.runs, {(r, a): v for r, a, v in outcome.judge.labels}
+    agents = entries.agents.agent.tolist() if entries.agents else [None] * len(entries.run)
+    keys = zip((runs[at].run_id for at in entries.run.tolist()), agents, strict=True)
+    labels = np.array([given.get(key, math.nan) for key in keys])
+    verdicts = np.where(sample.level >= 0, entries.values, math.nan)
+    found = agreements(verdicts, labels, sample.level, len(names))
+    few = [
+        name
+        for name, one in zip(names, found, strict=True)
+        if one.uncorrected_mean is not None and one.labelled < FEWEST_LABELS
+    ]
+    if not few:
+        return corrected(verdicts, labels, sample.level), found, []
+    why = f", as there are under {FEWEST_LABELS} labels at {listed(few, 6)}" * bool(given)
+    warning = (
+        f"The judge of {metric} is unchecked{why}. Its errors may bias the result, and the "
+        "intervals leave them out. `simsweep label` draws a sample for a person to label."
+    )
+    return entries.values, found, [warning]
+
+
+def _with_range(effect: Effect, cells: list[Effect]) -> Effect:
+    """Return the effect with the cells' extremes, if two of their intervals do not overlap."""
+    ends = [
+        (
+            c.diff,
+            c.diff if c.diff_low is None else c.diff_low,
+            c.diff if c.diff_high is None else c.diff_high,
+        )
+        for c in cells
+        if c.diff is not None and c.draws > 1
+    ]
+    if effect.diff_range or not ends:
+        return effect
+    diffs, lows, highs = zip(*ends, strict=True)
+    is_uneven = max(lows) > min(highs) and not math.isclose(max(lows), min(highs))
+    return replace(effect, diff_range=(min(diffs), max(diffs))) if is_uneven else effect
+
+
+def _needed(sample: Sample, found: list[Effect]) -> list[int | None]:
+    if sample.is_of_respondents:
+        return [effect.draws_needed for effect in found]
+    snapshot, level = sample.entries.snapshot, sample.level_of_run
+    seed = snapshot.seeds[sample.runs // snapshot.plan.replicates]
     seeds = np.bincount(level[np.unique(codes(level, seed), return_index=True)[1]])
-    needed = [
+    return [
         effect.draws_needed and math.ceil(effect.draws_needed / n)
         for effect, n in zip(found, seeds.tolist(), strict=True)
     ]
 
-    names = list(map(quoted, short_names(list(map(show, levels)))))
-    warnings = [*_about_runs(snapshot, rows, per_run(level), names, found)]
-    if len({*measured.counts[rows][np.isfinite(measured.values[rows])].tolist()}) > 1:
-        warnings.append(
-            f"Runs have values of {measured.metric} for different numbers of these steps, as when "
-            "some end early. Each run's mean is over the steps that it has, unless the experiment "
-            "says `ended_early: hold` or `leave_out`."
+
+def _unit_note(sample: Sample) -> str:
+    if not sample.entries.agents:
+        return ""
+    note = "The agents share a world, so the unit is the run, with the mean of its agents."
+    if sample.is_of_respondents:
+        asked = sample.entries.persons[sample.level >= 0]
+        note = "The respondents never meet, so the unit is the respondent."
+        if (personas := len(np.unique(asked))) < len(asked):
+            note += f" Some are asked again, so intervals are clustered by persona ({personas:,})."
+    if sample.is_by_attribute and sample.factor.name not in (*sample.assigned, "group"):
+        note += f" {sample.factor.name} was not assigned at random, so it need not be the cause."
+    return note
+
+
+def _beside(
+    people: People, sample: Sample, where: Mapping[str, Any], warnings: list[str]
+) -> list[Beside]:
+    """Return each level beside the people who have its values, in the columns that they have."""
+    entries, snapshot, factor = sample.entries, sample.entries.snapshot, sample.factor
+    metric = entries.measured.metric
+    asked = None if metric in snapshot.metrics else split_metric(metric, snapshot.questions)
+    name, option = asked or (metric, None)
+    answers = people.answers(name, option, snapshot.questions[name] if asked else [])
+
+    def theirs(values: Mapping[str, Any]) -> dict[str, Any]:
+        """People have all attributes, but need not have been in the conditions."""
+        factors = [(entries.factor(key), value) for key, value in values.items()]
+        return {f.name: v for f, v in factors if entries.is_attribute(f) or people.has(f.name)}
+
+    picked = theirs({k: (f := entries.factor(k)).levels[f.position(v)] for k, v in where.items()})
+    wanted = [theirs({factor.name: level}) for level in sample.levels]
+    if factor.name == CONDITION and not people.has(CONDITION):
+        conditions = {c.label: c.values for c in snapshot.plan.conditions}
+        swept = (
+            zip(snapshot.plan.columns, conditions[label], strict=True) for label in sample.levels
         )
-    if scattered:
-        warnings.append(
-            f"The sample also varies {_listed([f.name for f in scattered])}, so the intervals "
-            "include the scatter between sampled points."
-            + " Saltelli's points are not independent, so they may still be too narrow: use "
-            "`simsweep sensitivity`." * (plan.design["sample"]["method"] == "saltelli")
-        )
-    elif tied and factor.name != CONDITION and factor.path != LABEL:
-        warnings.append(
-            f"{factor.name} changes together with {_listed([f.name for f in tied])}, so a "
-            "difference may be due to either."
-        )
-    warnings += _about_differences(names, found, _listed([f.name for f in blocks]))
-    if len(levels) == 1:
-        warnings.append(f"There is only one level of {factor.name}, and so nothing to compare.")
-    return Comparison(
-        metric=measured.metric,
-        description=measured.description,
-        by=factor.name,
-        levels=levels,
-        baseline=base,
-        effects=found,
-        blocks=[f.name for f in blocks],
-        detect=detect,
-        replicates_needed=needed,
-        warnings=warnings,
-    )
-
-
-def _usual(varying: list[Factor], factors: list[Factor]) -> Factor:
-    """Return the first that there is of: arms, labels, one thing that varies, conditions."""
-    settings = [f for f in varying if f.path != "seed"]
-    arms = [f for f in settings if f.name == ARM]
-    labels = [f for f in settings if f.path == LABEL]
-    return (arms or labels or (settings if len(settings) == 1 else factors))[-1]
-
-
-def _baseline(factor: Factor, present: list[int], given: Any) -> int:
-    if given is None:
-        control = factor.levels.index(CONTROL) if CONTROL in factor.levels else None
-        return present.index(control) if control in present else 0
-    if (position := factor.position(given)) not in present:
-        raise InputError(f"--where leaves out the baseline, {brief(given)}.")
-    return present.index(position)
-
-
-def _about_runs(
-    snapshot: Snapshot, rows: Codes, level: Codes, names: list[str], found: list[Effect]
-) -> Iterator[str]:
-    """Yield warnings of runs that are left out, and of replies that were unusable."""
-    planned = np.bincount(level)
-    failed, done = (
-        np.bincount(level, has[rows]).astype(int) for has in (snapshot.failed, snapshot.done)
-    )
-    for counts, what in (
-        (failed, "Failed runs"),
-        (planned - failed - done, "Unfinished runs"),
-        (done - [effect.n for effect in found], "Runs whose value is missing, NaN or infinite"),
-    ):
-        shares = counts / planned
-        if np.ptp(shares):
-            each = _by_level(
-                names, shares, [f"{c} of {n}" for c, n in zip(counts, planned, strict=True)]
-            )
-            yield (
-                f"{what} are left out, and differ between levels, which may bias the result: "
-                f"{each}."
-            )
-        elif counts.any():
-            yield f"{what} are left out: {counts.sum():,} of {planned.sum():,}."
-
-    totals = np.transpose([np.bincount(level, counts) for counts in snapshot.replies[rows].T])
-    asked = np.flatnonzero(totals[:, 0])
-    uneven = []
-    for column, what in ((1, "with no valid reply"), (2, "asked again after an invalid reply")):
-        shares = totals[asked, column] / totals[asked, 0]
-        if len(asked) and np.ptp(shares) >= NOTABLE_SHARE:
-            each = _by_level([names[at] for at in asked], shares, [f"{s:.1%}" for s in shares])
-            uneven.append(f" Model decisions {what}: {each}.")
-    if uneven:
-        yield "Invalid replies differ between levels, which may bias the result." + "".join(uneven)
-
-
-def _about_differences(names: list[str], found: list[Effect], blocks: str) -> Iterator[str]:
-    said: dict[str, list[str]] = defaultdict(list)
-    uneven = []
-    for name, effect in zip(names, found, strict=True):
-        if effect.why:
-            said[f"there is no interval, as {effect.why}"].append(name)
-        if effect.blocked is False:
-            said[
-                f"no condition matches one of the baseline in {blocks}, so the difference may be "
-                "due to that"
-            ].append(name)
-        if 0 < effect.used < effect.n:
-            said[
-                "runs that cannot be matched with the baseline's are in the mean, but not in the "
-                "difference"
-            ].append(name)
-        if effect.diff_range:
-            least, most = effect.diff_range
-            uneven.append(f"{least:.4g} to {most:.4g} at {name}")
-    yield from (f"At {_listed(where)}, {what}." for what, where in said.items())
-    if uneven:
-        yield (
-            f"The difference depends on {blocks}, and what is given is its average. It ranges "
-            f"from {_listed(uneven)}. --where compares within one value."
-        )
-
-
-def _by_level(names: list[str], shares: Any, texts: list[str]) -> str:
-    worst_first = np.argsort(-shares, kind="stable")
-    return _listed([f"{texts[at]} at {names[at]}" for at in worst_first])
-
-
-def _listed(items: Sequence[str]) -> str:
-    return listed(items, MOST_NAMED)
+        wanted = [theirs(dict(pairs)) for pairs in swept]
+    is_known = np.isfinite(entries.values)
+    levels = [
+        (people.matching(picked | own), entries.values[is_known & (sample.level == at)])
+        for at, own in enumerate(wanted)
+    ]
+    found = people.beside(answers, levels, sample.baseline if any(wanted) else None)
+    warnings += people.notices
+    if len(wanted) > 1 and not any(wanted):
+        warnings.append(f"The people have no {factor.name}, so each level is set beside them all.")
+    if missing := int(np.isnan(answers).sum()):
+        warnings.append(f"{missing:,} of the {len(answers):,} people have no answer to {name}.")
+    if empty := [
+        show(at, 40) for at, one in zip(sample.levels, found, strict=True) if not one.human_n
+    ]:
+        warnings.append(f"None of the people has the {factor.name} {listed(empty, 6, 'or')}.")
+    return found
 
 
 def _finite(value: Any) -> Any:

@@ -62,6 +62,11 @@ class Effect:
     diff_range: tuple[float, float] | None = None
     why: str | None = None
 
+    @property
+    def sign_differs(self) -> bool:
+        """Whether the difference is clearly uneven, and has one sign here and another there."""
+        return self.diff_range is not None and self.diff_range[0] < 0 < self.diff_range[1]
+
 
 class _Runs(NamedTuple):
     value: Reals
@@ -113,10 +118,18 @@ def effects(
             )
             tests |= {number: test} if test else {}
         found.append(effect)
-    adjusted = inference.holm([test.p() for test in tests.values()])
-    for (number, test), p in zip(tests.items(), adjusted, strict=True):
+    # More replicates do not make up for few sampled points.
+    return adjusted(found, tests, scale, None if sampled else detect, power)
+
+
+def adjusted(
+    found: list[Effect], tests: dict[int, Estimate], scale: float, detect: float | None, power: bool
+) -> list[Effect]:
+    """Return the effects with their `p` and power. The `tests` are in units of `scale`."""
+    p_values = inference.holm([test.p() for test in tests.values()])
+    for (number, test), p in zip(tests.items(), p_values, strict=True):
         alpha, needed = ALPHA / len(tests), None
-        if detect and not sampled:  # More replicates do not make up for few sampled points.
+        if detect:
             needed = inference.draws_needed(test, found[number].draws, detect / scale, alpha)
         least = inference.detectable(test, alpha) * scale if power else None
         found[number] = replace(found[number], p=p, detectable=least, draws_needed=needed)

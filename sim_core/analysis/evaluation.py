@@ -41,7 +41,10 @@ def with_outcomes(folder: Folder, view: View, notice: Callable[[str], None]) -> 
         try:
             if any(outcome.name in so_far.finals(run) for run in new):
                 raise InputError("a metric has that name too. Give the outcome another.")
-            if new and outcome.kind == "sql":  # A query may relate runs to one another.
+            if outcome.judge:
+                stored = ((run, state) for run, state in view.judgements(outcome) if state)
+                values = {r.run_id: _finite(s.progress.metrics[outcome.name]) for r, s in stored}
+            elif new and outcome.kind == "sql":  # A query may relate runs to one another.
                 values = _selected(folder, so_far, outcome.of, done)
             elif new and outcome.kind == "function":
                 values = values | _returned(folder, so_far, outcome.of, new)

@@ -1,16 +1,18 @@
-"""Writes a query's result as JSON, CSV or Parquet, a batch at a time."""
+"""Writes a result as JSON, CSV or Parquet, a batch at a time, or as a spreadsheet."""
 
 import base64
 import json
 import math
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
 
+from sim_core.analysis.naming import listed
+from sim_core.analysis.spreadsheets import write_dta, write_sav, write_xlsx
 from sim_core.errors import InputError
 from sim_core.store import layout
 
@@ -88,13 +90,16 @@ def write_parquet(rows: pa.RecordBatchReader, sink: IO[bytes]) -> int:
 
 
 WRITERS = {".parquet": write_parquet, ".csv": write_csv, ".json": write_json}
+WRITERS |= {".xlsx": write_xlsx, ".dta": write_dta, ".sav": write_sav}
 
 
-def target_of(name: str) -> Path:
+def target_of(name: str, endings: Sequence[str] = (".parquet", ".csv", ".json")) -> Path:
     """Return the file that a result may be saved as. Raises `InputError`."""
     file = Path(name).expanduser()
-    if "://" in name or file.suffix.lower() not in WRITERS:
-        raise InputError(f"{name}: give a local file whose name ends in .parquet, .csv or .json.")
+    if "://" in name or file.suffix.lower() not in endings:
+        raise InputError(
+            f"{name}: give a local file whose name ends in {listed(endings, joint='or')}."
+        )
     for above in file.parent.resolve().joinpath(file.name).parents:
         if above.name in ("store", layout.TABLES) and (above.parent / layout.MARKER).exists():
             raise InputError(f"{name} is inside {above}, which only `simsweep run` writes to.")
@@ -138,6 +143,7 @@ def _plain(column: pa.Array) -> list[Any]:
 
 
 def _for_csv(column: pa.Array) -> pa.Array:
+    column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
     kind, types = column.type, pa.types
     plain = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
     if any(is_kind(kind) for is_kind in plain):

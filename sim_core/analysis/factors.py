@@ -22,18 +22,23 @@ class Factor(NamedTuple):
     codes: Codes
 
     def position(self, given: Any) -> int:
-        """Return where a value is in `levels`. Text is also read as on the command line."""
-        readings = [given.tolist() if hasattr(given, "tolist") else given]
-        if isinstance(given, str) and given not in self.levels:
-            readings.append(read_value(given, self.name))
-        keys = [value_key(level) for level in self.levels]
-        for key in map(value_key, readings):
-            if key in keys:
-                return keys.index(key)
-        texts = list(map(show, self.levels))
-        if (text := show(readings[0])) in texts:
-            return texts.index(text)
-        raise InputError(f"{self.name} has no level {brief(given)}. {choices(text, texts)}")
+        """Return where a value is in `levels`. Raises `InputError`."""
+        return position_in(self.levels, given, self.name)
+
+
+def position_in(levels: list[Any], given: Any, name: str) -> int:
+    """Return where a value is among a factor's levels. Text is also read as on the command line."""
+    readings = [given.tolist() if hasattr(given, "tolist") else given]
+    if isinstance(given, str) and given not in levels:
+        readings.append(read_value(given, name))
+    keys = [value_key(level) for level in levels]
+    for key in map(value_key, readings):
+        if key in keys:
+            return keys.index(key)
+    texts = list(map(show, levels))
+    if (text := show(readings[0])) in texts:
+        return texts.index(text)
+    raise InputError(f"{name} has no level {brief(given)}. {choices(text, texts)}")
 
 
 def factors_of(plan: Plan) -> list[Factor]:

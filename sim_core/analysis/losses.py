@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from sim_core.experiment.events import END
 from sim_core.experiment.spec import Run
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged
@@ -21,15 +22,16 @@ class Answers(NamedTuple):
     invalid: int = 0
     refused: int = 0
     not_reached: int = 0
+    skipped: int = 0
 
     @property
     def lost(self) -> int:
-        """The number of rows without an answer."""
+        """The number of answers that were due, and are missing."""
         return self.invalid + self.refused + self.not_reached
 
     @property
     def total(self) -> int:
-        """The number of rows."""
+        """The number of answers that were due."""
         return self.ok + self.repaired + self.lost
 
 
@@ -40,10 +42,13 @@ class Losses(NamedTuple):
     counts: Counts
     ended_before_event: int
     other_releases: dict[str, int]
+    judge_error: str = ""
 
     def worst_surveys(self, most: int) -> list[Answers]:
         """Return the counts that have the largest shares lost, in the conditions' order."""
-        worst = sorted(self.surveys, key=lambda answers: -answers.lost / answers.total)[:most]
+        worst = sorted(self.surveys, key=lambda answers: -answers.lost / (answers.total or 1))[
+            :most
+        ]
         return [answers for answers in self.surveys if answers in worst]
 
     def sentences(self) -> list[str]:
@@ -68,6 +73,11 @@ class Losses(NamedTuple):
             found.append(
                 f"{counts.unanswered_turns:,} of {counts.turns:,} turns got no usable answer. "
                 "They are `invalid` in the table `turns`."
+            )
+        if counts.missing_verdicts:
+            found.append(
+                f"{counts.missing_verdicts:,} of {counts.verdicts:,} verdicts are missing. The "
+                f"column `judgements.error` says why, as in: {self.judge_error}"
             )
         if counts.refused_tool_calls:
             found.append(
@@ -107,10 +117,14 @@ def losses_of(folder: Folder, view: View) -> Losses:
         for field in Counts.__struct_fields__ if progress.counts else ():
             counts[field] += getattr(progress.counts, field)
         if progress.status == "done" and (events := run.condition.spec.events):
-            early += any(event["at"] > progress.step for event in events)
+            early += any(progress.step < event["at"] < END for event in events)
         if progress.release != RELEASE:
             releases[progress.release] += 1
-    return Losses(_answers(folder, view), Counts(**counts), early, dict(releases))
+    judged = [state.progress for _, state in view.judged()]
+    for own in filter(None, (progress.counts for progress in judged)):
+        counts.update(verdicts=own.verdicts, missing_verdicts=own.missing_verdicts)
+    error = next(filter(None, (progress.error for progress in judged)), "")
+    return Losses(_answers(folder, view), Counts(**counts), early, dict(releases), error[:400])
 
 
 def _answers(folder: Folder, view: View) -> list[Answers]:

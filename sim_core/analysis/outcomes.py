@@ -1,10 +1,11 @@
-"""One number for each run: an outcome, a metric's final value, or its mean over chosen steps."""
+"""One number for each run: an outcome, a mean answer, or a metric's final value or mean."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from sim_core.analysis.answers import AgentValues, answers_to, split_metric, verdicts_on
 from sim_core.analysis.inference import Codes, Reals
 from sim_core.analysis.series import reduce, series_of
 from sim_core.analysis.snapshot import Snapshot
@@ -19,13 +20,15 @@ LENGTH = "steps"
 class RunOutcomes(NamedTuple):
     """`values` has an entry for each of the view's runs, NaN unless it is done and has a number.
 
-    `counts` has how many steps went into each.
+    `counts` has how many steps went into each. Where it is a mean over `agents`, they have their
+    own values there.
     """
 
     metric: str
     description: str
     values: Reals
     counts: Codes
+    agents: AgentValues | None = None
 
 
 def outcomes(snapshot: Snapshot, metric: str | None, steps: str | None = None) -> RunOutcomes:
@@ -41,9 +44,10 @@ def outcomes(snapshot: Snapshot, metric: str | None, steps: str | None = None) -
     if not done.any():
         root = snapshot.folder.root
         raise InputError(f"No run in {root} is done yet. `simsweep status` says why.")
-    if metric is None and len(names) != 1:
-        raise InputError(f"Give a --metric. {choices('', [*names, LENGTH])}")
-    metric = names[0] if metric is None else metric
+    every = [*names, *snapshot.answer_metrics]
+    if metric is None and len(every) != 1:
+        raise InputError(f"Give a --metric. {choices('', [*every, LENGTH])}")
+    metric = every[0] if metric is None else metric
     if metric not in names and metric.removeprefix("metric_") in names:
         metric = metric.removeprefix("metric_")  # As the table `runs` may have to name it.
     ones = np.ones(len(done), np.intp)
@@ -52,7 +56,12 @@ def outcomes(snapshot: Snapshot, metric: str | None, steps: str | None = None) -
             raise InputError(f"{metric} is an outcome, with one value per run. Leave out --steps.")
         if not outcome.values:
             raise InputError(f"{metric} is not worked out yet. `simsweep run` does so as it ends.")
-        return RunOutcomes(metric, metric, snapshot.finals(metric), ones)
+        agents = (
+            verdicts_on(snapshot, metric) if outcome.judge and outcome.judge.per_agent else None
+        )
+        return RunOutcomes(metric, metric, snapshot.finals(metric), ones, agents)
+    if metric not in names and (asked := split_metric(metric, snapshot.questions)):
+        return _answered(snapshot, metric, *asked, steps)
     if steps is not None:
         values, counts = _means_over(snapshot, metric, steps)
         if counts.any():
@@ -69,8 +78,19 @@ def outcomes(snapshot: Snapshot, metric: str | None, steps: str | None = None) -
     if metric == LENGTH and not spans:
         lengths = np.where(done, snapshot.steps, math.nan)
         return RunOutcomes(metric, "number of steps", lengths, ones)
-    known = names if spans else [*names, LENGTH]
+    known = every if spans else [*every, LENGTH]
     raise InputError(f"There is no metric {brief(metric)}. {choices(metric, known)}")
+
+
+def _answered(
+    snapshot: Snapshot, metric: str, question: str, option: str | None, steps: str | None
+) -> RunOutcomes:
+    agents = answers_to(snapshot, question, option, None if steps is None else spans_in(steps))
+    if not len(agents.run):
+        raise InputError(f"No finished run asks {question}{f' in steps {steps}' * bool(steps)}.")
+    what = f"answer to {question}" if option is None else f"share who chose {option} in {question}"
+    runs, over = len(snapshot.done), f" over steps {steps}" * bool(steps)
+    return RunOutcomes(metric, what + over, agents.run_means(runs), np.ones(runs, np.intp), agents)
 
 
 def _means_over(snapshot: Snapshot, metric: str, steps: str) -> tuple[Reals, Codes]:

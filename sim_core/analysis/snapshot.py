@@ -1,13 +1,18 @@
 """What analyses read of a sweep, gathered once however many of them there are."""
 
 import math
+import tempfile
 from collections import Counter
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
+from sim_core.analysis.answers import answer_metrics, questions_of
 from sim_core.analysis.factors import Factor, factors_of
 from sim_core.analysis.inference import Codes, Reals
+from sim_core.experiment.events import Question
 from sim_core.store.disk import Folder
 from sim_core.store.opening import open_view
 from sim_core.store.view import View
@@ -29,6 +34,7 @@ class Snapshot:
         self.steps: Codes = np.array([p.step if p else 0 for p in self.progress])
         self.outcomes = {outcome.name: outcome for outcome in self.plan.outcomes}
         self._finals: dict[str, Reals] = {}
+        self._tables: dict[str, pa.Table] = {}
 
     @cached_property
     def factors(self) -> list[Factor]:
@@ -65,6 +71,37 @@ class Snapshot:
         for table, size in shards.values():
             sizes[table] += size
         return sizes
+
+    @cached_property
+    def questions(self) -> dict[str, list[Question]]:
+        """By name, every form that a survey's question has."""
+        return questions_of(self.plan)
+
+    @cached_property
+    def answer_metrics(self) -> list[str]:
+        """The metrics that the answers to surveys give. A world's own keeps its name."""
+        return [name for name in answer_metrics(self.questions) if name not in self.metrics]
+
+    def table(self, name: str) -> pa.Table:
+        """Return a whole table, in which `run_id` has the run's position in the view."""
+        import pyarrow.compute as pc
+
+        from sim_core.store.datasets import dataset
+
+        if name not in self._tables:
+            with tempfile.TemporaryDirectory(prefix="simsweep-") as scratch:
+                rows = dataset(self.folder, self.view, name, Path(scratch)).to_table()
+            ids = pa.array([run.run_id for run in self.view.runs], pa.string())
+            positions = pc.index_in(rows["run_id"], ids).cast(pa.int64())
+            self._tables[name] = rows.set_column(0, "run_id", positions)
+        return self._tables[name]
+
+    def rows_of_done_runs(self, name: str, column: str, value: str) -> pa.Table:
+        """Return those rows of a `table` that have this value, and are of a done run."""
+        import pyarrow.compute as pc
+
+        rows = self.table(name).filter(pc.field(column) == value)
+        return rows.filter(self.done[rows["run_id"].to_numpy()])
 
     def finals(self, metric: str) -> Reals:
         """Return an outcome or a metric's final values, with NaN unless a done run has one."""

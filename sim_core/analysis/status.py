@@ -132,8 +132,7 @@ def condition_means(view: View, most_conditions: int, most_metrics: int) -> Cond
 
 def _usage(view: View) -> dict[str, Usage]:
     totals: dict[str, Usage] = {}
-    for run in view.callers():
-        progress = view.progress(run)
+    for progress in (*map(view.progress, view.callers()), *(s.progress for _, s in view.judged())):
         for model, usage in progress.usage.items() if progress else ():
             total = totals.setdefault(model, Usage())
             for field in Usage.__struct_fields__:

@@ -1,4 +1,4 @@
-"""Checks what outcomes name, before any run: their functions, their SQL and their metrics."""
+"""Checks what outcomes and hypotheses name, before any run: functions, SQL, metrics and levels."""
 
 import asyncio
 import contextlib
@@ -6,13 +6,19 @@ import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+from sim_core.analysis.answers import questions_of, split_metric
 from sim_core.analysis.evaluation import check_query_columns, function_of
+from sim_core.analysis.factors import factors_of, find_factor, position_in
+from sim_core.analysis.outcomes import LENGTH
+from sim_core.analysis.respondents import assigned_in, attribute_named, attributes_of
 from sim_core.dry_run.forked import in_a_fork
 from sim_core.dry_run.offline_run import spread
 from sim_core.dry_run.playthrough import DryRuns
 from sim_core.errors import InputError, brief, suggest
-from sim_core.experiment.outcomes import REDUCTIONS
+from sim_core.experiment.mistakes import validate
+from sim_core.experiment.outcomes import REDUCTIONS, Hypothesis
 from sim_core.experiment.spec import Plan
 from sim_core.plugins.registry import Registry
 from sim_core.store.catalog import Catalog
@@ -33,7 +39,20 @@ def check_outcomes(plan: Plan, registry: Registry, also: Sequence[str] = ()) -> 
     own = [outcome.name for outcome in plan.outcomes]
     wanted = {o.of: f"outcomes.{o.name}" for o in plan.outcomes if o.kind in REDUCTIONS}
     used = [*also, *([plan.until.outcome] if plan.until else [])]
-    wanted |= {name: "" for name in used if name not in own}
+    questions = questions_of(plan)
+    wanted |= {name: "" for name in used if name not in own and not split_metric(name, questions)}
+    for name, given in plan.hypotheses.items():
+        try:
+            hypothesis = validate(Hypothesis, given, ())
+            check_levels(plan, hypothesis.by, [hypothesis.baseline, hypothesis.level])
+            for column, value in hypothesis.where.items():
+                check_levels(plan, column, [value])
+            if hypothesis.metric not in (*own, LENGTH) and not split_metric(
+                hypothesis.metric, questions
+            ):
+                wanted[hypothesis.metric] = f"hypotheses.{name}"
+        except InputError as error:
+            raise InputError(f"hypotheses.{name}: {error}") from None
     for outcome in plan.outcomes:
         try:
             if outcome.kind == "function":
@@ -46,18 +65,37 @@ def check_outcomes(plan: Plan, registry: Registry, also: Sequence[str] = ()) -> 
     if not wanted:
         return
     seen = in_a_fork(lambda: _metrics(plan, registry, {*wanted}), MOST_S)
-    if not (seen and seen[-1]):
+    has_world = any(condition.spec.modules for condition in plan.conditions)
+    if has_world and not (seen and seen[-1]):
         return
-    metrics = seen[-1]
+    metrics = seen[-1] if has_world else []
     for name in (name for name in own if name in metrics):
         raise InputError(f"outcomes.{name}: a metric has that name too. Give the outcome another.")
     # A plug-in may report a metric only late in a run.
     source = "".join(plan.plugins.sources[name].text for name in plan.plugins.entries)
     for name, user in wanted.items():
         if name not in metrics and not any(f"{quote}{name}{quote}" in source for quote in "'\""):
-            hint = suggest(name, metrics if user else [*own, *metrics])
+            hint = suggest(
+                name, metrics if user.startswith("outcomes") else [*own, *questions, *metrics]
+            )
             what = f"{user}: the world has no" if user else "There is no outcome or"
             raise InputError(f"{what} metric {brief(name)}. {hint}")
+
+
+def check_levels(plan: Plan, column: str, values: Sequence[Any]) -> None:
+    """Raise `InputError` unless results can be compared by `column`, and it may have `values`."""
+    factors, levels = factors_of(plan), None
+    if any(column.lower() == factor.name.lower() or column == factor.path for factor in factors):
+        levels = find_factor(factors, column).levels
+    elif (attribute := attribute_named(plan, column)) is None:
+        known = [*(factor.name for factor in factors), *attributes_of(plan)]
+        raise InputError(
+            f"{brief(column)} is neither swept nor of a persona. {suggest(column, known)}"
+        )
+    else:
+        levels = assigned_in(plan).get(attribute)
+    for value in (value for value in values if value is not None and levels):
+        position_in(levels or [], value, column)
 
 
 def _metrics(plan: Plan, registry: Registry, wanted: set[str]) -> Iterator[list[str]]:

@@ -1,23 +1,26 @@
 """Carries out a run's events: `set`, `tell`, `ask` and `survey`."""
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Container, Sequence
 from typing import Any
 
+from numpy.random import Generator
+
 from sim_core.engine.population import Population
-from sim_core.env import lifecycle
+from sim_core.engine.surveys import Interviews, SurveyRow
+from sim_core.env import lifecycle, streams
 from sim_core.env.asking import Ask
 from sim_core.env.component import Component
 from sim_core.env.dialogue import Dialogue
+from sim_core.env.toolbox import as_json
 from sim_core.env.world import World
 from sim_core.errors import RunFailed
-from sim_core.experiment.events import Event
+from sim_core.experiment.events import END, Event
 from sim_core.policies import templates
-from sim_core.policies.model_policy import (
-    ModelPolicy,
-    survey_answers,
-)
+from sim_core.policies.membership import rows_of
+from sim_core.policies.model_policy import ModelPolicy
 from sim_core.policies.persona import Persona, flag_columns
 from sim_core.policies.policy import Policy
 from sim_core.resolve.addressees import addressees, respondents
@@ -34,8 +37,10 @@ class Events:
         builder: RunBuilder,
         world: World,
         population: Population,
+        replicate: int,
         before_swap: Callable[[Policy], None],
     ) -> None:
+        self._replicate = replicate
         self._before_swap = before_swap
         self._builder = builder
         self._world = world
@@ -44,10 +49,10 @@ class Events:
         for number, event in enumerate(builder.events):
             self.due[event.at].append((number, event))
 
-    async def happen(self, converse: Converse) -> None:
-        """Carry out this step's events. Raises `RunFailed` if an intervention cannot be applied."""
+    async def happen(self, at: int, converse: Converse) -> None:
+        """Carry out a step's events. Raises `RunFailed` if an intervention cannot be applied."""
         world = self._world
-        for number, event in self.due[world.now.step]:
+        for number, event in self.due[at]:
             if event.set:
                 self._set(number)
             elif event.tell:
@@ -75,7 +80,7 @@ class Events:
 
     def note_unreached(self) -> None:
         """Give a row to every agent of each survey that the run has ended too early for."""
-        for step in sorted(step for step in self.due if step > self._world.now.step):
+        for step in sorted(step for step in self.due if self._world.now.step < step < END):
             for number, event in self.due[step]:
                 for group in respondents(self._builder, number) if event.survey else ():
                     for agent in map(int, self._world.census.groups[group]):
@@ -132,45 +137,52 @@ class Events:
                 self._world.told[group].append(told)
 
     async def _survey(self, number: int, event: Event, converse: Converse) -> None:
-        world = self._world
-        world.present()  # Modules describe the step to those who will act in it.
-        asked: list[tuple[int, str, str, Dialogue[tuple[Any, str]]]] = []
+        world, dialogues = self._world, list[Dialogue[list[SurveyRow]]]()
+        if event.at != END:
+            world.present()  # Modules describe the step to those who will act in it.
         for group in respondents(self._builder, number):
             policy = self._population.policies[group]
             assert isinstance(policy, ModelPolicy)
-            for name, question in (event.survey or {}).items():
-                wordings = self._worded(question.question, policy)
-                dialogues = survey_answers(policy, question, wordings)
-                asked += zip(map(int, policy.agents), itertools.repeat(name), wordings, dialogues)
-        asked.sort(key=lambda one: one[:2])
-        answers = await converse([dialogue for *_, dialogue in asked]) if asked else []
-        for (agent, name, wording, _), (answer, status) in zip(asked, answers, strict=True):
-            world.sink.log(
-                "surveys",
-                agent=agent,
-                question=name,
-                wording=wording,
-                answer=None if answer is None else str(answer),
-                answer_value=float(answer) if isinstance(answer, int) else None,
-                status=status,
+
+            def stream(question: str, group: str = group) -> Generator:
+                name = f"options {event.at} {group} {question}"
+                return streams.stream(self._builder.spec.seed, self._replicate, name)
+
+            dialogues += Interviews(event, policy, self._values(policy), stream).dialogues()
+        rows = [row for some in await converse(dialogues) for row in some]
+        columns = zip(SurveyRow._fields, map(list, zip(*rows, strict=True)), strict=False)
+        world.sink.log_many("surveys", len(rows), **dict(columns))
+        if event.at == END or not world.modules:  # No later action could show these answers.
+            world.writes.append(
+                as_json([(row.agent, row.question, row.answer) for row in rows]).encode()
             )
 
     def _worded(self, text: str, policy: Policy) -> list[str]:
         """Return an event's text as each agent of a group gets it."""
         if not templates.is_template(text):
             return [text] * len(policy.agents)
+        values_of = self._values(policy)
+        return [templates.render(text, values_of(agent)) for agent in map(int, policy.agents)]
+
+    def _values(self, policy: Policy) -> Callable[[int], dict[str, Any]]:
+        """Return what gives the variables of an event's text, for an agent of the group."""
         now, flags = self._world.now, flag_columns(policy.personas)
+        hidden, parameters = (
+            self._world.census.hidden(policy.group),
+            functools.cache(self._world.parameters),
+        )
         shared = {
             "group": policy.group,
             "step": now.step,
             "time": now.time and now.time.isoformat(" "),
-            "world": self._world.parameters(),
         }
-        personas = policy.personas or [{}] * len(policy.agents)
-        return [
-            templates.render(text, shared | {"agent": agent, "persona": Persona.of(cells, flags)})
-            for agent, cells in zip(map(int, policy.agents), personas, strict=True)
-        ]
+
+        def values_of(agent: int) -> dict[str, Any]:
+            cells = policy.personas[rows_of(policy.agents, agent)] if policy.personas else {}
+            persona = Persona.of(cells, flags, hidden)
+            return shared | {"agent": agent, "persona": persona, "world": parameters()}
+
+        return values_of
 
 
 def _is_personal(text: str) -> bool:

@@ -28,6 +28,7 @@ from sim_core.env.pictures import encode_picture
 from sim_core.env.traces import Span, new_span
 from sim_core.env.world import Metrics
 from sim_core.errors import RunFailed
+from sim_core.experiment.events import END
 from sim_core.experiment.spec import Run
 from sim_core.llm.calls import Calls
 from sim_core.policies.generation import CUT_OFF_ADVICE
@@ -102,7 +103,7 @@ class Simulation:
         if self._turns:
             self.world.turns = self._turns
         self._follow_census()
-        self._events = Events(builder, self.world, self._population, self._keep_learned)
+        self._events = Events(builder, self.world, self._population, replicate, self._keep_learned)
         self._invalid_replies = InvalidReplyCounter(
             builder, self._population, self._turns, self.recorder, self._own_from
         )
@@ -169,12 +170,13 @@ class Simulation:
         Raises `Paused`, `RunFailed`, or whatever a plug-in raises.
         """
         world, population, census = self.world, self._population, self.world.census
-        for step in range(self.step + 1, (until or self._builder.spec.steps) + 1):
+        steps = self._builder.spec.steps
+        for step in range(self.step + 1, (until or steps) + 1):
             world.now.step = step
             if self._waits:
                 world.tracer.step, self._step_began = new_span(self.root), time.time()
             if step in self._events.due:
-                await self._events.happen(self.converse)
+                await self._events.happen(step, self.converse)
                 self._follow_census()
 
             active = self._present() if self._has_absent else self._everyone
@@ -194,7 +196,11 @@ class Simulation:
             if population.learning or world.talk.lines:
                 await self._learn(step, active, actions, status, rewards)
 
-            metrics, has_ended = self._record(step, active, actions, status, rewards)
+            metrics = world.metrics()
+            has_ended = (self._may_end and world.done()) or step == steps
+            if has_ended and END in self._events.due:
+                await self._events.happen(END, self.converse)
+            self._record(step, active, actions, status, rewards, metrics, has_ended)
             if has_ended or step == until:
                 self.recorder.catch_up()
                 self.final_metrics, self.rewards = metrics, (active.agents, rewards)
@@ -237,12 +243,17 @@ class Simulation:
             self._follow_census()
 
     def _record(
-        self, step: int, active: ActiveAgents, actions: Array, status: Array | None, rewards: Array
-    ) -> tuple[Metrics, bool]:
-        """Add a step to the digest and the rows. Return its metrics, and whether it is the last."""
+        self,
+        step: int,
+        active: ActiveAgents,
+        actions: Array,
+        status: Array | None,
+        rewards: Array,
+        metrics: Metrics,
+        last: bool,
+    ) -> None:
+        """Add a step to the digest and the rows."""
         world, spec, excess = self.world, self._builder.spec, None
-        metrics = world.metrics()
-        last = (self._may_end and world.done()) or step == spec.steps
         if self._waits:
             excess = self._invalid_replies.add(
                 step, active, status, 0 if last else spec.steps - step
@@ -269,7 +280,6 @@ class Simulation:
         if excess:
             was_cut = any(usage.cut_off for usage in self.recorder.usage.values())
             raise RunFailed(f"{excess} {CUT_OFF_ADVICE}" if was_cut else excess)
-        return metrics, last
 
     def _between_steps(self) -> None:
         """Take a checkpoint and let the host commit, if either is due."""

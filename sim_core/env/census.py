@@ -24,6 +24,9 @@ class PersonaSource(Protocol):
     def cast(self, group: str, count: int, earlier: int) -> list[Cells]:
         """Return `count` personas for a group that has had `earlier` ones, or none."""
 
+    def hidden(self, group: str) -> frozenset[str]:
+        """Return the attributes that a group's prompts do not list."""
+
 
 class Lives(NamedTuple):
     """Rows of the table `agents`. `personas` is empty, or has one for each."""
@@ -112,6 +115,10 @@ class Census:
         """Return a persona for each of `agents`, or none if nobody has one."""
         found = [self.cells.get(int(agent), {}) for agent in agents] if self.cells else []
         return found if any(found) else []
+
+    def hidden(self, group: str) -> frozenset[str]:
+        """Return the attributes that a group's prompts do not list."""
+        return self._source.hidden(group) if self._source else frozenset()
 
     def attributes(self) -> Mapping[str, type]:
         """Return the types of the personas' attributes."""

@@ -44,6 +44,8 @@ from sim_core.experiment.schema import (
 from sim_core.experiment.spec import Table
 from sim_core.experiment.sweeps import Sweep
 
+_NOT_OF_A_CONDITION = ("sweep", "outcomes", "variants", "hypotheses")
+
 ParametersIn = Callable[[dict[str, Any]], Iterable[KeyPath]]
 """Lists the paths that an experiment's modules and policies take, written or not."""
 
@@ -131,11 +133,21 @@ class Design:
         self.notices += reader.notices
         refuse_excess(self.place, (axis.size for axis in self._axes), len(self.paths))
         self._exclude(sweep.exclude)
+        for name, changes in self.operation.variants.items():
+            for text in changes:
+                place = f"{self._place(('variants', name))}: variants.{name}"
+                if _is_operational(self._resolved(text, place)):
+                    raise InputError(f"{place}: {text} changes no run's result.")
         if (runs := sum(self._kept) * self.operation.replicates) > MAX_RUNS:
             raise InputError(
                 f"{self._place(('replicates',))}: the sweep has {runs:,} runs, "
                 f"more than the limit of {MAX_RUNS:,}."
             )
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """The file with `--set` applied, and no swept value."""
+        return self._data
 
     @property
     def paths(self) -> list[KeyPath]:
@@ -154,7 +166,7 @@ class Design:
 
     def variants(self) -> Iterator[Variant]:
         """Yield every condition, the last axis changing fastest."""
-        base = {key: value for key, value in self._data.items() if key not in ("sweep", "outcomes")}
+        base = {key: value for key, value in self._data.items() if key not in _NOT_OF_A_CONDITION}
         columns = [(at, column) for at, axis in enumerate(self._axes) for column in axis.columns]
         outermost_first = sorted(columns, key=lambda pair: len(pair[1].path))
         names = column_names(self.paths, ())
@@ -255,13 +267,14 @@ class Design:
             raise InputError(f"--set {text}: {mistake.message}") from None
         self._set_paths.append(path)
 
-    def _sweepable(self, text: str, place: str, *, from_file: bool) -> KeyPath:
+    def _resolved(self, text: str, place: str) -> KeyPath:
         try:
-            path = self._path(text)
+            return self._path(text)
         except ConfigError as mistake:
             raise InputError(f"{place}: {mistake.message}") from None
-        of_model = path[0] == "models" and len(path) > 2 and path[2] in OPERATIONAL_OF_MODEL
-        if path[0] in OPERATIONAL or of_model or (path[0], *path[2:]) == ("agents", "isolation"):
+
+    def _sweepable(self, text: str, place: str, *, from_file: bool) -> KeyPath:
+        if _is_operational(path := self._resolved(text, place)):
             raise InputError(f"{place}: {text} cannot be swept, as it changes no run's result.")
         for set_path in () if from_file and path in self._set_paths else self._set_paths:
             if _within(set_path, path):
@@ -301,6 +314,11 @@ class Design:
         self._kept = exclusions.kept(self._axes, rules, fixed).tolist()
         if not any(self._kept):
             raise InputError(f"{self._place(at)}: exclude leaves no condition to run.")
+
+
+def _is_operational(path: KeyPath) -> bool:
+    of_model = path[0] == "models" and len(path) > 2 and path[2] in OPERATIONAL_OF_MODEL
+    return path[0] in OPERATIONAL or of_model or (path[0], *path[2:]) == ("agents", "isolation")
 
 
 def _paths_in(data: dict[str, Any]) -> Iterator[KeyPath]:

@@ -2,14 +2,32 @@
 
 import re
 from datetime import datetime
+from string import ascii_uppercase
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 
-from sim_core.actions import Choice, Integer
+from sim_core.actions import Choice, Integer, Number
 from sim_core.experiment.mistakes import DEFERRED
 
+END = 2**62  # The step of an event that is `at: end`.
+MAX_OPTIONS = 1000
+
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_KEYS_BESIDE = {
+    "set": (),
+    "tell": ("to",),
+    "ask": ("readonly", "variables", "summary"),
+    "survey": ("to", "intro", "remember", "order"),
+}
 
 Words = Annotated[str, Field(min_length=1)]
 
@@ -67,24 +85,56 @@ class Clock(Section):
 
 
 class Question(Section):
-    """One question of a survey. With neither `options` nor `scale`, its answer is free text."""
+    """One question of a survey. With no `options`, `scale` or `number`, its answer is free text.
+
+    It is put only where its `condition`, which the file calls `if`, holds.
+    """
+
+    model_config = DEFERRED | ConfigDict(serialize_by_alias=True)
 
     question: Words
-    options: list[str] | None = None
+    options: Annotated[list[str], Field(max_length=MAX_OPTIONS)] | None = None
+    several: bool = False
+    shuffle: bool = False
+    letters: bool = False
     scale: tuple[int, int] | None = None
+    labels: dict[int, Words] = {}
+    number: tuple[float, float] | None = None
+    condition: Words | None = Field(None, alias="if")
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> "Question":
-        if self.options is not None and self.scale is not None:
-            raise ValueError("give options or scale, not both.")
+        if sum(kind is not None for kind in (self.options, self.scale, self.number)) > 1:
+            raise ValueError("give just one of options, scale and number.")
+        for key in ("several", "shuffle", "letters"):
+            if getattr(self, key) and self.options is None:
+                raise ValueError(f"{key} goes with options.")
+        if self.letters and (self.several or len(self.options or ()) > len(ascii_uppercase)):
+            raise ValueError("letters are for one choice among up to 26 options.")
         self.answer_type()
+        for point in self.labels:
+            if not (self.scale and self.scale[0] <= point <= self.scale[1]):
+                raise ValueError(f"labels name points of a scale, and {point} is none.")
         return self
 
-    def answer_type(self) -> Choice | Integer | None:
-        """Return the legal answers, or None for any text."""
+    def answer_type(self) -> Choice | Integer | Number | None:
+        """Return what one answer may be, or None for any text."""
         if self.options is not None:
             return Choice(self.options)
+        if self.number:
+            return Number(*self.number)
         return Integer(*self.scale) if self.scale else None
+
+    @property
+    def test(self) -> str:
+        """A template that gives some text if the question is to be put, and otherwise none."""
+        return f"{{% if {self.condition} %}}yes{{% endif %}}" if self.condition else "yes"
+
+
+def _as_step(at: Any) -> Any:
+    if isinstance(at, str) and at != "end":
+        raise ValueError("give a step's number, or end.")
+    return END if at == "end" else at
 
 
 def _as_groups(to: Any) -> Any:
@@ -97,9 +147,12 @@ def _as_groups(to: Any) -> Any:
 
 
 class Event(Section):
-    """Something that happens before the decisions of step `at`."""
+    """Something that happens before the decisions of step `at`, or after the last step.
 
-    at: Annotated[int, Field(ge=1)]
+    `order` has a survey's questions as they were written, where that matters.
+    """
+
+    at: Annotated[int, Field(ge=1), BeforeValidator(_as_step)]
     set: Annotated[dict[str, Any], Field(min_length=1)] | None = None
     tell: Words | None = None
     ask: Words | None = None
@@ -108,18 +161,44 @@ class Event(Section):
     readonly: bool = False
     variables: dict[str, Any] = {}
     summary: bool = False
+    intro: Words | None = None
+    remember: bool = False
+    order: list[str] = []
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> "Event":
         kinds = [kind for kind in ("set", "tell", "ask", "survey") if getattr(self, kind)]
         if len(kinds) != 1:
             raise ValueError("an event has exactly one of set, tell, ask and survey.")
-        own = {"set": (), "ask": ("readonly", "variables", "summary")}.get(kinds[0], ("to",))
+        own = _KEYS_BESIDE[kinds[0]]
+        if self.at == END and not self.survey:
+            raise ValueError("only a survey can be at: end.")
+        if self.order and sorted(self.order) != sorted(self.survey or ()):
+            raise ValueError("order must name each question once.")
         for key in sorted(self.model_fields_set - {"at", "set", "tell", "ask", "survey", *own}):
             raise ValueError(f"{key} does not go with {kinds[0]}.")
         for name in sorted({*re.findall(r"{(\w+)}", self.ask or "")} - self.variables.keys()):
             raise ValueError(f"the ask has {{{name}}}, which is not among its variables.")
         return self
+
+    @property
+    def questions(self) -> dict[str, Question]:
+        """A survey's questions, in the order in which they are put."""
+        survey = self.survey or {}
+        return {name: survey[name] for name in self.order or sorted(survey)}
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether a question depends on the answers before it."""
+        return self.remember or any(
+            one.condition or re.search(r"{[{%].*\banswers\b", one.question, re.S)
+            for one in (self.survey or {}).values()
+        )
+
+
+def as_written(event: dict[str, Any]) -> dict[str, Any]:
+    """Return an event of a spec as a user would write it."""
+    return event | {"at": "end"} if event["at"] == END else event
 
 
 class AskLimits(Section):

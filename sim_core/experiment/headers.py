@@ -21,6 +21,11 @@ _UNIT = re.compile(
 _SURVEY_MONKEY = {"Response", "Open-Ended Response"}
 
 
+def is_no_answer(cell: str) -> bool:
+    """Return whether a cell is empty, or says that a person gave no answer."""
+    return bool(_NO_ANSWER.fullmatch(cell))
+
+
 def header_position(rows: Rows) -> int:
     """Return the first row that is about as full as most: those above it are titles."""
     filled = [sum(map(bool, cells)) for _, cells in rows[:200]]

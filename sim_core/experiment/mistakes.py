@@ -114,7 +114,7 @@ def _keys_at(schema: type[BaseModel], path: KeyPath) -> list[str]:
     for key in path:
         if key in schema.model_fields:
             schema = _model_in(schema.model_fields[str(key)].annotation) or schema
-    return list(schema.model_fields)
+    return [field.alias or name for name, field in schema.model_fields.items()]
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:

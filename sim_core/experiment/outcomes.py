@@ -1,18 +1,20 @@
 """The keys under `outcomes` and `replicates`, and the spans of steps that analyses take."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
+from sim_core.actions import Choice, Integer
 from sim_core.errors import brief
-from sim_core.experiment.events import Section, Words
+from sim_core.experiment.events import MAX_OPTIONS, Section, Words
 
 MAX_OUTCOMES = 200
 MOST_SPANS = 100
 NO_END = 2**62
 REDUCTIONS = ("max", "min", "sum", "mean", "argmax", "argmin", "rmse")
-KINDS = (*REDUCTIONS, "sql", "function")
+KINDS = (*REDUCTIONS, "sql", "function", "judge")
+_OF_A_JUDGE = ("options", "scale", "model", "per", "group", "reason", "labels")
 
 # The first and last step, or for the last so many steps, minus that number and `NO_END`.
 Spans = list[tuple[int, int]]
@@ -54,6 +56,14 @@ class OutcomeKeys(Section):
     function: Words | None = None
     steps: str | int | None = None
     target: Any = None
+    judge: Words | None = None
+    options: Annotated[list[str], Field(min_length=2, max_length=MAX_OPTIONS)] | None = None
+    scale: tuple[int, int] | None = None
+    model: Words | None = None
+    per: Literal["run", "agent"] = "run"
+    group: Words | None = None
+    reason: bool = False
+    labels: Any = None
 
     @property
     def kind(self) -> str:
@@ -68,6 +78,34 @@ class OutcomeKeys(Section):
             raise ValueError("rmse and target go together.")
         if self.steps is not None and self.kind not in REDUCTIONS:
             raise ValueError(f"steps has no use beside {self.kind}.")
+        if self.steps is not None:
+            spans_in(str(self.steps))
+        for key in sorted(self.model_fields_set & {*_OF_A_JUDGE}) if self.kind != "judge" else ():
+            raise ValueError(f"{key} has no use beside {self.kind}.")
+        if self.options and self.scale:
+            raise ValueError("give options or scale, not both.")
+        if self.group and self.per != "agent":
+            raise ValueError("group goes with per: agent.")
+        if self.options:
+            Choice(self.options)
+        if self.scale:
+            Integer(*self.scale)
+        return self
+
+
+class Hypothesis(Section):
+    """What a comparison is expected to show: of `level`, or else of every one but the baseline."""
+
+    metric: Words
+    by: Words
+    expect: Literal["higher", "lower", "different"]
+    baseline: Any = None
+    level: Any = None
+    where: dict[str, Any] = {}
+    steps: str | int | None = None
+
+    @model_validator(mode="after")
+    def _names_steps(self) -> "Hypothesis":
         if self.steps is not None:
             spans_in(str(self.steps))
         return self

@@ -9,9 +9,12 @@ from pydantic import Field, model_validator
 
 from sim_core.actions import Array, Integer
 from sim_core.experiment.events import Encoding, Section, Words
+from sim_core.experiment.tables import column_name
 
 LEAST_SHARE_IN_BOUNDS = 0.01
+MAX_CELLS = 10**12
 
+_Name = Annotated[str, Field(pattern=r"^\w+$")]
 _Positive = Annotated[float, Field(gt=0)]
 _Spread = Annotated[float, Field(ge=0)]
 _KINDS = ("choices", "integer", "uniform", "normal", "lognormal", "gamma", "beta", "poisson")
@@ -74,10 +77,7 @@ class Draw(Section):
     def examples(self) -> list[str]:
         """Return the choices as text, or else a number of the kind that is drawn."""
         is_whole = self.integer is not None or self.poisson is not None
-        return [
-            np.format_float_positional(value, trim="-") if isinstance(value, float) else str(value)
-            for value in self.choices or [0 if is_whole else 0.5]
-        ]
+        return [_as_cell(value) for value in self.choices or [0 if is_whole else 0.5]]
 
     def _numbers(self, count: int, rng: Generator) -> Array:
         if self.integer:
@@ -102,24 +102,65 @@ def _rounded(number: float) -> str:
 
 
 class Personas(Section):
-    """A table's rows, in order or `sample`d, and attributes to `draw`."""
+    """A table's rows, in order or `sample`d, attributes to `draw`, and treatments to `assign`.
+
+    Prompts list the attributes in `show`: by default, all that are not assigned.
+    """
 
     file: Words | None = None
     encoding: Encoding | None = None
     sample: bool = False
-    draw: dict[Annotated[str, Field(pattern=r"^\w+$")], Draw] = {}
+    draw: dict[_Name, Draw] = {}
+    assign: dict[_Name, Annotated[list[str | int | float | bool], Field(min_length=1)]] = {}
+    show: list[str] | None = None
 
     @model_validator(mode="after")
     def _has_a_source(self) -> "Personas":
-        if self.file is None and (self.sample or self.encoding or not self.draw):
-            raise ValueError("give a file, or attributes to draw.")
+        if self.file is None and (self.sample or self.encoding or not (self.draw or self.assign)):
+            raise ValueError("give a file, or attributes to draw or assign.")
+        for name, levels in self.levels.items():
+            if name.lower() in map(str.lower, self.draw):
+                raise ValueError(f"{name} is both drawn and assigned.")
+            if len({*levels}) < len(levels) or "" in levels:
+                raise ValueError(f"the levels of {name} must differ, and none may be empty.")
+        if math.prod(map(len, self.assign.values())) > MAX_CELLS:
+            raise ValueError(f"assign has more than the limit of {MAX_CELLS:,} combinations.")
         return self
+
+    @property
+    def levels(self) -> dict[str, list[str]]:
+        """The assigned attributes' values, as text."""
+        return {name: list(map(_as_cell, self.assign[name])) for name in sorted(self.assign)}
+
+    def assigned(self, count: int, rng: Generator) -> dict[str, list[str]]:
+        """Return the values of `count` agents. The sizes of the cells differ by one at most."""
+        sizes = [len(levels) for levels in self.levels.values()]
+        cells = rng.choice(math.prod(sizes), min(count, math.prod(sizes)), replace=False)
+        places = np.unravel_index(rng.permutation(np.resize(cells, count)), sizes)
+        return {
+            name: [levels[place] for place in of_all.tolist()]
+            for (name, levels), of_all in zip(self.levels.items(), places, strict=True)
+        }
+
+    def is_shown(self, attribute: str) -> bool:
+        """Return whether a prompt lists an attribute."""
+        if self.show is None:
+            return attribute not in self.assign
+        return column_name(attribute) in map(column_name, self.show)
+
+
+def _as_cell(value: str | float) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return np.format_float_positional(value, trim="-") if isinstance(value, float) else str(value)
 
 
 def spell_out_personas(given: Any) -> Any:
     """Return `personas` with its short forms written in full."""
     if isinstance(given, str):
         return {"file": given}
+    if isinstance(given, dict) and isinstance(given.get("show"), str):
+        given = {**given, "show": [given["show"]]}
     if isinstance(given, dict) and isinstance(given.get("draw"), dict):
         draws = given["draw"].items()
         return {

@@ -4,7 +4,7 @@ import re
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from sim_core.experiment.events import (
     AskLimits,
@@ -13,18 +13,19 @@ from sim_core.experiment.events import (
     Section,
 )
 from sim_core.experiment.forks import Fork
-from sim_core.experiment.outcomes import MAX_OUTCOMES, OutcomeKeys
+from sim_core.experiment.outcomes import MAX_OUTCOMES, Hypothesis, OutcomeKeys
 from sim_core.experiment.personas import Personas, spell_out_personas
 from sim_core.experiment.sweeps import Sweep
 
 MAX_RUNS = 1_000_000
 MAX_AGENTS = 100_000_000
 MAX_STEPS = 1_000_000_000
+MAX_VARIANTS = 100
 
 # Keys that say how a sweep is carried out. They enter no id, and cannot be swept.
 OPERATIONAL = (
     *("name", "replicates", "budget", "run_timeout", "traces", "plugins", "sweep"),
-    *("outcomes", "ended_early"),
+    *("outcomes", "ended_early", "variants", "hypotheses"),
 )
 OPERATIONAL_OF_MODEL = (
     "api_base",
@@ -49,6 +50,7 @@ _HEADER = re.compile(r"[A-Za-z0-9_-]{1,100}")
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1, le=2**53)]
+Changes = Annotated[dict[str, Any], Field(min_length=1)]
 Seconds = Annotated[float, Field(gt=0, le=1e8)]
 
 
@@ -197,6 +199,8 @@ class Operation(Section):
     plugins: list[str] = []
     outcomes: Annotated[dict[str, OutcomeKeys], Field(max_length=MAX_OUTCOMES)] = {}
     ended_early: Literal["hold", "leave_out"] | None = None
+    variants: Annotated[dict[str, Changes], Field(max_length=MAX_VARIANTS)] = {}
+    hypotheses: Annotated[dict[str, Hypothesis], Field(max_length=MAX_OUTCOMES)] = {}
 
 
 class Experiment(Operation):
@@ -204,14 +208,21 @@ class Experiment(Operation):
 
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     steps: Annotated[int, Field(ge=1, le=MAX_STEPS)]
-    environment: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
     agents: dict[str, Group] = {}
     models: dict[str, Model] = {}
     record: Record = Record()
     clock: Clock | None = None
     events: list[Event] = []
+    environment: dict[str, dict[str, Any]]
     fork: Fork | None = None
     ask: AskLimits = AskLimits()
+
+    @field_validator("environment")
+    @classmethod
+    def _is_a_world(cls, modules: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        if not modules and "events" in info.data and not any(e.survey for e in info.data["events"]):
+            raise ValueError("name a module. Only a survey needs none.")
+        return modules
 
 
 def spell_out(data: dict[str, Any]) -> dict[str, Any]:
@@ -224,6 +235,10 @@ def spell_out(data: dict[str, Any]) -> dict[str, Any]:
         data["environment"] = {k: {} if v is None else v for k, v in environment.items()}
     if isinstance(environment, dict) and "call" in _mapping(environment.get("function")):
         data.setdefault("steps", MAX_STEPS)  # It has as many as its series have.
+    events = data["events"] if isinstance(data.get("events"), list) else []
+    if not environment and any("survey" in _mapping(event) for event in events):
+        steps = [at for event in events if type(at := _mapping(event).get("at")) is int]
+        data = {"steps": max([1, *steps]), "environment": {}, **data}
     if isinstance(data.get("agents"), dict):
         data["agents"] = {name: _spell_out_group(group) for name, group in data["agents"].items()}
     return data

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 _COMPACT = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False)
 _ENDS_A_WHOLE_FLOAT = re.compile(r"\.0([,\]}]|$)")
+_OF_A_REPLY = ("model", "temperature", "max_tokens", "response_schema", "options")
 
 
 class Table(Struct, frozen=True):
@@ -130,8 +132,24 @@ class Plugins(Struct, frozen=True):
     called: dict[str, str] = {}
 
 
+class JudgeSpec(Struct, frozen=True):
+    """How an outcome's question is put to the model `model`, which has these `settings`.
+
+    `labels` has a person's verdicts as numbers, each after its run's id and its agent, if any.
+    """
+
+    model: str
+    settings: dict[str, Any]
+    options: list[str] | None
+    scale: tuple[int, int] | None
+    per_agent: bool = False
+    group: str | None = None
+    reason: bool = False
+    labels: list[tuple[str, int | None, float]] = []
+
+
 class OutcomeSpec(Struct, frozen=True, omit_defaults=True):
-    """One value per run. By its `kind`, it is `of` a metric, a query or a function's reference.
+    """One value per run. By its `kind`, it is `of` a metric, a query, a reference or a question.
 
     `values` has, by run id, what the last command worked out.
     """
@@ -142,14 +160,28 @@ class OutcomeSpec(Struct, frozen=True, omit_defaults=True):
     steps: str | None = None
     target: list[tuple[int, float]] = []
     values: dict[str, float | None] = {}
+    judge: JudgeSpec | None = None
 
     @property
     def description(self) -> str:
         """What it is, in words."""
+        if judge := self.judge:
+            counted = [f"{option} = {n}" for n, option in enumerate(judge.options or ())]
+            coding = ", ".join(counted) or " to ".join(map(str, judge.scale or ()))
+            return f"a model's verdict on “{self.of}” ({coding})"
         if self.kind in ("sql", "function"):
             return f"the result of {self.of}"
         over = f" over steps {self.steps}" if self.steps else ""
         return f"the {self.kind} of {self.of}{over}" + " against its target" * bool(self.target)
+
+    def definition(self) -> str:
+        """Return a hash of what it is, which neither its values nor a judge's labels enter."""
+        judge = self.judge and [
+            {k: v for k, v in self.judge.settings.items() if k in _OF_A_REPLY},
+            *(self.judge.options, self.judge.scale, self.judge.per_agent),
+            *(self.judge.group, self.judge.reason),
+        ]
+        return fingerprint([self.name, self.kind, self.of, self.steps, self.target, judge])
 
 
 class Precision(Struct, frozen=True):
@@ -233,6 +265,19 @@ class Plan(Struct, frozen=True):
     outcomes: list[OutcomeSpec] = []
     ended_early: str | None = None
     until: Precision | None = None
+    hypotheses: dict[str, dict[str, Any]] = {}
+    audited: str = ""  # In the plan of an audit, the `design_hash` of the experiment itself.
+
+    @property
+    def judges(self) -> list[tuple[OutcomeSpec, JudgeSpec]]:
+        """The outcomes that are a model's verdicts."""
+        return [(outcome, outcome.judge) for outcome in self.outcomes if outcome.judge]
+
+    def design_hash(self) -> str:
+        """Return a hash of which runs it has, or with `until` may come to have."""
+        size = astuple(self.until) if self.until else self.replicates
+        runs = [sorted(c.identity for c in self.conditions), size, self.ended_early]
+        return self.audited or fingerprint(runs)
 
     def runs(self) -> Iterator[Run]:
         """Yield every run, condition by condition."""

@@ -9,6 +9,7 @@ from sim_core.analysis.status import Summary, summarise
 from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Plan, Run
 from sim_core.forecast.estimator import Demand, Estimator
+from sim_core.forecast.judges import judges_demands
 from sim_core.forecast.observed_usage import ObservedUsage, observed_usage
 from sim_core.forecast.workload import ONE, Range
 from sim_core.llm.permits import limiter_key
@@ -71,8 +72,12 @@ def forecast(plan: Plan, folder: Folder, *, workers: int, local: bool) -> Foreca
     models: dict[str, Need] = defaultdict(Need)
     busy: dict[str, Range] = defaultdict(Range)
     longest, notes = Range(), list(estimator.notes)
-    for demand in demands:
-        model, past = demand.model, known.get(demand.model.model)
+    measurable = [(demand, known.get(demand.model.model)) for demand in demands]
+    for demand, past in [
+        *measurable,
+        *((d, None) for d in judges_demands(folder, view, left, demands)),
+    ]:
+        model = demand.model
         need = _need(demand, past)
         models[model.model] = models[model.model].plus(need)
         limiter = limiter_key(demand.name, model)
@@ -93,7 +98,7 @@ def forecast(plan: Plan, folder: Folder, *, workers: int, local: bool) -> Foreca
     for need in models.values():
         total = total.plus(need)
     seconds = _most([longest, *busy.values()]).plus(COMPUTING.times(computing))
-    seconds = seconds.plus(LOCAL_START_S if local else RAY_START_S) if left else Range()
+    seconds = seconds.plus(LOCAL_START_S if local else RAY_START_S) if left else seconds
     summary = summarise(folder, view)
     notes += _about_the_folder(view, left) + _about_the_budget(plan, summary, total)
     return Forecast(

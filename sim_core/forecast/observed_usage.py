@@ -13,6 +13,7 @@ from sim_core.forecast.estimator import Estimator, StepRange
 from sim_core.forecast.measuring import Size
 from sim_core.forecast.pilot import Pair, correction
 from sim_core.forecast.workload import ONE, Range
+from sim_core.judging.verdicts import PURPOSE
 from sim_core.store.datasets import dataset
 from sim_core.store.disk import Folder
 from sim_core.store.view import View
@@ -87,7 +88,9 @@ def _experience(
 def _totals(folder: Folder, view: View, runs: list[Run]) -> dict[tuple[str, str], dict[str, Any]]:
     with tempfile.TemporaryDirectory(prefix="simsweep-") as scratch:
         calls = dataset(folder, view, "calls", Path(scratch)).to_table(
-            ["run_id", "model", *_SUMMED], ds.field("run_id").isin([run.run_id for run in runs])
+            ["run_id", "model", *_SUMMED],
+            ds.field("run_id").isin([run.run_id for run in runs])
+            & (ds.field("purpose") != PURPOSE),
         )
     wanted = [([], "count_all"), *((name, how) for name in _SUMMED for how in ("sum", "count"))]
     rows = calls.group_by(["run_id", "model"]).aggregate(wanted).to_pylist()

@@ -101,7 +101,7 @@ def calls_in(builder: RunBuilder, first: int, last: int) -> dict[str, Range]:
 
     since, templates = 1, set[str]()
     for number, event in sorted(enumerate(builder.events), key=lambda pair: pair[1].at):
-        counts = first <= event.at <= last
+        counts = first <= min(event.at, spec.steps) <= last
         if event.set:
             decide(since, event.at - 1)
             since = event.at
@@ -109,7 +109,9 @@ def calls_in(builder: RunBuilder, first: int, last: int) -> dict[str, Range]:
         elif event.survey:
             for group, agents, policy, _ in callers():
                 if counts and (event.to is None or group in event.to):
-                    add(policy.model, ONE, agents * len(event.survey))
+                    asked = len(event.survey)
+                    sure = sum(not question.condition for question in event.survey.values())
+                    add(policy.model, Range(sure, (sure + asked) / 2, asked), agents)
         elif event.ask:
             template = repr((event.ask, sorted(event.variables), event.readonly))
             add(spec.coder, Range(1, 1, tries), counts and template not in templates)

@@ -31,11 +31,15 @@ class SpanExporter:
     def export(self, runs: Sequence[Rows]) -> None:
         """Queue the spans among these rows."""
         spans = [
-            {"run_id": rows.run_id, "step": chunk.step}
-            | {k: v[0] for k, v in chunk.columns.items()}
+            {
+                "run_id": rows.run_id,
+                "step": chunk.step,
+                **dict(zip(chunk.columns, row, strict=True)),
+            }
             for rows in runs
             for chunk in rows.chunks
             if chunk.table == "spans"
+            for row in zip(*chunk.columns.values(), strict=True)
         ]
         for first in range(0, len(spans), SPANS_PER_REQUEST):
             self._thread.submit(self._send, spans[first : first + SPANS_PER_REQUEST])

@@ -112,7 +112,8 @@ class Generation:
     def persona(self, agent: int) -> Persona:
         """Return `agent`'s attributes."""
         cells = self._policy.personas
-        return Persona.of(cells[rows_of(self._policy.agents, agent)] if cells else {}, self._flags)
+        own = cells[rows_of(self._policy.agents, agent)] if cells else {}
+        return Persona.of(own, self._flags, self._hidden)
 
     def mistake_in(self, agent: Any, prompt: Any, answer: Any, purpose: Any, model: Any) -> str:
         """Count a call of `generate`, and return what is wrong with it, if anything."""
@@ -158,11 +159,14 @@ class Generation:
 
     def survey_form(self, kind: ActionType | None) -> AnswerForm:
         """Return the form of an answer to a survey. Without `kind`, it is free text."""
-        form = self._new_form(LegalActions(kind or Text()), False, False, False, False)
-        if kind:
-            return form
-        how = prompts.answer_format("answer", "your answer in a sentence or two, in quotes", False)
-        return form._replace(how=how, values={"answer_format": how, "legal": "any text"})
+        if (key := ("survey", kind)) not in self._forms:
+            form = self._new_form(LegalActions(kind or Text()), False, False, False, False)
+            if not kind:
+                legal = "your answer in a sentence or two, in quotes"
+                how = prompts.answer_format("answer", legal, False)
+                form = form._replace(how=how, values={"answer_format": how, "legal": "any text"})
+            self._forms[key] = form
+        return self._forms[key]
 
     async def ask(
         self,
@@ -218,6 +222,10 @@ class Generation:
     @functools.cached_property
     def _flags(self) -> set[str]:
         return flag_columns(self._policy.personas)
+
+    @functools.cached_property
+    def _hidden(self) -> frozenset[str]:
+        return self._world.census.hidden(self._policy.group)
 
     @functools.cached_property
     def _parameters(self) -> dict[str, Any]:

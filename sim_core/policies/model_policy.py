@@ -13,7 +13,6 @@ from sim_core.actions import NO_ACTION, ActionType
 from sim_core.env.component import parameters_of
 from sim_core.env.dialogue import Abort, Dialogue, check_awaits_in, must_be_awaited, never_awaited
 from sim_core.errors import RunFailed, brief
-from sim_core.experiment.events import Question
 from sim_core.llm.transport import Messages
 from sim_core.policies import templates
 from sim_core.policies.generation import Generation, NoAnswer
@@ -167,24 +166,6 @@ def reflections(policy: ModelPolicy, outcomes: Outcomes | None) -> list[Dialogue
         if agent not in found and (heard := world.recount(agent)):
             found[agent] = Outcome(step, None, None, heard, [], False, world)
     return [_reflection(policy, agent, outcome) for agent, outcome in found.items()]
-
-
-def survey_answers(
-    policy: ModelPolicy, question: Question, wordings: list[str]
-) -> list[Dialogue[tuple[Any, str]]]:
-    """Put a question to each agent in its own wording, for an answer and its status."""
-    generation = begin(policy)
-    form = generation.survey_form(question.answer_type())
-
-    async def answer(agent: int, wording: str) -> tuple[Any, str]:
-        prompt = type(policy).templates(policy, agent).asking(wording)
-        try:
-            value, was_repaired = await generation.ask(agent, prompt, form, "survey", None)
-        except NoAnswer as failure:
-            return None, "refused" if failure.was_refused else "invalid"
-        return value, "repaired" if was_repaired else "ok"
-
-    return list(map(answer, map(int, policy.agents), wordings))
 
 
 async def turn_of(policy: ModelPolicy, agent: int, response: Dialogue[Any]) -> tuple[Any, str]:

@@ -12,12 +12,30 @@ _FLAGS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n"
 
 
 class Persona(dict[str, str]):
-    """An agent's attributes, which a template can show whole or one by one."""
+    """An agent's attributes, which a template can show whole or one by one.
+
+    A hidden one can only be had by its name.
+    """
+
+    _hidden: Mapping[str, str] = {}
 
     @classmethod
-    def of(cls, cells: Mapping[str, str], flags: Collection[str]) -> Self:
+    def of(cls, cells: Mapping[str, str], flags: Collection[str], hidden: Collection[str]) -> Self:
         """Return the persona with these cells. `flags` is what `flag_columns` found."""
-        return cls({name: _typed(text, name in flags) for name, text in cells.items()})
+        persona = cls({name: _typed(text, name in flags) for name, text in cells.items()})
+        if hidden:
+            persona._hidden = {name: persona.pop(name) for name in cells if name in hidden}
+        return persona
+
+    def __missing__(self, name: str) -> str:
+        return self._hidden[name]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self._hidden
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        """Return an attribute, or `default`."""
+        return self[name] if name in self else default  # noqa: SIM401
 
     def __str__(self) -> str:
         return "\n".join(f"{name}: {text}" for name, text in self.items() if len(text))

@@ -8,13 +8,15 @@ from sim_core.policies.templates import always_printed, render, variables_in
 
 # The system message is the same for all agents and steps, so that prefix caches apply.
 SYSTEM = "{{ rules }}\n\n{{ answer_format }}"
+MOMENT = (
+    "This is step {{ step }}{% if time %}, at {{ time }}{% endif %}."
+    "{% if situation %} {{ situation }}{% endif %}\n"
+)
 PROMPT = (
     "You are agent {{ agent }}.{% if persona %} About you:\n{{ persona }}{% endif %}\n\n"
     "{% if told %}You have been told:\n{{ told }}\n\n{% endif %}"
     "{% if history %}Your recent steps:\n{{ history }}\n\n{% endif %}"
-    "This is step {{ step }}{% if time %}, at {{ time }}{% endif %}."
-    "{% if situation %} {{ situation }}{% endif %}\n"
-    "{{ question }}"
+    f"{MOMENT}{{{{ question }}}}"
 )
 UNUSABLE = "That reply could not be used:"
 _REPLY_WITH = "Reply with one JSON object and nothing else"
@@ -34,11 +36,16 @@ class PromptTemplates:
         self.system, self.prompt, self.values = system, prompt, values
         self.question: str | None = None
 
-    def asking(self, question: str) -> "PromptTemplates":
-        """Return the same prompt with `question` in place of the one for an action."""
+    def asking(self, question: str, moment: str | None = None) -> "PromptTemplates":
+        """Return the same prompt with `question` in place of the one for an action.
+
+        `moment` takes the place of the default prompt's sentence about the step.
+        """
         asked = type(self).__new__(type(self))  # As `copy.copy` does, in a tenth of its time.
         vars(asked).update(vars(self))
         asked.question = question
+        if moment is not None:
+            asked.prompt = self.prompt.replace(MOMENT, moment)
         return asked
 
     def reads(self, variable: str) -> bool:

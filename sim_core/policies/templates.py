@@ -87,13 +87,8 @@ def comparisons_in(template: str) -> list[tuple[str, Any]]:
     """Return each `a` or `a.b` that a template compares with a constant by == or !=, and that."""
     from jinja2 import nodes
 
-    def name_of(node: Any) -> str:
-        if isinstance(node, nodes.Getattr):
-            return f"{name_of(node.node)}.{node.attr}"
-        return node.name if isinstance(node, nodes.Name) else ""
-
     return [
-        (name_of(node.expr), other.expr.value)
+        (_name_of(node.expr), other.expr.value)
         for node in _environment().parse(template).find_all(nodes.Compare)
         for other in node.ops
         if isinstance(other.expr, nodes.Const) and other.op in ("eq", "ne")
@@ -101,12 +96,20 @@ def comparisons_in(template: str) -> list[tuple[str, Any]]:
 
 
 def truths_in(template: str) -> set[str]:
-    """Return the variables that a template takes as truth values."""
+    """Return each `a` or `a.b` that a template takes as truth values."""
     from jinja2 import nodes
 
     tests = _environment().parse(template).find_all((nodes.If, nodes.And, nodes.Or, nodes.Not))
     operands = (operand for test in tests for operand in test.iter_child_nodes())
-    return {operand.name for operand in operands if isinstance(operand, nodes.Name)}
+    return set(filter(None, map(_name_of, operands)))
+
+
+def _name_of(node: Any) -> str:
+    from jinja2 import nodes
+
+    if isinstance(node, nodes.Getattr):
+        return f"{_name_of(node.node)}.{node.attr}"
+    return node.name if isinstance(node, nodes.Name) else ""
 
 
 def render(template: str, values: Mapping[str, Any]) -> str:

@@ -15,6 +15,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
+from sim_core.analysis.snapshot import Snapshot
 from sim_core.analysis.status import summarise
 from sim_core.errors import InputError, StoreUnwritable
 from sim_core.publishing import archive, methods, recorded_sweep
@@ -85,7 +86,14 @@ def write_bundle(folder: Folder, file: Path, *, keep_paths: bool = False) -> Bun
             calls = ds.dataset(staged / layout.TABLES / "calls")
             caveats = methods.caveats(view, summary, privacy.cleaned_report)
             page = methods.page(
-                inputs.plan, view, summary, calls, asked, caveats, versions(), inputs.cleaned
+                inputs.plan,
+                Snapshot(folder, view),
+                summary,
+                calls,
+                asked,
+                caveats,
+                versions(),
+                inputs.cleaned,
             )
             if summary.losses.other_releases:
                 (staged / RELEASES).write_bytes(msgspec.json.encode(found.releases))

@@ -16,10 +16,15 @@ FEW_ROWS = 20_000
 
 # Timings, and what says how a run was carried out rather than what came of it.
 # The first release left the agents' names and births out.
-_NOT_COMPARED = {"spans": None, "runs": ("error", "plugin_hash"), "agents": ("env_agent", "born")}
+_NOT_COMPARED = {
+    "spans": None,
+    "runs": ("error", "plugin_hash"),
+    "agents": ("env_agent", "born"),
+    "judgements": ("error",),
+}
 # Within a step, causes come before their effects.
 _ORDER = ("agents", "calls", "asks", "surveys", "tool_calls", "turns", "decisions")
-_NAMING = ("turn", "name", "purpose", "attempt", "question", "group", "module")
+_NAMING = ("turn", "name", "purpose", "attempt", "question", "group", "module", "outcome")
 _LAST = 2**62
 
 

@@ -39,6 +39,8 @@ class Inputs:
         self.notices: list[str] = []
         specs = [msgspec.to_builtins(condition.spec) for condition in plan.conditions]
         privacy.require_clean(specs, "a parameter of the experiment", written=True)
+        judges = [(judge.model, judge.settings) for _, judge in plan.judges]
+        privacy.require_clean([judges, plan.hypotheses], "a judge or a hypothesis", written=True)
         for name, settings in (pair for spec in specs for pair in spec["models"].items()):
             try:  # A store of the first release may hold such secrets.
                 refuse_secret_settings(name, Model(**settings))

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,15 +10,19 @@ from typing import Any
 
 import pyarrow.dataset as ds
 
+from sim_core.analysis.snapshot import Snapshot
 from sim_core.analysis.status import Summary
 from sim_core.env.component import Component, parameters_of
 from sim_core.experiment.design import show
+from sim_core.experiment.events import as_written
 from sim_core.experiment.schema import MAX_STEPS, OPERATIONAL_OF_MODEL
 from sim_core.experiment.spec import Part, Plan, Spec
 from sim_core.llm.calls import as_text
 from sim_core.plugins.registry import Registry
 from sim_core.policies import prompts
+from sim_core.publishing import study
 from sim_core.publishing.inputs import EXPERIMENT, PLAN
+from sim_core.publishing.markdown import block, code, table
 from sim_core.publishing.privacy import with_texts
 from sim_core.store.records import Entry
 from sim_core.store.view import View
@@ -62,9 +65,9 @@ class Asked:
         for (_, who, purpose), entries in self._first.items():
             for entry in sorted(entries, key=lambda entry: (entry.step, entry.attempt)):
                 condition = self._conditions[entry.history]
-                arm = f", arm {_code(condition.arm)}" if condition.arm else ""
+                arm = f", arm {code(condition.arm)}" if condition.arm else ""
                 found[purpose, as_text(entry.messages)].append(
-                    f"{who} in {_code(cleaned(condition.label))}{arm}"
+                    f"{who} in {code(cleaned(condition.label))}{arm}"
                 )
         return found
 
@@ -78,14 +81,14 @@ def _addressee(entry: Entry, spec: Spec) -> str:
         return "the experimenter or the world"
     ends = itertools.accumulate(group.count for group in spec.groups)
     founders = (g.name for g, end in zip(spec.groups, ends, strict=True) if entry.agent < end)
-    return next((f"group {_code(name)}" for name in founders), "an agent born during the run")
+    return next((f"group {code(name)}" for name in founders), "an agent born during the run")
 
 
 def caveats(view: View, summary: Summary, cleaned: Callable[[str], str]) -> list[str]:
     """Return what is missing from the results, or cannot be checked in them."""
     total = summary.runs["total"]
     found = [
-        f"{failure.runs:,} of {total:,} runs failed with: {_code(cleaned(failure.cause))}"
+        f"{failure.runs:,} of {total:,} runs failed with: {code(cleaned(failure.cause))}"
         for failure in summary.failures[:MOST_LISTED]
     ]
     if others := sum(failure.runs for failure in summary.failures[MOST_LISTED:]):
@@ -107,8 +110,10 @@ def caveats(view: View, summary: Summary, cleaned: Callable[[str], str]) -> list
             f"{unrepeatable:,} of {total:,} runs use a plug-in that says it is not repeatable "
             "(`repeatable = False`). The same seed may give other results, and `replay` may differ."
         )
+    if unchecked := [o.name for o, judge in view.given.plan.judges if not judge.labels]:
+        found.append(f"No person has checked the judge of {', '.join(map(code, unchecked))}.")
     specs = [condition.spec for condition in view.given.plan.conditions]
-    if any(spec.record_every > 1 or not spec.record_decisions for spec in specs):
+    if any(s.modules and (s.record_every > 1 or not s.record_decisions) for s in specs):
         found.append(
             "`record` left decisions or steps out of the tables. The digests cover them all."
         )
@@ -117,7 +122,7 @@ def caveats(view: View, summary: Summary, cleaned: Callable[[str], str]) -> list
 
 def page(
     plan: Plan,
-    view: View,
+    snapshot: Snapshot,
     summary: Summary,
     calls: ds.Dataset,
     asked: Asked,
@@ -129,32 +134,38 @@ def page(
 
     `cleaned` takes this machine's paths out of a condition's label.
     """
-    specs = [condition.spec for condition in plan.conditions]
+    view, specs = snapshot.view, [condition.spec for condition in plan.conditions]
     flags = [f"--set={text}" for text in plan.origin.sets]
     flags += [f"--sweep={text}" for text in plan.origin.sweeps]
     has_code = bool(plan.plugins.entries or plan.plugins.called)
     sections = {
+        "Hypotheses": study.hypotheses(snapshot, cleaned),
         "Design": _design(plan, specs),
         "World and agents": _parts(plan, specs),
-        "Models and cost": _models(specs, summary, calls, asked),
+        "Models and cost": _models(plan, summary, calls, asked),
         "Prompts": _prompts(specs, asked, cleaned),
         "Sample sizes": _sample_sizes(plan, view, summary),
-        "Survey answers": _survey_answers(summary, cleaned),
+        "Survey answers": study.survey_answers(snapshot, cleaned),
+        "Judges": study.judges(snapshot),
+        "Audits": study.audits(view, cleaned),
         "Exclusions": ["\n".join(f"- {line}" for line in missing) or "Every run finished."],
         "Software": [
             "These are the versions with which the bundle was written.",
-            _table(["Software", "Version"], versions.items()),
+            table(["Software", "Version"], versions.items()),
         ],
         "Reproducing": [
             "The first command recomputes the runs from the recorded replies. The second, in the "
             "unzipped bundle, runs the experiment anew, and calls any models that it names.",
-            _block(
+            block(
                 f"simsweep replay BUNDLE{' --trust' * has_code}\n"
                 + shlex.join(["simsweep", "run", EXPERIMENT, *flags])
             ),
         ],
     }
-    parts = [f"# Methods: {_code(plan.name)}"]
+    parts = [
+        f"# Methods: {code(plan.name)}",
+        study.paragraph(snapshot, summary, asked.times, cleaned),
+    ]
     for title, paragraphs in sections.items():
         parts += [f"## {title}", *paragraphs] if paragraphs else []
     return "\n\n".join(parts) + "\n"
@@ -168,29 +179,31 @@ def _design(plan: Plan, specs: list[Spec]) -> list[str]:
         ["Seed", _values(spec.seed for spec in specs)],
     ]
     for position, path in enumerate(plan.paths):
-        rows.append([f"Swept: {_code(path)}", _values(c.values[position] for c in plan.conditions)])
-    rows += [[f"Outcome: {_code(o.name)}", _code(o.description)] for o in plan.outcomes]
+        rows.append([f"Swept: {code(path)}", _values(c.values[position] for c in plan.conditions)])
+    rows += [[f"Outcome: {code(o.name)}", code(o.description)] for o in plan.outcomes]
     if plan.outcomes or plan.ended_early:
-        rows.append(["A run that ended early", _code(plan.ended_early or "hold")])
+        rows.append(["A run that ended early", code(plan.ended_early or "hold")])
     if until := plan.until:
         rule = f"From {until.least:,} to {until.most:,}, until each 95% interval of "
         rows.append(
-            ["Rule for replicates", f"{rule}{_code(until.outcome)} is ±{until.half_width:g}"]
+            ["Rule for replicates", f"{rule}{code(until.outcome)} is ±{until.half_width:g}"]
         )
     if arms := [c for c in plan.conditions if c.arm]:
         rows.append(["Arms", _values(c.arm for c in arms)])
         rows.append(["Arms part at step", _values(c.spec.fork_at for c in arms if c.spec.fork_at)])
     if any(spec.clock for spec in specs):
         rows.append(["Clock", _values(spec.clock for spec in specs)])
-    events = _distinct([c.arm, event] for c in plan.conditions for event in c.spec.events)
+    events = _distinct(
+        [c.arm, as_written(event)] for c in plan.conditions for event in c.spec.events
+    )
     lines = [f"{f'{arm}: ' if arm else ''}{show(event)}" for arm, event in events]
     lines[MOST_CONDITIONS:] = ["..."] if len(lines) > MOST_CONDITIONS else []
     return [
-        _table(["Setting", "Value"], rows),
+        table(["Setting", "Value"], rows),
         "Every random stream derives from the seed, the replicate's number and the stream's name, "
         "so conditions share their draws within a replicate. A model's samples are not seeded by "
         "simsweep, and are recorded.",
-        *(["Events:", _block("\n".join(lines))] if lines else []),
+        *(["Events:", block("\n".join(lines))] if lines else []),
     ]
 
 
@@ -202,7 +215,7 @@ def _parts(plan: Plan, specs: list[Spec]) -> list[str]:
 
     def add(title: str, part: Part, cls: type[Component] | None, **more: Any) -> None:
         version = f"version {cls.version}" if cls else "from a plug-in, which has its defaults"
-        of_part = found[f"{title} {_code(part.name)}, {version}"]
+        of_part = found[f"{title} {code(part.name)}, {version}"]
         for key, value in (more | _defaults(cls) | part.params).items():
             if not (key in _TEMPLATES and "model" in part.params):
                 of_part[key].append(with_texts(value, lambda text: names.get(text, text)))
@@ -214,16 +227,18 @@ def _parts(plan: Plan, specs: list[Spec]) -> list[str]:
             more: dict[str, Any] = {"count": group.count}
             more |= {"personas": group.personas} if group.personas else {}
             cls = registry.policies.get(group.policy.name)
-            add(f"Group {_code(group.name)}: policy", group.policy, cls, **more)
+            add(f"Group {code(group.name)}: policy", group.policy, cls, **more)
     return [
         f"### {title}\n\n"
-        + _table(["Parameter", "Value"], ([_code(key), _values(of)] for key, of in values.items()))
+        + table(["Parameter", "Value"], ([code(key), _values(of)] for key, of in values.items()))
         for title, values in found.items()
     ]
 
 
-def _models(specs: list[Spec], summary: Summary, calls: ds.Dataset, asked: Asked) -> list[str]:
-    models = _distinct(model for spec in specs for model in spec.models.values())
+def _models(plan: Plan, summary: Summary, calls: ds.Dataset, asked: Asked) -> list[str]:
+    specs = [condition.spec for condition in plan.conditions]
+    called = (model for spec in specs for model in spec.models.values())
+    models = _distinct([*called, *(judge.settings for _, judge in plan.judges)])
     rows = calls.to_table(["model", "served_by", "with_schema", "input_tokens", "output_tokens"])
     sums = [(name, "sum") for name in rows.column_names[2:]]
     totals = rows.group_by(["model", "served_by"]).aggregate([([], "count_all"), *sums]).to_pylist()
@@ -231,14 +246,14 @@ def _models(specs: list[Spec], summary: Summary, calls: ds.Dataset, asked: Asked
     for name in dict.fromkeys(model["model"] for model in models):
         own = [total for total in totals if total["model"] == name]
         given = [model for model in models if model["model"] == name]
-        served = [f"{_code(t['served_by'] or 'none')} ({t['count_all']:,} replies)" for t in own]
+        served = [f"{code(t['served_by'] or 'none')} ({t['count_all']:,} replies)" for t in own]
         facts = {"Reported by the provider as": ", ".join(sorted(served)) or "never called"}
         if times := asked.times.get(name):
             days = (f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}" for time in times)
             facts["Called (UTC)"] = " to ".join(days)
         keys = {"temperature", "max_tokens", *(key for model in given for key in model)}
         for key in sorted(keys - {"model", *OPERATIONAL_OF_MODEL} | keys & {"price"}):
-            facts[_code(key)] = _values(model.get(key, "default") for model in given)
+            facts[code(key)] = _values(model.get(key, "default") for model in given)
         for title, (key, _) in zip(
             ("Sent with a JSON schema", "Input tokens", "Output tokens"), sums, strict=True
         ):
@@ -254,7 +269,7 @@ def _models(specs: list[Spec], summary: Summary, calls: ds.Dataset, asked: Asked
             facts["Decisions unusable: left out, or replaced by `on_invalid`"] = (
                 f"{usage.invalid:,}"
             )
-        paragraphs.append(f"### {_code(name)}\n\n{_table(['Fact', 'Value'], facts.items())}")
+        paragraphs.append(f"### {code(name)}\n\n{table(['Fact', 'Value'], facts.items())}")
     return paragraphs or ["No model was called."]
 
 
@@ -271,13 +286,13 @@ def _prompts(specs: list[Spec], asked: Asked, cleaned: Callable[[str], str]) -> 
         for key in (_TEMPLATES if group.model else ())
     )
     paragraphs = [
-        f"The `{key}` template of group {_code(group)}"
-        + (" is its plug-in's." if text is None else f":\n\n{_block(text)}")
+        f"The `{key}` template of group {code(group)}"
+        + (" is its plug-in's." if text is None else f":\n\n{block(text)}")
         for group, key, text in templates
     ]
     if any(group.turns_to_model for spec in specs for group in spec.groups):
         paragraphs.append("A group that an event gives a model has these, unless it names others:")
-        paragraphs += [_block(prompts.SYSTEM), _block(prompts.PROMPT)]
+        paragraphs += [block(prompts.SYSTEM), block(prompts.PROMPT)]
     sent = asked.prompts(cleaned)
     for (purpose, text), receivers in itertools.islice(sent.items(), MOST_CONDITIONS):
         more = f", and {len(receivers) - MOST_LISTED:,} more" * (len(receivers) > MOST_LISTED)
@@ -285,23 +300,10 @@ def _prompts(specs: list[Spec], asked: Asked, cleaned: Callable[[str], str]) -> 
             f"The first `{purpose}` prompt, as it was sent for "
             f"{'; '.join(receivers[:MOST_LISTED])}{more}:"
         )
-        paragraphs.append(_block(text))
+        paragraphs.append(block(text))
     if len(sent) > MOST_CONDITIONS:
         paragraphs.append(f"{len(sent) - MOST_CONDITIONS:,} more are in the table `calls`.")
     return paragraphs
-
-
-def _survey_answers(summary: Summary, cleaned: Callable[[str], str]) -> list[str]:
-    surveys = summary.losses.worst_surveys(MOST_CONDITIONS)
-    header = ["Condition", "Question", "Usable", "Usable when asked again"]
-    header += ["Unusable", "Refused", "Not reached"]
-    rows = [
-        [_code(cleaned(condition)), _code(question), *(f"{number:,}" for number in counts)]
-        for condition, question, *counts in surveys
-    ]
-    more = len(summary.losses.surveys) - len(surveys)
-    rest = [f"{more:,} more, with no larger share lost, are in the table `surveys`."] * bool(more)
-    return [_table(header, rows), *rest] if rows else []
 
 
 def _sample_sizes(plan: Plan, view: View, summary: Summary) -> list[str]:
@@ -309,12 +311,12 @@ def _sample_sizes(plan: Plan, view: View, summary: Summary) -> list[str]:
     for position, condition in enumerate(plan.conditions[:MOST_CONDITIONS]):
         runs = view.runs[position * plan.replicates : (position + 1) * plan.replicates]
         counts = Counter(map(view.status, runs))
-        arm = f", arm {_code(condition.arm)}" if condition.arm else ""
-        rows.append([_code(condition.label) + arm, *(f"{counts[s]:,}" for s in _STATUSES)])
+        arm = f", arm {code(condition.arm)}" if condition.arm else ""
+        rows.append([code(condition.label) + arm, *(f"{counts[s]:,}" for s in _STATUSES)])
     if more := len(plan.conditions) - len(rows):
         rows.append([f"{more:,} more, in the table `runs`", *[""] * len(_STATUSES)])
     rows.append(["All", *(f"{summary.runs[status]:,}" for status in _STATUSES)])
-    return [_table(["Condition", *(f"Runs {status}" for status in _STATUSES)], rows)]
+    return [table(["Condition", *(f"Runs {status}" for status in _STATUSES)], rows)]
 
 
 def _defaults(cls: type[Component] | None) -> dict[str, Any]:
@@ -329,24 +331,4 @@ def _distinct(values: Iterable[Any]) -> list[Any]:
 def _values(values: Iterable[Any]) -> str:
     distinct = _distinct(values)
     more = f", and {len(distinct) - MOST_LISTED:,} more" * (len(distinct) > MOST_LISTED)
-    return ", ".join(_code(show(value, 200)) for value in distinct[:MOST_LISTED]) + more
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(c.replace("|", "\\|") for c in row) + " |" for row in lines)
-
-
-def _code(text: str) -> str:
-    """Return a user's text as a span in which Markdown and HTML mean nothing."""
-    text = re.sub(r"\s", " ", text) or " "
-    ticks, space = _ticks(text, 1), " " * ("`" in text)
-    return f"{ticks}{space}{text}{space}{ticks}"
-
-
-def _block(text: str) -> str:
-    return f"{_ticks(text, 3)}text\n{text}\n{_ticks(text, 3)}"
-
-
-def _ticks(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+    return ", ".join(code(show(value, 200)) for value in distinct[:MOST_LISTED]) + more

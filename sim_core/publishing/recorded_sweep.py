@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from sim_core.dry_run.offline_run import history_at
 from sim_core.errors import InputError
 from sim_core.experiment.spec import Plan
+from sim_core.judging.verdicts import PURPOSE
 from sim_core.publishing import archive, inputs
 from sim_core.store import layout
 from sim_core.store.compaction import read_index
@@ -66,6 +67,7 @@ def from_folder(folder: Folder, view: View, scratch: Path) -> RecordedSweep:
             last = progress.step + progress.unfinished_step
             for history in {run.trunk, run.history}:
                 reach[history] = max(reach.get(history, 0), last)
+    reach |= {state.progress.history: state.progress.step for _, state in view.judged()}
 
     def replies() -> Iterator[Entry]:
         for attempt in layout.attempts(folder, layout.JOURNAL):
@@ -160,8 +162,9 @@ def _first_altered_reply(bundle: archive.Archive) -> str | None:
     with contextlib.suppress(Exception):  # A wrong CRC shows only once all is read.
         for e in filter(None, _entries(bundle.open(JOURNAL))):
             made = msgspec.json.encode(e.reply.tool_calls).decode() if e.reply.tool_calls else None
+            history = "" if e.purpose == PURPOSE else e.history  # A judge's is not its run's.
             journaled.add(
-                hash((e.history, e.step, e.agent, e.purpose, e.attempt, e.reply.text, made))
+                hash((history, e.step, e.agent, e.purpose, e.attempt, e.reply.text, made))
             )
     runs = {run.run_id: (n, run) for n, run in enumerate(inputs.read_plan(bundle).runs())}
     columns = ["run_id", "step", "agent", "purpose", "attempt", "reply", "tool_calls"]
@@ -171,7 +174,8 @@ def _first_altered_reply(bundle: archive.Archive) -> str | None:
             for batch in pq.ParquetFile(bundle.open(name)).iter_batches(columns=columns):
                 for run_id, step, agent, *rest in zip(*batch.to_pydict().values(), strict=True):
                     position, run = runs[run_id]
-                    if hash((history_at(run, step), step, agent, *rest)) not in journaled:
+                    history = "" if rest[0] == PURPOSE else history_at(run, step)
+                    if hash((history, step, agent, *rest)) not in journaled:
                         yield (position, step, -1 if agent is None else agent), run_id, step, agent
 
     first = min(unmatched(), default=None) if journaled else None

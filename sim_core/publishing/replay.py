@@ -1,5 +1,6 @@
 """Recomputes a folder's or a bundle's runs from the recorded replies, and compares the results."""
 
+import asyncio
 import contextlib
 import itertools
 import os
@@ -7,6 +8,7 @@ import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,8 +17,11 @@ from msgspec.structs import replace
 
 from sim_core.analysis.evaluation import with_outcomes
 from sim_core.child_process import Tethered, python_module
+from sim_core.dry_run.offline_run import RecordedReplies
 from sim_core.errors import InputError, SimsweepError, StoreUnwritable, brief
 from sim_core.experiment.spec import Part, Plan, Run
+from sim_core.judging.verdicts import judge_runs, unjudged
+from sim_core.llm.calls import Calls
 from sim_core.process_tuning import job_environment
 from sim_core.publishing import archive, recorded_sweep
 from sim_core.publishing.bundle import versions
@@ -28,8 +33,10 @@ from sim_core.store.catalog import Catalog
 from sim_core.store.datasets import dataset
 from sim_core.store.disk import Folder
 from sim_core.store.frames import load, save
+from sim_core.store.journal import JournalIndex
 from sim_core.store.records import RELEASE, Given
 from sim_core.store.view import View
+from sim_core.store.writer import CommitWriter
 from sim_core.sweep.capacity import usable_cores
 
 REPLIES_PER_COMMIT = 2000
@@ -169,6 +176,7 @@ def _replay(found: RecordedSweep, scratch: Path, launch: Launch) -> ReplayResult
     receipts = [_receipt(store, attempt) for attempt in attempts]
 
     view = _view_of(store, found, outcomes)
+    _judge_again(store, view, found, f"{workers + 1:06}")
     view.take_up(_with_outcomes_anew(store, view, outcomes))
     tables = {name: dataset(store, view, name, scratch) for name in ("runs", *view.schemas)}
     reach = {o.run.run_id: None if o.done else o.steps for o in outcomes}
@@ -244,6 +252,27 @@ def _view_of(store: Folder, found: RecordedSweep, outcomes: list[_Recomputed]) -
             if state and steps and row["step_max"] > steps:
                 state.progress = replace(state.progress, unfinished_step=True)
     return View(Given(found.plan), catalog)
+
+
+def _judge_again(store: Folder, view: View, found: RecordedSweep, attempt: str) -> None:
+    """Have the recorded replies judge the recomputed runs, as far as the sweep had come."""
+    if not found.plan.judges:
+        return
+    recorded = found.tables["judgements"].to_table(["outcome", "run_id"])
+    judged = {*zip(*recorded.to_pydict().values(), strict=True)}
+    index, writer = JournalIndex(store), CommitWriter(store, attempt)
+
+    def calls_of(run: Run) -> Calls:
+        return Calls(run, RecordedReplies(run, store, index), {})
+
+    for outcome, _ in found.plan.judges:
+        runs = [run for run in unjudged(view, outcome) if (outcome.name, run.run_id) in judged]
+        # In a thread, as a notebook's own has a loop already.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(
+                asyncio.run, judge_runs(store, view, outcome, runs, calls_of, writer)
+            ).result()
+    view.catalog.refresh()
 
 
 def _with_outcomes_anew(store: Folder, view: View, runs: list[_Recomputed]) -> Plan:

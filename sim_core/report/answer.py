@@ -6,7 +6,7 @@ import numpy as np
 
 from sim_core.analysis.effects import ONE_REPLICATE, effects
 from sim_core.analysis.naming import listed
-from sim_core.report import claims, contrasts, indices
+from sim_core.report import claims, contrasts, indices, studies
 from sim_core.report.contrasts import MOST_COMPARED, RESAMPLED, Contrast
 from sim_core.report.figures import Finding
 from sim_core.report.outline import Outline, Varied
@@ -34,14 +34,21 @@ def answer(outline: Outline) -> AnswerSection:
         return AnswerSection(
             [Finding("No run has finished, so there is no answer yet", [])], [], []
         )
-    if not outline.metrics:
-        return AnswerSection([Finding("The world reports no metrics", [])], [], [])
-    still = [metric for metric in outline.metrics if metric in outline.unmoved]
+    leading = [*studies.hypotheses(outline), *studies.audits(outline), *studies.answers(outline)]
+    judged = [outcome.name for outcome, _ in outline.snapshot.plan.judges]
+    if not (metrics := [metric for metric in outline.metrics if metric not in judged]):
+        nothing = (
+            "The answers are free text"
+            if outline.snapshot.questions
+            else "The world reports no metrics"
+        )
+        return AnswerSection(leading or [Finding(nothing, [])], [], [])
+    still = [metric for metric in metrics if metric in outline.unmoved]
     saltelli = outline.sample.get("method") == "saltelli"
     # The points of a Saltelli sample are not independent, as comparing them would assume.
     compared = [varied for varied in outline.factors if not (saltelli and varied.sampled)]
     findings, clear = [], []
-    for metric in (metric for metric in outline.metrics if metric not in still):
+    for metric in (metric for metric in metrics if metric not in still):
         own = [indices.apportioned(outline, metric)] if saltelli else []
         own += [_compared(outline, metric, compared)] if compared else []
         findings += own or [_estimated(outline, metric)]
@@ -63,7 +70,7 @@ def answer(outline: Outline) -> AnswerSection:
         notes.append(f"The tables have more metrics than this page: {listed(rest)}.")
     if rest := [varied.title for varied in outline.all_factors[len(outline.factors) :]]:
         notes.append(f"Too many factors vary to compare them all. Left out: {listed(rest)}.")
-    return AnswerSection(findings, shared, notes, clear)
+    return AnswerSection(leading + findings, shared, notes, clear)
 
 
 def _method(outline: Outline, compared: list[Varied]) -> list[str]:
@@ -72,7 +79,7 @@ def _method(outline: Outline, compared: list[Varied]) -> list[str]:
     notes += [
         f"{o.name} is {outline.public(o.description)}."
         for o in described
-        if o.name in outline.metrics
+        if o.name in outline.metrics and not o.judge
     ]
     if compared and outline.draws.max():
         notes.append(

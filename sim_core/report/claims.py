@@ -32,6 +32,8 @@ def headline(metric: str, found: list[Contrast]) -> str:
     tested = [one.effects[at] for one in found for at in changes(one)]
     uneven = any(effect.diff_range for effect in tested)
     titles = [one.varied.title for one in found]
+    if any(effect.sign_differs for effect in tested):
+        return f"{metric} goes up or down, depending on how the factors are combined"
     if by_verb:
         opening = "In one replicate, " if any(map(_trends, found)) else "On average, " * uneven
         clauses = (f"{verb} {listed(whats, 4)}" for verb, whats in by_verb.items())
@@ -52,6 +54,12 @@ def sentence(metric: str, one: Contrast, others: list[str], write: Writer) -> st
     if all(not diff and one.effects[at].why == NO_VARIANCE for at, diff in changes(one).items()):
         return f"{opening} averages the same whatever {title} is."
     ours, theirs = (one.varied.quoted(one.names[at]) for at in (level, one.baseline))
+    if effect.sign_differs and effect.diff_range:
+        low, high = (write(end, True) for end in effect.diff_range)
+        return (
+            f"The difference in {metric} between {title} {ours} and {theirs} changes its sign. "
+            f"Depending on {listed(others, 3)}, it runs from {low} to {high}."
+        )
     if one.varied.is_named:
         theirs, ours = f"in {theirs}", f"in {ours}"
     else:

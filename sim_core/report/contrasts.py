@@ -150,7 +150,7 @@ def forest(metric: str, contrasts: list[Contrast], write: Writer) -> Figure | No
     )
 
 
-def table(contrasts: list[Contrast], write: Writer) -> ReportTable:
+def table(contrasts: list[Contrast], write: Writer, counted: str = "Runs") -> ReportTable:
     """Return all that `compare` prints."""
     rows = []
     for one in contrasts:
@@ -164,16 +164,19 @@ def table(contrasts: list[Contrast], write: Writer) -> ReportTable:
                     with_interval(write, effect.mean, effect.mean_low, effect.mean_high),
                     "baseline" if at == one.baseline else difference,
                     NONE if effect.effect_size is None else number_format(1)(effect.effect_size),
-                    p_value(effect.p),
+                    p_value(None if effect.sign_differs else effect.p),
                 ]
             )
     header = [
         "Level",
-        "Runs",
+        counted,
         "Mean (95% interval)",
         "Difference (95% interval)",
         "Effect size",
         "p",
     ]
-    note = "The effect size is the difference, in standard deviations of runs within a condition."
+    note = (
+        f"The effect size is the difference, in standard deviations of {counted.lower()} within a "
+    )
+    note += "condition."
     return ReportTable(header, rows, note)

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from sim_core.analysis.naming import listed, shortened
+from sim_core.experiment.events import as_written
 from sim_core.experiment.paths import show
 from sim_core.report.outline import MOST_LEVELS, Outline, Varied
 from sim_core.report.wording import count, span
@@ -41,7 +42,7 @@ def heading(outline: Outline) -> Heading:
     facts = {
         "World": ", ".join({module.name: None for spec in specs for module in spec.modules}),
         "Agents": span(min(agents), max(agents)) * any(agents),
-        "Steps": span(min(steps), max(steps)),
+        "Steps": span(min(steps), max(steps)) * any(spec.modules for spec in specs),
         "Conditions": f"{len(specs) // arms:,}",
         "Arms": f"{arms:,}" * (arms > 1),
         "Replicates": f"{plan.replicates:,}",
@@ -87,7 +88,7 @@ def _interventions(outline: Outline, arms: Varied) -> dict[str, str]:
     control = conditions[0].spec.events
     for name, condition in zip(arms.names[:MOST_LEVELS], conditions, strict=False):
         lines = [
-            f"Step {event['at']}: "
+            f"Step {as_written(event)['at']}: "
             + ", ".join(_said(key, value) for key, value in event.items() if key != "at")
             for event in condition.spec.events
             if event not in control

@@ -70,7 +70,7 @@ class Outline:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self.view, plan = snapshot, snapshot.view, snapshot.plan
         self.sample: dict[str, Any] = plan.design.get("sample", {})
-        *columns, self._conditions = map(self._varied, snapshot.factors)
+        *columns, self._conditions = map(self.varied, snapshot.factors)
         self.swept = [varied for varied in columns if len(varied.names) > 1]
         settings = [varied for varied in self.swept if varied.factor.path != "seed"]
         self.arms = next((v for v in settings if v.factor.name == ARM), None)
@@ -129,7 +129,8 @@ class Outline:
         values = self.snapshot.finals(metric)
         return np.where(np.isfinite(values), values, np.nan).reshape(self.draws.shape)
 
-    def _varied(self, factor: Factor) -> Varied:
+    def varied(self, factor: Factor) -> Varied:
+        """Return a factor with its names."""
         ranges = self.sample.get("ranges", {})
         sampled, at = factor.path in ranges, None
         if all(type(level) in (int, float) and abs(level) < 1e300 for level in factor.levels):

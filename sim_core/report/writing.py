@@ -14,7 +14,9 @@ REPORT = "report.html"
 def write_report(snapshot: Snapshot, *, unless_current: bool = False) -> None:
     """Write `REPORT`, or leave it `unless_current`. Raises `InputError` and `StoreUnwritable`."""
     folder, view, progress = snapshot.folder, snapshot.view, snapshot.progress
-    shown = msgspec.json.encode([RELEASE, view.given.plan, view.given.pause, view.live, progress])
+    shown = msgspec.json.encode(
+        [RELEASE, view.given.plan, view.given.pause, view.live, progress, view.given.audits]
+    )
     # At the end, so that a file that was cut short does not pass.
     stamp = f"\n<!-- simsweep report, format 1, of results {checksum(shown)} -->\n".encode()
     with contextlib.suppress(OSError):

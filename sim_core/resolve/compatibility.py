@@ -11,6 +11,7 @@ from sim_core.env.module import Module, action_types_of
 from sim_core.env.society import has_script, is_async, script_of
 from sim_core.env.tools import Tool, tools_of
 from sim_core.errors import brief, suggest
+from sim_core.experiment.events import END
 from sim_core.experiment.mistakes import ConfigError, dotted
 from sim_core.experiment.spec import Spec, Table
 from sim_core.lanes.world import OutsideWorld
@@ -173,7 +174,7 @@ def _check_tools(
 def _check_events(builder: RunBuilder, tools: dict[str, tuple[str, Tool]]) -> None:
     for number, event in enumerate(builder.events):
         at = ("events", number)
-        if event.at > builder.spec.steps:
+        if builder.spec.steps < event.at < END:
             message = f"there is no step {event.at}, as steps is {builder.spec.steps}."
             raise ConfigError((*at, "at"), f"{dotted(at)}: {message}")
         for group in event.to or ():
@@ -184,6 +185,8 @@ def _check_events(builder: RunBuilder, tools: dict[str, tuple[str, Tool]]) -> No
                 raise ConfigError(
                     (*at, "to"), f"{dotted(at)}: only model agents answer, unlike {group}."
                 )
+        if event.survey and not (builder.modules or respondents(builder, number)):
+            raise ConfigError(at, f"{dotted(at)}: a survey needs agents with `policy: llm`.")
         if event.ask and not any(event.readonly or not t.readonly for _, t in tools.values()):
             kind = "tool" if event.readonly else "writing tool"
             raise ConfigError(

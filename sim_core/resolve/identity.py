@@ -7,6 +7,7 @@ from typing import Any, cast
 from pydantic import BaseModel
 
 from sim_core.env.society import may_call_models
+from sim_core.experiment.events import END
 from sim_core.experiment.schema import OPERATIONAL_OF_MODEL, Model
 from sim_core.experiment.spec import fingerprint
 from sim_core.policies.model_policy import (
@@ -68,7 +69,7 @@ def identify(builder: RunBuilder) -> tuple[str, str]:
         "writer": spec.writer and model_identity(Model(**spec.models[spec.writer])),
     }
     history |= {key: value for key, value in optional.items() if value}
-    if builder.uses_horizon:
+    if builder.uses_horizon or any(event.at == END for event in builder.events):
         history["steps"] = spec.steps
     rest: dict[str, Any] = {
         "steps": spec.steps,

@@ -17,7 +17,8 @@ def origin_of(
 ) -> Origin:
     """Return the origin of a plan, whose file's `content` was read as `values`."""
     distinct = {repr(m): m for c in plan.conditions for m in c.spec.models.values()}
-    keys.protect(Model(**settings) for settings in distinct.values())
+    judges = (judge.settings for _, judge in plan.judges)
+    keys.protect(Model(**settings) for settings in (*distinct.values(), *judges))
     asked = _QUESTION.match(content[:1000].decode(errors="replace"))
     return Origin(
         keys.redact_written(json.dumps(values, ensure_ascii=False)),

@@ -50,7 +50,7 @@ def _check_steps(outcome: OutcomeSpec, last: int, every: int, files: DataFiles) 
             raise _mistake((*at, "target"), f"it has step {step:,}, which record.every leaves out.")
     if every > 1 and outcome.kind == "sum":
         raise _mistake(at, "a sum needs every step, and record.every leaves some out.")
-    if every > 1 and outcome.kind not in ("rmse", "sql", "function"):
+    if every > 1 and outcome.kind not in ("rmse", "sql", "function", "judge"):
         files.notice(f"{outcome.name} is over the recorded steps only, which are one in {every}.")
 
 

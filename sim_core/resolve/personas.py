@@ -4,6 +4,8 @@ import functools
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from numpy.random import Generator
+
 from sim_core.env.streams import stream
 from sim_core.experiment.personas import Personas
 from sim_core.experiment.spec import Column, Table
@@ -30,32 +32,48 @@ class Casting:
         self._seed, self._replicate = seed, replicate
 
     def cast(self, group: str, count: int, earlier: int) -> list[dict[str, str]]:
-        """Return a persona for each of `count` agents of a group that has had `earlier` ones.
-
-        A file's rows are taken in order, or sampled without replacement, while they last.
-        """
+        """Return a persona for each of `count` agents of a group that has had `earlier` ones."""
         if (personas := self._given.get(group)) is None:
             return []
-        name = f"personas {group}" + f" from {earlier}" * bool(earlier)
-        rng = stream(self._seed, self._replicate, name)
+        rng = self._stream("personas", group, earlier)
         found: list[dict[str, str]] = [{} for _ in range(count)]
         if personas.file:
-            table = self._data[personas.file]
-            size = len(table.rows)
-            if not personas.sample:
-                rows = [*range(earlier, min(earlier + count, size))]
-                rows += (
-                    rng.integers(size, size=count - len(rows)).tolist() if len(rows) < count else []
-                )
-            elif count <= size:
-                rows = rng.permutation(size)[:count].tolist()
-            else:
-                rows = rng.integers(size, size=count).tolist()
+            table, rows = self._data[personas.file], self._rows(personas, count, earlier, rng)
             found = [dict(zip(table.columns, table.rows[row], strict=True)) for row in rows]
-        for attribute, draw in sorted(personas.draw.items()):
-            for persona, value in zip(found, draw.values(count, rng), strict=True):
+        columns = {name: draw.values(count, rng) for name, draw in sorted(personas.draw.items())}
+        if personas.assign:
+            columns |= personas.assigned(count, self._stream("assignment", group, earlier))
+        for attribute, values in columns.items():
+            for persona, value in zip(found, values, strict=True):
                 persona[attribute] = value
         return found
+
+    def rows_of_founders(self, group: str, count: int) -> list[int]:
+        """Return which row of its file each of a group's first agents is."""
+        return self._rows(self._given[group], count, 0, self._stream("personas", group, 0))
+
+    def hidden(self, group: str) -> frozenset[str]:
+        """Return the attributes that a group's prompts do not list."""
+        if (personas := self._given.get(group)) is None:
+            return frozenset()
+        names = [*(self._data[personas.file].columns if personas.file else ()), *personas.draw]
+        return frozenset(n for n in (*names, *personas.assign) if not personas.is_shown(n))
+
+    def _stream(self, what: str, group: str, earlier: int) -> Generator:
+        name = f"{what} {group}" + f" from {earlier}" * bool(earlier)
+        return stream(self._seed, self._replicate, name)
+
+    def _rows(self, personas: Personas, count: int, earlier: int, rng: Generator) -> list[int]:
+        """A file's rows are taken in order, or sampled without replacement, while they last."""
+        size = len(self._data[str(personas.file)].rows)
+        if personas.sample:
+            drawn = (
+                rng.permutation(size)[:count] if count <= size else rng.integers(size, size=count)
+            )
+            return list(drawn.tolist())
+        rows = [*range(earlier, min(earlier + count, size))]
+        more = count - len(rows)
+        return rows + (rng.integers(size, size=more).tolist() if more else [])
 
     @functools.cached_property
     def kinds(self) -> dict[str, type]:
@@ -112,7 +130,8 @@ def _possible_values(personas: Personas, data: Mapping[str, Table]) -> dict[str,
     """Return, by attribute, all values of a file, and values that are typical of a draw."""
     table = data[personas.file] if personas.file else Table([], [])
     given = dict(zip(table.columns, zip(*table.rows, strict=True), strict=True))
-    return given | {name: draw.examples() for name, draw in personas.draw.items()}
+    drawn = {name: draw.examples() for name, draw in personas.draw.items()}
+    return {**given, **drawn, **personas.levels}
 
 
 def _kind(value: str) -> str:

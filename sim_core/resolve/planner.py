@@ -19,14 +19,23 @@ from sim_core.experiment.design import Design, Variant, column_names, show
 from sim_core.experiment.forks import CONTROL, arms_of
 from sim_core.experiment.mistakes import ConfigError, dotted, validate
 from sim_core.experiment.personas import Personas
-from sim_core.experiment.schema import MAX_AGENTS, MAX_RUNS, Experiment, reserved_in_extra_body
+from sim_core.experiment.schema import (
+    MAX_AGENTS,
+    MAX_RUNS,
+    Experiment,
+    Model,
+    Operation,
+    reserved_in_extra_body,
+)
 from sim_core.experiment.spec import (
     Column,
     Condition,
+    OutcomeSpec,
     Part,
     Plan,
     Plugins,
     Precision,
+    Run,
     Spec,
     fingerprint,
 )
@@ -38,6 +47,7 @@ from sim_core.resolve.compatibility import check_compatibility
 from sim_core.resolve.data_files import DataFiles
 from sim_core.resolve.identity import changed, identify, model_identity
 from sim_core.resolve.idle_sets import refuse_idle_sets
+from sim_core.resolve.judges import JUDGEMENTS, judge_of, without_judges
 from sim_core.resolve.outcomes import outcome_specs
 from sim_core.resolve.parameters import parameters_in
 from sim_core.resolve.specs import spec_of
@@ -74,10 +84,12 @@ class Planner:
         self._notices: dict[str, None] = {}
         self._allowed_sets: set[object] = set()
         self._variables: set[str] = set()
+        self._source = ""
 
     def plan(self, default_name: str, plugins: Plugins) -> Resolved:
         """Return the plan. Raises `InputError`."""
         design, operation = self._design, self._design.operation
+        self._source = "".join(source.text for source in plugins.sources.values())
         conditions: dict[str, Condition] = {}
         repeats, labels = [], []
         for variant in design.variants():
@@ -102,6 +114,7 @@ class Planner:
         specs, until = [condition.spec for condition in conditions.values()], None
         try:
             outcomes = outcome_specs(operation.outcomes, specs, self._columns, self._files)
+            outcomes = [self._with_judge(outcome, [*conditions.values()]) for outcome in outcomes]
         except ConfigError as mistake:
             raise design.locate(mistake) from None
         if added := design.replicates:
@@ -129,6 +142,7 @@ class Planner:
                     self._columns,
                 ),
                 **self._tables,
+                **({"judgements": JUDGEMENTS} if any(o.judge for o in outcomes) else {}),
             },
             otlp=operation.traces.otlp,
             design=design.outline(labels),
@@ -137,8 +151,26 @@ class Planner:
             outcomes=outcomes,
             ended_early=operation.ended_early,
             until=until,
+            hypotheses={
+                name: hypothesis.model_dump(mode="json", exclude_defaults=True)
+                for name, hypothesis in operation.hypotheses.items()
+            },
         )
         return Resolved(plan, [*design.notices, *self._files.notices, *self._notices, *repeats])
+
+    def _with_judge(self, outcome: OutcomeSpec, conditions: list[Condition]) -> OutcomeSpec:
+        operation = self._design.operation
+        if not (keys := operation.outcomes[outcome.name]).judge:
+            return outcome
+        replicates = range(operation.replicates if keys.labels else 0)
+        run_ids = {Run.of(condition, n).run_id for condition in conditions for n in replicates}
+        specs, models = [c.spec for c in conditions], self._design.data.get("models")
+        judge = judge_of(outcome.name, keys, models, specs, run_ids, self._files)
+        model = Model(**judge.settings)
+        _check_model(judge.model, model)
+        _check_budget(operation, {judge.model: model})
+        self._variables.update(model.variables)
+        return msgspec.structs.replace(outcome, judge=judge)
 
     def _refuse_keys(self) -> None:
         known = secrets.known_keys(self._variables)
@@ -154,8 +186,11 @@ class Planner:
     def _arms(self, variant: Variant) -> list[Condition]:
         """Return the variant's condition, or with a fork its control and then its other arms."""
         experiment = validate(Experiment, variant.data, ())
-        _check_models(experiment)
+        for name, model in experiment.models.items():
+            _check_model(name, model)
         self._variables.update(v for model in experiment.models.values() for v in model.variables)
+        outcomes = self._design.operation.outcomes
+        experiment = without_judges(experiment, outcomes, self._registry, self._source)
         control = self._condition(experiment, variant)
         if experiment.fork is None:
             return [control]
@@ -199,7 +234,7 @@ class Planner:
         if not experiment.agents:
             self._mind_no_agents(builder)
         refuse_idle_sets(builder, self._allowed_sets)
-        _check_budget(experiment, spec)
+        _check_budget(experiment, {name: experiment.models[name] for name in spec.models})
         self._notice_twins(experiment)
         for config in builder.modules:
             for name, columns in columns_of(config.cls).items():
@@ -257,18 +292,17 @@ def _can_export_traces() -> bool:
         return False
 
 
-def _check_models(experiment: Experiment) -> None:
+def _check_model(name: str, model: Model) -> None:
     """Refuse what stores of earlier releases may hold, and `Model` must therefore take."""
-    for name, model in experiment.models.items():
-        secrets.refuse_secret_settings(name, model)
-        for key in reserved_in_extra_body(model.options):
-            at = ("models", name, "options", "extra_body", key)
-            raise ConfigError(at, f"{dotted(at)} is set by simsweep, and cannot be an option.")
+    secrets.refuse_secret_settings(name, model)
+    for key in reserved_in_extra_body(model.options):
+        at = ("models", name, "options", "extra_body", key)
+        raise ConfigError(at, f"{dotted(at)} is set by simsweep, and cannot be an option.")
 
 
-def _check_budget(experiment: Experiment, spec: Spec) -> None:
-    for name in spec.models if experiment.budget.usd is not None else ():
-        model, at = experiment.models[name], ("models", name)
+def _check_budget(operation: Operation, called: dict[str, Model]) -> None:
+    for name, model in called.items() if operation.budget.usd is not None else ():
+        at = ("models", name)
         if not Pricing(model).known:
             raise ConfigError(
                 at,

@@ -61,24 +61,27 @@ class Reading:
             self._name = file.stem.encode(errors="replace").decode()
             folder, reader = file.parent, PluginReader(file.parent)
         self._design: Design | None = Design(self._root, self._source, sets, sweeps)
+        self.data = self._design.data
         self._plugins = _plugins_of(self._design, reader)
         # Plug-ins run in the file's folder, so a path that is relative to ours would not hold.
         self._files = DataFiles(folder.absolute() if self._plugins.folder else folder)
 
     @contextlib.contextmanager
     def resolving(
-        self, changes: Mapping[str, Any] | None = None
+        self, changes: Mapping[str, Any] | None = None, more: Sequence[str] = ()
     ) -> Iterator[tuple[Resolved, Registry]]:
         """Give the plan and the registry, while the plug-ins are imported.
 
         `changes` take the place of the file's own top-level keys, and of what `--set` gave them.
+        `more` are further values of `--set`.
         """
         root, design, self._design = self._root, self._design, None
         sets = [text for text in self._sets if re.split("[.=]", text)[0] not in (changes or {})]
         if changes:
             parts = {key: node for key, node in root.parts.items() if key not in changes}
             root = Node({**root.value, **changes}, root.line, parts)
-        if changes or design is None:
+        sets += more
+        if changes or more or design is None:
             design = Design(root, self._source, sets, self._sweeps)
         with registry_with(self._plugins) as registry:
             plan, notices = Planner(design, registry, self._files).plan(self._name, self._plugins)

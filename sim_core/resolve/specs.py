@@ -1,6 +1,7 @@
 """Turns one condition's validated file into a spec: models chosen, data files read."""
 
 import contextlib
+import math
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,6 +14,7 @@ from sim_core.experiment.forks import arms_of
 from sim_core.experiment.mistakes import ConfigError, dotted
 from sim_core.experiment.schema import MAX_STEPS, Experiment, Group
 from sim_core.experiment.spec import GroupSpec, Part, Spec
+from sim_core.experiment.tables import column_name
 from sim_core.plugins.registry import Registry
 from sim_core.policies.learner import Learner
 from sim_core.policies.model_policy import (
@@ -28,6 +30,7 @@ from sim_core.worlds.function import Function
 from sim_core.worlds.network import Network
 from sim_core.worlds.outside import PettingZoo
 
+MOST_CELLS_TO_FILL = 16  # A larger design may be meant to be sampled.
 NOBODY = "agents"  # The one, empty group of an experiment that has no `agents`.
 
 
@@ -55,6 +58,8 @@ def spec_of(
     groups = groups or [GroupSpec(NOBODY, 0, Part("idle", {}))]
     events = [event.model_dump(mode="json", exclude_defaults=True) for event in experiment.events]
     for number, event in enumerate(events):
+        if experiment.events[number].is_sequential:  # The spec's keys will be sorted.
+            event.setdefault("order", list(event["survey"]))
         for index, group in enumerate(groups):
             if (text := swap_key(group.name)) in event.get("set", ()):
                 where, given = ("events", number, "set", text), event["set"][text]
@@ -102,7 +107,7 @@ def spec_of(
             for name, model in experiment.models.items()
             if name in called
         },
-        record_decisions=experiment.record.decisions,
+        record_decisions=experiment.record.decisions and bool(experiment.environment),
         record_every=experiment.record.every,
         events=events,
         clock=experiment.clock.model_dump() if experiment.clock else None,
@@ -247,6 +252,15 @@ def _count_and_personas(
                 f"{dotted(at)}: {given.file} has {len(table.rows)} rows for {count} agents. "
                 f"Add rows, or sample them: personas: {{file: {given.file}, sample: true}}",
             )
-        for attribute in sorted({key.lower() for key in given.draw} & {*table.columns}):
-            raise ConfigError(at, f"{dotted(at)}: {attribute} is both drawn and in {given.file}.")
+        for how, names in (("drawn", given.draw), ("assigned", given.assign)):
+            for name in sorted({key.lower() for key in names} & {*table.columns}):
+                raise ConfigError(at, f"{dotted(at)}: {name} is both {how} and in {given.file}.")
+    known = [
+        *map(column_name, [*(table.columns if given.file else ()), *given.draw, *given.assign])
+    ]
+    for name in (name for name in given.show or () if column_name(name) not in known):
+        message = f"there is no attribute {brief(name)} to show. {suggest(name, known)}"
+        raise ConfigError((*at, "show"), f"{dotted(at)}: {message}")
+    if count < (cells := math.prod(map(len, given.assign.values()))) <= MOST_CELLS_TO_FILL:
+        files.notice(f"{dotted(at)}: {count:,} agent(s) cannot fill the {cells} cells of `assign`.")
     return count, plain

@@ -6,6 +6,7 @@ from typing import Any
 from sim_core.env.world import parameters_by_name
 from sim_core.errors import suggest
 from sim_core.experiment.document import KeyPath
+from sim_core.experiment.events import Event
 from sim_core.experiment.mistakes import ConfigError, dotted
 from sim_core.policies import templates
 from sim_core.policies.model_policy import (
@@ -24,10 +25,13 @@ def check_templates(builder: RunBuilder) -> None:
                 templates.check(text, (*templates.PROMPT_VARIABLES, *event))
             else:
                 is_template = templates.is_template(text)
-                templates.check(text, templates.EVENT_VARIABLES, filled_in=is_template)
+                own = ("answers",) if "survey" in at else ()
+                templates.check(text, (*templates.EVENT_VARIABLES, *own), filled_in=is_template)
                 if not is_template:
                     continue
                 _check_attributes(text, builder, event)
+                if own:
+                    _check_answers(text, builder.events[event], str(at[3]))
             if paths := templates.members_read(text, "world"):
                 modules = {config.cls.name: vars(config.params) for config in builder.modules}
                 for path in paths:
@@ -44,8 +48,41 @@ def _texts(builder: RunBuilder) -> Iterator[tuple[KeyPath, str, int | tuple[str,
     for number, event in enumerate(builder.events):
         if event.tell:
             yield ("events", number, "tell"), event.tell, number
+        if event.intro:
+            yield ("events", number, "intro"), event.intro, number
         for name, question in (event.survey or {}).items():
             yield ("events", number, "survey", name, "question"), question.question, number
+            yield ("events", number, "survey", name, "if"), question.test, number
+
+
+def _check_answers(text: str, event: Event, own: str) -> None:
+    """Refuse what a question says of answers that it cannot have."""
+    names = list(questions := event.questions)
+    earlier = names[: names.index(own)]
+    for name, *_ in templates.members_read(text, "answers"):
+        if name in names and name not in earlier:
+            raise ValueError(f"{name} is not asked before {own}, so its answer is not known yet.")
+        if name not in names:
+            raise ValueError(f"this survey has no question {name!r}. {suggest(name, earlier)}")
+    for path, value in templates.comparisons_in(text):
+        name = path.removeprefix("answers.")
+        if name == path or name not in questions or value is None:
+            continue
+        if questions[name].several:
+            raise ValueError(f"{name} has several answers. Write {value!r} in {path}.")
+        if kind := questions[name].answer_type():
+            try:
+                kind.encode(value)
+            except ValueError:
+                raise ValueError(f"{name} is never {value!r}, but {kind.describe()}.") from None
+    for name in sorted(templates.truths_in(text)):
+        if (
+            (asked := questions.get(name.partition("answers.")[2]))
+            and asked.options
+            and not asked.several
+        ):
+            example = f"{name} == {asked.options[0]!r}"
+            raise ValueError(f"every option counts as true. Compare it, as in {example}.")
 
 
 def _check_parameter(path: tuple[str, ...], modules: Mapping[str, Mapping[str, Any]]) -> None:

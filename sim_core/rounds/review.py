@@ -1,17 +1,24 @@
 """Works out a sweep's outcomes as it goes, and has a rule say which runs follow."""
 
+import asyncio
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
 from msgspec.structs import replace
 
+from sim_core.analysis.answers import split_metric
 from sim_core.analysis.evaluation import with_outcomes
 from sim_core.analysis.inference import Reals
+from sim_core.analysis.outcomes import outcomes
 from sim_core.analysis.snapshot import Snapshot
-from sim_core.errors import InputError, brief, suggest
+from sim_core.errors import InputError, Paused, brief, suggest
 from sim_core.experiment.spec import Plan
+from sim_core.judging.verdicts import judge_runs, unjudged
 from sim_core.store.disk import Folder
 from sim_core.store.view import View
+from sim_core.sweep.command_calls import command_calls
+from sim_core.sweep.coordinator import SweepCoordinator
 
 Rule = Callable[[Snapshot], Plan | None]
 """Returns a plan with further runs, or None if there are enough. All runs so far have ended."""
@@ -24,12 +31,43 @@ class OutcomeReview:
         self.grows = rule is not None
         self._folder, self._notice, self._rule = folder, notice, rule
         self._said: set[str] = set()
+        self._tried: set[tuple[str, str]] = set()
         self._latest: Plan | None = None
+
+    def judge(self, sweep: SweepCoordinator) -> None:
+        """Have the judges see the done runs. One that cannot be judged is tried once."""
+        due = [
+            (outcome, runs)
+            for outcome, _ in sweep.view.given.plan.judges
+            if (
+                runs := [
+                    r
+                    for r in unjudged(sweep.view, outcome)
+                    if (outcome.name, r.run_id) not in self._tried
+                ]
+            )
+        ]
+        self._tried |= {(outcome.name, run.run_id) for outcome, runs in due for run in runs}
+
+        async def judge_all() -> None:
+            async with command_calls(sweep) as session:
+                for outcome, runs in due:
+                    await judge_runs(
+                        self._folder, sweep.view, outcome, runs, session.calls_of, session.writer
+                    )
+
+        with contextlib.suppress(Paused):  # The sweep's `halt` says why.
+            if due:
+                asyncio.run(judge_all())
 
     def evaluated(self, view: View) -> Plan:
         """Return the view's plan, with the outcomes of its done runs."""
         if self._latest:
-            view = view.with_plan(replace(view.given.plan, outcomes=self._latest.outcomes))
+            known = {outcome.definition(): outcome.values for outcome in self._latest.outcomes}
+            each = [
+                replace(o, values=known.get(o.definition(), {})) for o in view.given.plan.outcomes
+            ]
+            view = view.with_plan(replace(view.given.plan, outcomes=each))
         self._latest = with_outcomes(self._folder, view, self._say_once)
         return self._latest
 
@@ -46,9 +84,10 @@ class OutcomeReview:
 
 def values_of(snapshot: Snapshot, name: str) -> Reals:
     """Return an outcome or a final metric by condition and replicate. Raises `InputError`."""
+    values, known = snapshot.finals(name), [*snapshot.metrics, *snapshot.answer_metrics]
     if name not in snapshot.metrics and snapshot.done.any():
-        raise InputError(
-            f"There is no outcome or metric {brief(name)}. {suggest(name, snapshot.metrics)}"
-        )
-    values = snapshot.finals(name).reshape(-1, snapshot.plan.replicates)
+        if not split_metric(name, snapshot.questions):
+            raise InputError(f"There is no outcome or metric {brief(name)}. {suggest(name, known)}")
+        values = outcomes(snapshot, name).values
+    values = values.reshape(-1, snapshot.plan.replicates)
     return np.where(np.isfinite(values), values, np.nan)

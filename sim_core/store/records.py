@@ -58,6 +58,8 @@ class Counts(Struct, omit_defaults=True):
     lost_to_memory_tokens: int = 0
     turns: int = 0
     unanswered_turns: int = 0
+    verdicts: int = 0
+    missing_verdicts: int = 0
 
 
 class Progress(Struct, frozen=True, omit_defaults=True):
@@ -176,6 +178,52 @@ class Lineage(Struct, frozen=True, array_like=True):
     settings: str
 
 
+class Registration(Struct, frozen=True):
+    """The hypotheses as they stood `at` a time, in seconds since 1970, when there was no result.
+
+    `outcomes` has the definitions of those that they name, and `design` is a hash of the runs.
+    `hash` covers all three.
+    """
+
+    hash: str
+    at: int
+    hypotheses: dict[str, dict[str, Any]]
+    outcomes: dict[str, str]
+    design: str
+
+
+class AuditCell(Struct, frozen=True):
+    """The difference under one variant of an experiment. `changes` are its values by path."""
+
+    variant: str
+    diff: float | None
+    diff_low: float | None
+    diff_high: float | None
+    changes: dict[str, Any]
+
+
+class Audit(Struct, frozen=True):
+    """A difference in the experiment, which is the first cell, and in each variant of it.
+
+    `design` is a hash of the runs that it was made for. `recognised` has, by model, the study
+    that it took the experiment for: "" for none, and None if it gave no answer.
+    """
+
+    metric: str
+    by: str
+    level: Any
+    baseline: Any
+    cells: list[AuditCell]
+    recognised: dict[str, str | None]
+    design: str
+
+    @property
+    def same_sign(self) -> int:
+        """How many cells have the sign of the first."""
+        signs = [None if c.diff is None else (c.diff > 0) - (c.diff < 0) for c in self.cells]
+        return 0 if signs[0] is None else signs.count(signs[0])
+
+
 class Given(Struct, frozen=True):
     """The experiment as last given, and what its command decided.
 
@@ -196,3 +244,5 @@ class Given(Struct, frozen=True):
     reported: dict[str, list[str]] = {}
     newly_reported: dict[str, str] = {}
     redoing_models: bool = False
+    registration: Registration | None = None
+    audits: list[Audit] = []

@@ -119,9 +119,10 @@ SHARDED = {
             _AGENT,
             column("question", TEXT, "The question's name"),
             column("wording", TEXT, "The question as it was put"),
-            column("answer", TEXT, "The answer; null if no reply was usable"),
-            column("answer_value", REAL, "The answer, if it is on a scale"),
-            column("status", TEXT, "ok, repaired, invalid, refused or not_reached"),
+            column("answer", TEXT, "The answer, as JSON if it is several; null if none"),
+            column("answer_value", REAL, "The answer, if it is a number"),
+            column("status", TEXT, "ok, repaired, invalid, refused, skipped or not_reached"),
+            column("option_order", TEXT, "The options as offered, as JSON, if they were shuffled"),
         ]
     ),
     "turns": pa.schema(

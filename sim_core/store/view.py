@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from sim_core.actions import LARGEST_EXACT
 from sim_core.experiment.design import show
-from sim_core.experiment.spec import Plan, Run, model_seed
+from sim_core.experiment.spec import OutcomeSpec, Plan, Run, fingerprint, model_seed
 from sim_core.store.arrays import from_list
 from sim_core.store.catalog import Catalog, State
 from sim_core.store.records import Given, Progress, Shard
@@ -65,6 +65,32 @@ class View:
         outcomes = {o.name: o.values.get(run.run_id) for o in self.given.plan.outcomes}
         return outcomes | progress.metrics | outcomes if outcomes else progress.metrics
 
+    def judgement_id(self, run: Run, outcome: OutcomeSpec) -> str:
+        """Return the id under which a judge's work on a done run is committed, as a run's is.
+
+        A run that is computed again has other shards, and so is judged again.
+        """
+        shards = [
+            shard.name for shard in self.catalog.states[run.run_id].pieces[-1].shards.values()
+        ]
+        return fingerprint([run.run_id, outcome.definition(), shards])[:16]
+
+    def judgements(self, outcome: OutcomeSpec) -> Iterator[tuple[Run, State | None]]:
+        """Yield the done runs, each with what is stored of a judge's work on it."""
+        for run in self.runs:
+            if self.status(run) == "done":
+                state = self.catalog.states.get(self.judgement_id(run, outcome))
+                yield run, state if state and state.progress.status != "paused" else None
+
+    def judged(self) -> Iterator[tuple[Run, State]]:
+        """Yield the stored work of all judges, each with the run that it is about."""
+        for outcome, _ in self.given.plan.judges:
+            yield from ((run, state) for run, state in self.judgements(outcome) if state)
+
+    def stored_ids(self) -> list[str]:
+        """Return the ids of the runs, and of the judges' work on them."""
+        return [run.run_id for run in self.runs] + [s.progress.run_id for _, s in self.judged()]
+
     def take_up(self, plan: Plan) -> None:
         """Follow a plan that has gained runs or outcomes."""
         self.given, self.runs = replace(self.given, plan=plan), list(plan.runs())
@@ -96,8 +122,14 @@ class View:
         found: dict[str, Selection] = {}
         if table not in self.catalog.tables:
             return []
-        for run in self.callers() if table == "calls" else self.runs:
-            state = self.state(run)
+        sources: list[tuple[Run, State | None]] = []
+        if table != "judgements":
+            sources += (
+                (r, self.state(r)) for r in (self.callers() if table == "calls" else self.runs)
+            )
+        if table in ("calls", "judgements"):
+            sources += self.judged()
+        for run, state in sources:
             for piece in state.pieces if state else ():
                 is_outdated = state and state.progress.has_turnover and not piece.has_turnover
                 if (shard := piece.shards.get(table)) and not (is_outdated and table == "agents"):

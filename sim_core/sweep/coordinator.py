@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -21,6 +21,7 @@ from sim_core.store import layout
 from sim_core.store.compaction import compact
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged, save
+from sim_core.store.journal import Place
 from sim_core.store.opening import last_given
 from sim_core.store.records import RELEASE, Progress
 from sim_core.store.view import View
@@ -45,6 +46,9 @@ class Review(Protocol):
     """Looks at a sweep's results while no job runs. Its methods raise `InputError`."""
 
     grows: bool
+
+    def judge(self, sweep: "SweepCoordinator") -> None:
+        """Have the outcomes that are a model's verdicts judged, for the done runs."""
 
     def evaluated(self, view: View) -> Plan:
         """Return the view's plan, with the outcomes of its done runs."""
@@ -136,7 +140,7 @@ class SweepCoordinator:
         self._codes = {given.code: here.code for given, here in pairs}
         self._is_growing = bool(options.review and options.review.grows and options.only is None)
         self._refusal: Halt | None = None
-        while self._is_growing and all(self.view.status(r) == "done" for r in self.view.runs):
+        while self._is_growing and self._is_complete():
             self._grow()  # Through the rounds of earlier commands.
         reused = sum(self.view.status(run) == "done" for run in self.view.runs)
         self.view.given = replace(self.view.given, reused=reused)
@@ -210,7 +214,8 @@ class SweepCoordinator:
         Call this once all packs have ended. Raises `StoreUnwritable`.
         """
         while self._is_growing and not (self._todo or self.halt):
-            new = self._grow()
+            self.judge()
+            new = [] if self.halt else self._grow()
             with self._lock:
                 self._todo = {run.run_id: run for run in new if self.view.status(run) != "done"}
                 self._taken_up |= self._todo
@@ -223,6 +228,37 @@ class SweepCoordinator:
             if self._todo:
                 return True
         return False
+
+    def judge(self) -> None:
+        """Have the done runs judged, unless the sweep has halted. Raises `StoreUnwritable`."""
+        if self.options.review and self.shown is self.view and not self.halt:
+            with self._refusing():
+                self.options.review.judge(self)
+
+    def evaluate(self) -> None:
+        """Work out the outcomes, unless the tables show an earlier experiment."""
+        self.judge()
+        if self.options.review and self.shown is self.view and self.view.given.plan.outcomes:
+            with self._refusing():
+                self.view.take_up(self.options.review.evaluated(self.view))
+                self._save_given()
+
+    def take_up(self, plan: Plan, **noted: Any) -> None:
+        """Make `plan` the folder's experiment, and keep what is `noted` with it."""
+        with self._lock:
+            self.view.take_up(self.as_here(plan))
+            self.view.given, self._compacted = replace(self.view.given, **noted), False
+            self._save_given()
+
+    def as_here(self, plan: Plan) -> Plan:
+        """Return a plan whose plug-ins' hashes cover their inputs, as those of the view do."""
+        conditions = [replace(c, code=self._codes.get(c.code, c.code)) for c in plan.conditions]
+        return replace(plan, conditions=conditions, plugin_inputs={})
+
+    def replies_of(self, history: str) -> list[Place]:
+        """Return where the journal has a history's replies."""
+        with self._lock:
+            return self._journal.places(history)
 
     @property
     def left(self) -> int:
@@ -319,11 +355,12 @@ class SweepCoordinator:
                 return
             self._compacted, view = True, self.shown
         try:
-            self._evaluate()
+            self.evaluate()
+            self._compacted = True  # The judges' commits are in the view by now.
             try:
                 replaced = compact(self.folder, view)
             except Damaged:
-                for name in view.catalog.verify(run.run_id for run in view.runs):
+                for name in view.catalog.verify(view.stored_ids()):
                     self.stop(
                         Halt("broken", f"{name} is damaged. Run the same command to mend it.")
                     )
@@ -356,17 +393,16 @@ class SweepCoordinator:
         if plan is None:
             self._is_growing = False
             return []
-        conditions = [replace(c, code=self._codes.get(c.code, c.code)) for c in plan.conditions]
         with self._lock:
-            self.view.take_up(replace(plan, conditions=conditions, plugin_inputs={}))
+            self.view.take_up(self.as_here(plan))
         return [run for run in self.view.runs if run.run_id not in before]
 
-    def _evaluate(self) -> None:
-        """Work out the outcomes, unless the tables show an earlier experiment."""
-        if self.options.review and self.shown is self.view and self.plan.outcomes:
-            with self._refusing():
-                self.view.take_up(self.options.review.evaluated(self.view))
-                self._save_given()
+    def _is_complete(self) -> bool:
+        view = self.view
+        verdicts = (
+            state for outcome, _ in self.plan.judges for _, state in view.judgements(outcome)
+        )
+        return all(view.status(run) == "done" for run in view.runs) and all(verdicts)
 
     @contextlib.contextmanager
     def _refusing(self) -> Iterator[None]:
@@ -385,7 +421,7 @@ class SweepCoordinator:
         """Return the stored runs that the user wants made anew, for their model or release."""
         view, options = self.view, self.options
         wanted = (run for run in view.runs if options.changed_models or view.status(run) != "done")
-        models = [model for _, model in models_of(wanted)]
+        models = [model for _, model in models_of(wanted, self.plan)]
         keys.protect(models)
         redone = self._reported.apply_choice(models, self._budget)
         return outdated_runs(view, redone, of_other_releases=options.redo_older)
@@ -428,7 +464,10 @@ class SweepCoordinator:
                 self._shares[run.run_id] = progress.step / run.condition.spec.steps
 
     def _models_to_call(self) -> list[tuple[str, Model]]:
-        named = models_of(self.view.runs if self._is_growing else self._todo.values())
+        named = models_of(
+            self.view.runs if self._is_growing else self._todo.values(),
+            self.plan if self._todo else None,
+        )
         for name, model in named if self.options.lends_secrets else ():
             keys.require_variables(name, model)
         return named

@@ -9,7 +9,10 @@ from typing import Any, cast
 
 import msgspec
 
+from sim_core.experiment.schema import Model
 from sim_core.job import messages
+from sim_core.llm.permits import limiter_key
+from sim_core.sweep.limiter import ModelLimiter
 from sim_core.sweep.permit_scheduler import AGAIN, Halt, Permit, PermitScheduler
 
 MAX_LINE_BYTES = 1_000_000
@@ -61,6 +64,10 @@ class JobServer:
         line = JobConnection(variables, secret or {})
         self._call(lambda: self.lines.update({line.token: line}))
         return line
+
+    def limit(self, name: str, model: Model) -> None:
+        """Grant permits for one more model, within its limits."""
+        self._call(lambda: self.scheduler.add(limiter_key(name, model), ModelLimiter(name, model)))
 
     def cut(self, line: JobConnection) -> None:
         """Hang up on a job, and never let it back. It gets no permit after this returns."""

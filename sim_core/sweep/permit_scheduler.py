@@ -67,6 +67,11 @@ class PermitScheduler:
         self.replies = 0
         self.cost_usd: float | None = 0.0
 
+    def add(self, key: str, limiter: ModelLimiter) -> None:
+        """Take up a model's limits, unless they are known."""
+        self._limiters.setdefault(key, limiter)
+        self._queues.setdefault(key, deque())
+
     def ask(self, permit: Permit) -> None:
         """Queue a request. Its verdict comes later, and always comes."""
         request, loop = permit.request, asyncio.get_running_loop()

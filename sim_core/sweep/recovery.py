@@ -16,6 +16,7 @@ from sim_core.store.journal import JournalIndex
 from sim_core.store.records import Given, Spend
 from sim_core.store.view import View
 from sim_core.sweep.changed_inputs import PresentInputs
+from sim_core.sweep.registration import registered
 from sim_core.sweep.reuse import relate
 
 MOST_NAMED = 10
@@ -62,7 +63,8 @@ def recover(
     kept, redone = _decide_on_changes(view, before, choice, inputs)
     inputs.record(kept)
     damaged |= dict.fromkeys(inputs.damaged, "What plug-ins use is taken to be as it was.")
-    for name in catalog.verify(run.run_id for run in view.runs):
+    view.given = Given(plan, kept)
+    for name in catalog.verify(view.stored_ids()):
         notice(f"{name} is damaged or missing. Its runs are computed again, from the journal.")
     # A log is never rewritten, so its damage would otherwise be news to every command.
     damaged |= dict.fromkeys(
@@ -80,6 +82,9 @@ def recover(
         redone=redone,
         accepted=sorted(accepted),
         reported_damage=sorted(damaged),
+        registration=registered(
+            plan, before.registration, has_results=journal.total.calls > 0 or bool(catalog.states)
+        ),
         lineages=relate(journal, before, plan),
         pause=None,
     )

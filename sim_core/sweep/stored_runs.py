@@ -5,18 +5,20 @@ from collections.abc import Callable, Iterable
 import msgspec
 
 from sim_core.experiment.schema import Model
-from sim_core.experiment.spec import Run
+from sim_core.experiment.spec import Plan, Run
 from sim_core.store.records import RELEASE, Given, Progress
 from sim_core.store.view import View
 
 
-def models_of(runs: Iterable[Run]) -> list[tuple[str, Model]]:
-    """Return the distinct models of these runs, with their names in the file."""
+def models_of(runs: Iterable[Run], judged: Plan | None) -> list[tuple[str, Model]]:
+    """Return the distinct models of these runs and of a plan's judges, with their names."""
     distinct = {
         (name, msgspec.json.encode(settings)): settings
         for condition in {id(run.condition): run.condition for run in runs}.values()
         for name, settings in condition.spec.models.items()
     }
+    for _, judge in judged.judges if judged else ():
+        distinct[judge.model, msgspec.json.encode(judge.settings)] = judge.settings
     return [(name, Model(**settings)) for (name, _), settings in distinct.items()]
 
 

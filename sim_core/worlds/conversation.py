@@ -169,11 +169,12 @@ class Conversation(Module):
         shared["world"], found = self.world.parameters(), {}
         for group, agents in self.groups.items():
             flags = flag_columns(self.world.census.personas_of(agents))
+            hidden = self.world.census.hidden(group)
             for agent in map(int, agents):
                 own = {
                     "agent": agent,
                     "group": group,
-                    "persona": Persona.of(cells.get(agent, {}), flags),
+                    "persona": Persona.of(cells.get(agent, {}), flags, hidden),
                 }
                 found[agent] = templates.render(self.opening, shared | own)
         return found

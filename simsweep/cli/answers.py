@@ -51,39 +51,94 @@ def print_rows(rows: pa.RecordBatchReader, stdout: TextIO, *, as_json: bool) -> 
         raise InputError(f"Cannot write the result: {error.strerror}.") from None
 
 
-def comparison_page(found: "Comparison") -> str:
-    """Return what `compare` shows."""
+def comparison_page(every: list["Comparison"]) -> str:
+    """Return what `compare` shows, for one comparison or for each value of --within."""
+    parts = []
+    for found in every:
+        among = f", where {found.within[0]} is {show(found.within[1], 60)}" if found.within else ""
+        parts.append(f"The {found.description}, by {found.by}{among}:")
+        if any(effect.sign_differs for effect in found.effects):
+            parts.append("The difference changes its sign, so no one p-value describes it.")
+            parts += [f"{_cells_table(found)}\n\nOn average:"] if found.cells else []
+        parts.append(_effects_table(found))
+        parts += [_columns_table(found, of) for of in (found.agreements, found.humans) if of]
+    return "\n\n".join([*parts, wrapped(_notes(every))])
+
+
+def _effects_table(found: "Comparison") -> str:
     header = [found.by, "n", "mean", "diff", "95% interval", "effect size", "p", "detectable"]
     rows = []
     for at, (level, e) in enumerate(zip(found.levels[:MOST_ROWS], found.effects, strict=False)):
-        row = [show(level), e.n, e.mean, e.diff, _interval(e.diff_low, e.diff_high)]
-        row += [_rounded(e.effect_size, 3), _rounded(e.p, 2), _rounded(e.detectable, 3)]
-        row += [found.replicates_needed[at]] if found.detect else []
+        p = None if e.sign_differs else e.p
+        row = [show(level), e.n, e.mean, e.diff, interval(e.diff_low, e.diff_high)]
+        row += [_rounded(e.effect_size, 3), _rounded(p, 2), _rounded(e.detectable, 3)]
+        row += [found.needed[at]] if found.detect else []
         if at == found.baseline:
             row[3:] = ["baseline", *[""] * (len(row) - 4)]
         rows.append([NOTHING if cell is None else cell for cell in row])
-    header += ["replicates needed"] if found.detect else []
+    header += [f"{_drawn(found)} needed"] if found.detect else []
+    return grid(header, rows, digits=4) + rest(len(found.levels))
 
-    tested = [effect for effect in found.effects if effect.p is not None]
-    notes = ["n counts runs."]
-    if tested:
-        paired = sum(bool(effect.paired) for effect in tested)
-        notes += [
-            "Differences are paired by replicate."
-            if paired == len(tested)
-            else "Levels with another seed than the baseline's are not paired with it.",
-            f"They are averaged over {', '.join(found.blocks)}." * bool(found.blocks),
-            f"p is adjusted for {len(tested):,} comparisons (Holm)." * (len(tested) > 1),
-            "The effect size is in standard deviations of a run.",
-            "A true difference as large as `detectable` is found 80% of the time.",
-            f"So is one of {found.detect:g}, with the replicates needed."
-            if found.detect
-            else "--detect DIFF says how many replicates a smaller one needs.",
+
+def _cells_table(found: "Comparison") -> str:
+    rows = [
+        [
+            name,
+            show(level),
+            NOTHING if e.diff is None else e.diff,
+            interval(e.diff_low, e.diff_high) or NOTHING,
         ]
-    return (
-        f"The {found.description}, by {found.by}:\n\n"
-        f"{grid(header, rows, digits=4)}{rest(len(found.levels))}\n\n{_wrapped(notes)}"
+        for at, level in enumerate(found.levels[:MOST_ROWS])
+        for name, effects in (found.cells.items() if found.effects[at].sign_differs else ())
+        for e in [effects[at]]
+    ]
+    return grid(["where", found.by, "diff", "95% interval"], rows, digits=4)
+
+
+def _columns_table(found: "Comparison", of_levels: list[Any]) -> str:
+    rows = [
+        [show(level), *(NOTHING if cell is None else cell for cell in own)]
+        for level, own in zip(found.levels[:MOST_ROWS], of_levels, strict=False)
+    ]
+    return grid(
+        [found.by, *(name.replace("_", " ") for name in of_levels[0]._fields)], rows, digits=4
     )
+
+
+def _notes(every: list["Comparison"]) -> list[str]:
+    found, is_by_run = every[0], every[0].unit == "run"
+    notes = [
+        *dict.fromkeys(one.unit_note for one in every),
+        f"n counts {'runs' if is_by_run else 'answers'}.",
+    ]
+    if any(one.is_corrected for one in every):
+        notes.append("Means and intervals are corrected by the labels, which `agreement` is with.")
+    if found.humans:
+        notes.append(
+            "`sd ratio` is the simulated spread over people's, and `distance` is Wasserstein's."
+        )
+    if not (tested := [effect for effect in found.effects if effect.p is not None]):
+        return notes
+    is_paired = all(effect.paired for effect in tested)
+    return [
+        *notes,
+        "Differences are paired by replicate." * (is_by_run and is_paired),
+        "Levels with another seed than the baseline's are not paired with it."
+        * (is_by_run and not is_paired),
+        f"{'They' if is_by_run else 'Differences'} are averaged over {', '.join(found.blocks)}."
+        * bool(found.blocks),
+        f"p is adjusted for {len(tested):,} comparisons (Holm)." * (len(tested) > 1),
+        "p is not adjusted across the tables." * (len(every) > 1),
+        f"The effect size is in standard deviations of a {found.unit}.",
+        "A true difference as large as `detectable` is found 80% of the time.",
+        f"So is one of {found.detect:g}, with the {_drawn(found)} that each level needs."
+        if found.detect
+        else f"--detect DIFF says how many {_drawn(found)} a smaller one needs.",
+    ]
+
+
+def _drawn(found: "Comparison") -> str:
+    return "replicates" if found.unit == "run" else "respondents"
 
 
 def sensitivity_page(found: "Sensitivity") -> str:
@@ -94,9 +149,9 @@ def sensitivity_page(found: "Sensitivity") -> str:
             *(show(index.given.get(name)) for name in given),
             index.parameter,
             NOTHING if index.s1 is None else round(index.s1, 3) + 0.0,
-            _interval(index.s1_low, index.s1_high, ".3f") or NOTHING,
+            interval(index.s1_low, index.s1_high, ".3f") or NOTHING,
             NOTHING if index.st is None else round(index.st, 3),
-            _interval(index.st_low, index.st_high, ".3f") or NOTHING,
+            interval(index.st_low, index.st_high, ".3f") or NOTHING,
         ]
         for index in found.indices[:MOST_ROWS]
     ]
@@ -107,7 +162,7 @@ def sensitivity_page(found: "Sensitivity") -> str:
     ]
     return (
         f"Sobol indices of the {found.description}:\n\n"
-        f"{grid(header, rows)}{rest(len(found.indices))}\n\n{_wrapped(notes)}"
+        f"{grid(header, rows)}{rest(len(found.indices))}\n\n{wrapped(notes)}"
     )
 
 
@@ -121,7 +176,8 @@ class _Terminal(io.BytesIO):
         return self._stdout.buffer.write(harmless(content.decode()).encode())
 
 
-def _interval(low: float | None, high: float | None, form: str = ".4g") -> str | None:
+def interval(low: float | None, high: float | None, form: str = ".4g") -> str | None:
+    """Return an interval in words, if there is one."""
     return None if low is None else f"{low:{form}} to {high:{form}}"
 
 
@@ -129,5 +185,6 @@ def _rounded(value: float | None, digits: int) -> float | None:
     return None if value is None else float(f"{value:.{digits}g}")
 
 
-def _wrapped(sentences: list[str]) -> str:
+def wrapped(sentences: list[str]) -> str:
+    """Return the sentences that are not empty, as one paragraph."""
     return textwrap.fill(" ".join(filter(None, sentences)), 100, break_on_hyphens=False)

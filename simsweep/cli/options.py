@@ -4,14 +4,17 @@ import contextlib
 import enum
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sim_core.errors import SimsweepError
 from simsweep.cli import output
+
+if TYPE_CHECKING:
+    from simsweep.cli.running import RunRequest
 
 BAD_INPUT, INTERRUPTED = 2, 130
 
@@ -46,6 +49,32 @@ Sweeps = Annotated[
     list[str] | None,
     typer.Option("--sweep", metavar="PATH=A,B,C", help="Sweep one more value. Repeatable."),
 ]
+EngineChoice = Annotated[
+    Engine, typer.Option(help="Prefect and Ray, or worker processes with no services.")
+]
+RayAddress = Annotated[
+    str | None, typer.Option(metavar="URL", help="The dashboard of a running Ray cluster.")
+]
+ChangedPlugins = Annotated[
+    Remedy | None, typer.Option(help="What to do with finished runs if a plug-in has changed.")
+]
+ChangedModels = Annotated[
+    Remedy | None, typer.Option(help="What to do if a server now reports another model.")
+]
+
+
+def run_request(given: Mapping[str, Any], *, with_workers: bool = True) -> "RunRequest":
+    """Return a request from those of a command's arguments that it has fields for."""
+    from sim_core.job.worker import server_of_workers
+
+    # First, so that its imports and ours go side by side. It ends with this process.
+    is_local = given["engine"] == Engine.LOCAL
+    server = server_of_workers() if is_local and with_workers else None
+    from simsweep.cli.running import RunRequest
+
+    own = {name: given[name] for name in RunRequest._fields if given.get(name) is not None}
+    own["file"] = Path(given["file"])
+    return RunRequest(**own, local=is_local, server=server)
 
 
 def perform(command: Callable[[], output.Result], as_json: bool, show_error: bool = True) -> None:

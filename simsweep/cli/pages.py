@@ -1,19 +1,24 @@
 """Results as text for people to read."""
 
 import shlex
+import textwrap
 from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
 
 from sim_core.analysis.exports import as_json
+from sim_core.analysis.findings import Findings
 from sim_core.analysis.status import Summary, condition_means
 from sim_core.experiment.design import show
 from sim_core.store.records import Usage
 from sim_core.store.view import View
 from simsweep.cli.output import harmless
+
+if TYPE_CHECKING:
+    from sim_core.analysis.comparison import Comparison
 
 MOST_CONDITIONS = 20
 MOST_METRICS = 5
@@ -22,7 +27,7 @@ MOST_ROWS = 1000
 WIDEST_CELL = 80
 
 
-def summary_page(summary: Summary, view: View) -> str:
+def summary_page(summary: Summary, view: View, findings: Findings) -> str:
     """Return what `run` ends with, and what `status` shows."""
     runs, plan = summary.runs, view.given.plan
     others = [
@@ -37,6 +42,9 @@ def summary_page(summary: Summary, view: View) -> str:
             else "."
         )
     ]
+    if tested := findings.hypotheses:
+        lines = [*(test.sentence() for test in tested.tests), *tested.notes]
+        parts.append("\n".join(textwrap.fill(line, 100, break_on_hyphens=False) for line in lines))
     means = condition_means(view, MOST_CONDITIONS, MOST_METRICS)
     if runs["done"] and means.metrics:
         hidden = len(plan.conditions) - len(means.rows)
@@ -48,6 +56,7 @@ def summary_page(summary: Summary, view: View) -> str:
             + f"\nThe table `runs` has {count(means.metrics_left_out, 'more metric')}."
             * bool(means.metrics_left_out)
         )
+    parts += map(_mean_answers, findings.answers)
     if summary.models:
         header = ["model", "reported as", "calls", "cost", "decisions", "repaired", "invalid"]
         rows = [
@@ -108,11 +117,27 @@ def summary_page(summary: Summary, view: View) -> str:
         f"Try:    simsweep query {shlex.quote(near)} 'select * from runs limit 5'"
     )
     method = plan.design.get("sample", {}).get("method")
-    if means.metrics and len(plan.conditions) > 1 and method in (None, "saltelli"):
+    if findings.answers and len((asked := findings.answers[-1][0]).levels) > 1:
+        line = shlex.join(["simsweep", "compare", near, "--metric", asked.metric, "--by", asked.by])
+        parts[-1] += f"\n        {line}"
+    elif means.metrics and len(plan.conditions) > 1 and method in (None, "saltelli"):
         verb = "sensitivity" if method else "compare"
         line = shlex.join(["simsweep", verb, near, "--metric", means.metrics[0]])
         parts[-1] += f"\n        {line}"
     return "\n\n".join(parts)
+
+
+def _mean_answers(found: list["Comparison"]) -> str:
+    means = [dict(zip(map(show, one.levels), one.effects, strict=True)) for one in found]
+    rows = [
+        [level, *(of[level].mean if level in of else None for of in means)]
+        for level in list(means[0])[:MOST_CONDITIONS]
+    ]
+    table = grid([found[0].by, *(one.metric for one in found)], rows, digits=4)
+    hidden = len(means[0]) - len(rows)
+    return f"Mean answers, and shares of options:\n\n{table}" + f"\n... and {hidden:,} more" * bool(
+        hidden
+    )
 
 
 def conditions_page(described: dict[str, Any]) -> str:
@@ -122,6 +147,8 @@ def conditions_page(described: dict[str, Any]) -> str:
         f"{show(described['name'], WIDEST_CELL)} is valid: {count(len(conditions), 'condition')} x "
         f"{count(described['replicates'], 'replicate')} = {count(described['runs'], 'run')}."
     )
+    if digest := described.get("hypotheses_hash"):
+        head += f"\nThe hash of its hypotheses and its design is {digest}"
     shown = [
         {name: show(value) for name, value in c["values"].items()}
         | ({"arm": c["arm"]} if c["arm"] else {})

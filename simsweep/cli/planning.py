@@ -86,7 +86,7 @@ def forecast_page(found: Forecast) -> str:
     so_far, name = found.so_far, show(found.so_far.name, WIDEST_CELL)
     total = count(so_far.runs["total"], "run")
     parts = [f"{name}: {f'{found.runs:,} of ' * (found.runs < so_far.runs['total'])}{total} to do."]
-    if found.runs:
+    if found.runs or found.models:
         rows = _rows(found.total, "") if found.models else [["model calls", "0", "exact"]]
         rows.append(_row("time", found.seconds, _duration))
         for model, need in found.models.items() if len(found.models) > 1 else ():

@@ -6,7 +6,7 @@ import importlib
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from msgspec.structs import replace
 
 from sim_core import offline
+from sim_core.analysis.findings import Findings
 from sim_core.analysis.status import summarise
 from sim_core.cluster import NO_RAY, has_ray, require_ray
 from sim_core.dry_run.trial import resolve_and_try
@@ -55,16 +56,16 @@ class RunRequest(NamedTuple):
     """The command's arguments. `for_python` says that `simsweep.run` holds its standard input."""
 
     file: Path
-    out: str | None
-    sets: list[str]
-    sweeps: list[str]
     local: bool
-    workers: int | None
-    runs_per_job: int | None
-    ray_address: str | None
-    changed_plugins: PluginChoice | None
-    changed_models: ModelChoice | None
-    for_python: bool
+    out: str | None = None
+    sets: Sequence[str] = ()
+    sweeps: Sequence[str] = ()
+    workers: int | None = None
+    runs_per_job: int | None = None
+    ray_address: str | None = None
+    changed_plugins: PluginChoice | None = None
+    changed_models: ModelChoice | None = None
+    for_python: bool = False
     redo_older: bool = False
     only: Callable[[Plan], frozenset[str]] | None = None  # Chooses a pilot's runs.
     resume_only: bool = False  # Refuses to change which runs the folder has.
@@ -96,9 +97,17 @@ def begin(request: RunRequest) -> None:
 
 
 def carry_out(
-    request: RunRequest, folder: Folder, plan: Plan, notices: list[str], rule: Rule | None
+    request: RunRequest,
+    folder: Folder,
+    plan: Plan,
+    notices: list[str],
+    rule: Rule | None,
+    conclude: Callable[[SweepCoordinator], None] | None = None,
 ) -> SweepCoordinator:
-    """Do the plan's runs and those that `rule` adds, and return the closed coordinator."""
+    """Do the plan's runs and those that `rule` adds, and return the closed coordinator.
+
+    `conclude` is called once they are judged, before the tables are written.
+    """
 
     def notify(text: str) -> None:
         say(text)
@@ -126,6 +135,9 @@ def carry_out(
         try:
             if sweep.shown is sweep.view and request.file.suffix != FROM_PYTHON:
                 record_source(folder, request.file)
+            _announce_hypotheses(sweep, notify)
+            if plan.judges and not sweep.left:  # A round may wait for its verdicts.
+                _attend(sweep, SweepCoordinator.next_round, interrupted)
             if (left := sweep.left) and not sweep.halt:
                 if cluster:
                     from sim_core.cluster.preflight import inspect_nodes
@@ -134,14 +146,23 @@ def carry_out(
                 how, engine = _engine(sweep, request, cluster, notices)
                 say(f"{how} for {count(left, 'run')}.")
                 _attend(sweep, engine, interrupted)
+            if plan.judges:
+                _attend(sweep, SweepCoordinator.judge, interrupted)
         except (ServiceError, StoreUnwritable) as error:
             sweep.stop(Halt("broken", str(error)))
         try:
+            if conclude:
+                _attend(sweep, conclude, interrupted)
             sweep.compact()
         except StoreUnwritable as error:
             sweep.stop(Halt("broken", str(error)))
             say(f"The tables are not up to date. {error}")
     return sweep
+
+
+def _announce_hypotheses(sweep: SweepCoordinator, notify: Callable[[str], None]) -> None:
+    if (fixed := sweep.view.given.registration) and not sweep.view.catalog.states:
+        notify(f"The hypotheses are fixed. To post to a registry, their hash is {fixed.hash}")
 
 
 def _is_same(begun: Plan, plan: Plan) -> bool:
@@ -153,7 +174,8 @@ def result_of(sweep: SweepCoordinator, for_python: bool) -> Result:
     """Write the report of a sweep that has ended, and return its summary."""
     summary, halt = summarise(sweep.folder, sweep.view), sweep.halt
     code = _EXIT_CODES[halt.kind] if halt else int(summary.runs["done"] < summary.runs["total"])
-    data = summary.as_json() | {"new_model_calls": sweep.tally().calls}
+    findings = Findings(sweep.folder, sweep.view)
+    data = summary.as_json() | findings.as_json() | {"new_model_calls": sweep.tally().calls}
     if halt:
         data |= {"stopped_because": halt.message, "error": halt.message}
     elif summary.failures:
@@ -166,7 +188,7 @@ def result_of(sweep: SweepCoordinator, for_python: bool) -> Result:
     mention = f"\n\nReport: {report}" if report else ""
 
     def page() -> str:
-        return summary_page(summary, sweep.view) + mention
+        return summary_page(summary, sweep.view, findings) + mention
 
     def as_json() -> dict[str, Any]:
         if report and not for_python:
@@ -213,11 +235,11 @@ def _run_locally(sweep: SweepCoordinator, server: ForkServer | None) -> None:
 
 def _attend(
     sweep: SweepCoordinator,
-    engine: Callable[[SweepCoordinator], None],
+    engine: Callable[[SweepCoordinator], object],
     interrupted: Callable[[], bool],
 ) -> None:
     # In a thread, the engine (and Prefect in it) cannot take over the signals.
-    with_models = any(condition.spec.models for condition in sweep.plan.conditions)
+    with_models = bool(sweep.plan.judges) or any(c.spec.models for c in sweep.plan.conditions)
     with ThreadPoolExecutor(1) as thread, showing_progress(with_models) as show:
         working = thread.submit(engine, sweep)
         try:

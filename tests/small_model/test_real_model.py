@@ -182,3 +182,13 @@ def test_a_pilot_foretells_the_cost_and_the_bundle_replays_elsewhere(lab, exampl
     ).finish()
     assert altered.code == 1
     assert "step 2, agent 0" in altered.err
+
+
+def test_a_vignette_study_takes_two_commands(lab, small_model):
+    text = (ROOT / "examples/vignette/experiment.yaml").read_text()
+    assert len(text.splitlines()) < 25
+    lab.write(text.replace("http://127.0.0.1:8080/v1", small_model))
+    lab.run("--set", "people.count=16")
+    rows = lab.call("compare", "out", "--metric=support", "--by=job", "--json").json
+    assert [(row["level"], row["n"]) for row in rows] == [("janitor", 8), ("doctor", 8)]
+    assert all(1 <= row["mean"] <= 7 for row in rows)

@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 from typing import NamedTuple
 
+from sim_core.analysis.findings import Findings
 from sim_core.analysis.status import Summary, summarise
 from sim_core.job.runner import run_job
 from sim_core.resolve.reading import resolve
@@ -38,7 +39,7 @@ class Swept(NamedTuple):
     @property
     def page(self):
         view = open_view(folder := Folder(self.out))
-        return summary_page(summarise(folder, view), view)
+        return summary_page(summarise(folder, view), view, Findings(folder, view))
 
     @property
     def digests(self):

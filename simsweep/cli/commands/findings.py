@@ -1,5 +1,6 @@
-"""`query`, `compare`, `sensitivity` and `show`."""
+"""`query`, `compare`, `sensitivity`, `show`, `export` and `label`."""
 
+import enum
 import sys
 from collections.abc import Callable
 from typing import Annotated
@@ -15,7 +16,11 @@ app = typer.Typer()
 
 Metric = Annotated[
     str | None,
-    typer.Option("--metric", metavar="NAME", help="The metric, or `steps` for a run's length."),
+    typer.Option(
+        "--metric",
+        metavar="NAME",
+        help="A metric, outcome or question; QUESTION=OPTION; or `steps` for a run's length.",
+    ),
 ]
 Steps = Annotated[
     str | None,
@@ -50,16 +55,13 @@ def query(
         from sim_core.analysis.query import query_rows
         from sim_core.store.layout import open_folder
         from simsweep.cli import answers
-        from simsweep.cli.pages import count
 
         if as_csv and (as_json or file):
             raise InputError("--csv prints the result, so it goes with neither --json nor --out.")
         target = None if file is None else exports.target_of(file)
         with query_rows(open_folder(out), sql, warnings.append) as rows:
             if target:
-                n = exports.save(rows, target)
-                said = f"Wrote {count(n, 'row')} to {target}."
-                return output.Result(lambda: {"file": str(target), "rows": n}, lambda: said)
+                return _written(target, exports.save(rows, target))
             if not (as_json or as_csv):
                 page = answers.rows_page(rows)
                 return output.Result(list, lambda: page)
@@ -74,7 +76,8 @@ def compare(
     out: Out,
     metric: Metric = None,
     by: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="A swept column, `condition` or `arm`.")
+        str | None,
+        typer.Option(metavar="COLUMN", help="A swept or persona column, `condition` or `arm`."),
     ] = None,
     baseline: Annotated[
         str | None,
@@ -83,18 +86,30 @@ def compare(
     steps: Steps = None,
     where: Annotated[
         list[str] | None,
-        typer.Option(metavar="COLUMN=VALUE", help="Use only these conditions. Repeatable."),
+        typer.Option(
+            metavar="COLUMN=VALUE", help="Use only these conditions or agents. Repeatable."
+        ),
     ] = None,
     detect: Annotated[
         float | None,
         typer.Option(metavar="DIFF", help="Say how many replicates would detect this difference."),
+    ] = None,
+    within: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Compare for each value of this column.")
+    ] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="FILE", help="People's answers, to set beside these.")
+    ] = None,
+    weight: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The people's weights, in that file.")
     ] = None,
     as_json: Json = False,
 ) -> None:
     """Give means and their differences, with 95% intervals."""
 
     def command(warnings: list[str]) -> output.Result:
-        from sim_core.analysis.comparison import compare
+        from sim_core.analysis.comparison import compare_within
+        from sim_core.analysis.humans import people_in
         from sim_core.analysis.snapshot import Snapshot
         from sim_core.experiment.paths import split_assignment
         from sim_core.store.layout import open_folder
@@ -104,11 +119,11 @@ def compare(
         if len(only) < len(where or ()):
             raise InputError("--where takes one value for each column.")
         snapshot = Snapshot(open_folder(out))
-        found = compare(
-            snapshot, metric, by, baseline=baseline, steps=steps, where=only, detect=detect
-        )
-        warnings += found.warnings
-        return output.Result(found.as_json, lambda: comparison_page(found))
+        options = {"baseline": baseline, "detect": detect, "against": people_in(against, weight)}
+        found = compare_within(snapshot, metric, by, within, steps=steps, where=only, **options)
+        warnings += (warning for one in found for warning in one.warnings)
+        rows = [row for one in found for row in one.as_json()]
+        return output.Result(lambda: rows, lambda: comparison_page(found))
 
     _perform_and_warn(command, as_json)
 
@@ -155,6 +170,65 @@ def show(
         )
 
     perform(command, as_json)
+
+
+class Unit(enum.StrEnum):
+    """What a row of an export is for."""
+
+    RUN = "run"
+    AGENT = "agent"
+    STEP = "step"
+
+
+@app.command()
+def export(
+    out: Out,
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="A .csv, .parquet, .xlsx, .dta or .sav.")
+    ],
+    per: Annotated[
+        Unit | None, typer.Option(help="What a row is for. [default: agent in a survey, else run]")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a wide table for R, Stata, SPSS or Excel."""
+
+    def command(warnings: list[str]) -> output.Result:
+        from sim_core.analysis.snapshot import Snapshot
+        from sim_core.analysis.wide_tables import export
+        from sim_core.store.layout import open_folder
+
+        return _written(file, export(Snapshot(open_folder(out)), file, per, warnings.append))
+
+    _perform_and_warn(command, as_json)
+
+
+@app.command()
+def label(
+    out: Out,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The sheet to write: .xlsx or .csv.")],
+    outcome: Annotated[str | None, typer.Option(metavar="NAME", help="The judged outcome.")] = None,
+    size: Annotated[
+        int | None, typer.Option(min=1, help="Rows to draw. [default: a quarter]")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Of the draw.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """Draw a random sample of what a judge has seen, as a sheet for a person to fill in."""
+
+    def command() -> output.Result:
+        from simsweep import results
+
+        rows = results.label(out, file, outcome=outcome, size=size, seed=seed)
+        then = " Fill in its last column, name it as the outcome's `labels`, and run again."
+        return _written(file, rows, then)
+
+    perform(command, as_json)
+
+
+def _written(file: object, rows: int, then: str = "") -> output.Result:
+    said = f"Wrote {rows:,} row{'s' * (rows != 1)} to {file}.{then}"
+    return output.Result(lambda: {"file": str(file), "rows": rows}, lambda: said)
 
 
 def _perform_and_warn(command: Callable[[list[str]], output.Result], as_json: bool) -> None:

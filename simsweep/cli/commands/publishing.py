@@ -1,6 +1,6 @@
 """`plan`, `bundle` and `replay`."""
 
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import Annotated
 
 import typer
 
@@ -16,17 +16,15 @@ from simsweep.cli.options import (
     Sweeps,
     Workers,
     perform,
+    run_request,
 )
-
-if TYPE_CHECKING:
-    from sim_core.sweep.recovery import PluginChoice
-    from sim_core.sweep.reported_models import ModelChoice
 
 app = typer.Typer()
 
 
 @app.command()
 def plan(
+    context: typer.Context,
     file: File,
     out: Annotated[
         str | None,
@@ -58,22 +56,8 @@ def plan(
 
     def command() -> output.Result:
         from simsweep.cli.planning import plan_sweep
-        from simsweep.cli.running import RunRequest
 
-        request = RunRequest(
-            file=file,
-            out=out,
-            sets=sets or [],
-            sweeps=sweeps or [],
-            local=engine is Engine.LOCAL,
-            workers=workers,
-            runs_per_job=None,
-            ray_address=ray_address,
-            changed_plugins=cast("PluginChoice | None", changed_plugins),
-            changed_models=cast("ModelChoice | None", changed_models),
-            for_python=for_python,
-        )
-        return plan_sweep(request, pilot)
+        return plan_sweep(run_request(context.params, with_workers=False), pilot)
 
     perform(command, as_json, show_error=not for_python)
 

@@ -1,45 +1,33 @@
-"""`run`, `calibrate`, `check` and `status`."""
+"""`run`, `calibrate`, `audit`, `check` and `status`."""
 
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import Annotated
 
 import typer
 
 from simsweep.cli import output
 from simsweep.cli.options import (
+    ChangedModels,
+    ChangedPlugins,
     Engine,
+    EngineChoice,
     File,
     ForPython,
     Json,
     Out,
-    Remedy,
+    RayAddress,
     Sets,
     Sweeps,
     Workers,
     perform,
+    run_request,
 )
 
-if TYPE_CHECKING:
-    from sim_core.sweep.recovery import PluginChoice
-    from sim_core.sweep.reported_models import ModelChoice
-
 app = typer.Typer()
-
-EngineChoice = Annotated[
-    Engine, typer.Option(help="Prefect and Ray, or worker processes with no services.")
-]
-RayAddress = Annotated[
-    str | None, typer.Option(metavar="URL", help="The dashboard of a running Ray cluster.")
-]
-ChangedPlugins = Annotated[
-    Remedy | None, typer.Option(help="What to do with finished runs if a plug-in has changed.")
-]
-ChangedModels = Annotated[
-    Remedy | None, typer.Option(help="What to do if a server now reports another model.")
-]
 
 
 @app.command()
 def run(
+    context: typer.Context,
     file: File,
     out: Annotated[
         str | None, typer.Option(metavar="DIR", help="Where results go. [default: results/NAME]")
@@ -64,36 +52,17 @@ def run(
     """Run an experiment, or resume it."""
 
     def command() -> output.Result:
-        from sim_core.job.worker import server_of_workers
+        request = run_request(context.params)
+        from simsweep.cli.running import run_sweep
 
-        # First, so that its imports and ours go side by side. It ends with this process.
-        server = server_of_workers() if engine is Engine.LOCAL else None
-        from simsweep.cli.running import RunRequest, run_sweep
-
-        return run_sweep(
-            RunRequest(
-                file,
-                out,
-                sets or [],
-                sweeps or [],
-                engine is Engine.LOCAL,
-                workers,
-                runs_per_job,
-                ray_address,
-                cast("PluginChoice | None", changed_plugins),
-                cast("ModelChoice | None", changed_models),
-                for_python,
-                redo_older,
-                resume_only=resume_only,
-                server=server,
-            )
-        )
+        return run_sweep(request)
 
     perform(command, as_json, show_error=not for_python)
 
 
 @app.command()
 def calibrate(
+    context: typer.Context,
     file: File,
     minimize: Annotated[str, typer.Option(metavar="OUTCOME", help="An outcome, or a metric.")],
     ranges: Annotated[
@@ -117,27 +86,54 @@ def calibrate(
     """Search for the parameters that minimise an outcome."""
 
     def command() -> output.Result:
-        from sim_core.job.worker import server_of_workers
-
-        server = server_of_workers() if engine is Engine.LOCAL else None
+        request = run_request(context.params)
         from simsweep.cli.calibrating import calibrate_sweep
-        from simsweep.cli.running import RunRequest
 
-        request = RunRequest(
-            file=file,
-            out=out,
-            sets=sets or [],
-            sweeps=[],
-            local=engine is Engine.LOCAL,
-            workers=workers,
-            runs_per_job=None,
-            ray_address=ray_address,
-            changed_plugins=cast("PluginChoice | None", changed_plugins),
-            changed_models=cast("ModelChoice | None", changed_models),
-            for_python=for_python,
-            server=server,
-        )
         return calibrate_sweep(request, minimize, ranges, runs)
+
+    perform(command, as_json, show_error=not for_python)
+
+
+@app.command()
+def audit(
+    context: typer.Context,
+    file: File,
+    metric: Annotated[str, typer.Option("--metric", metavar="NAME", help="As for `compare`.")],
+    by: Annotated[str, typer.Option(metavar="COLUMN", help="As for `compare`.")],
+    baseline: Annotated[str | None, typer.Option(metavar="VALUE", help="As for `compare`.")] = None,
+    level: Annotated[
+        str | None,
+        typer.Option(metavar="VALUE", help="The level to audit. [default: the furthest]"),
+    ] = None,
+    steps: Annotated[str | None, typer.Option(metavar="A:B", help="As for `compare`.")] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The sweep's folder. [default: results/NAME]")
+    ] = None,
+    price: Annotated[
+        bool, typer.Option("--price", help="Show the price, and call no model.")
+    ] = False,
+    tables: Annotated[
+        bool, typer.Option("--tables", help="Leave the variants' runs in the tables.")
+    ] = False,
+    sets: Sets = None,
+    sweeps: Sweeps = None,
+    engine: EngineChoice = Engine.RAY,
+    workers: Workers = None,
+    ray_address: RayAddress = None,
+    changed_plugins: ChangedPlugins = None,
+    changed_models: ChangedModels = None,
+    as_json: Json = False,
+    for_python: ForPython = False,
+) -> None:
+    """Ask whether a difference survives other wordings, orders and layouts."""
+
+    def command() -> output.Result:
+        request = run_request(context.params, with_workers=not price)
+        from sim_core.auditing.audit import Claim
+        from simsweep.cli.auditing import audit_sweep
+
+        claim = Claim(metric, by, baseline, level, steps)
+        return audit_sweep(request, claim, price_only=price, tables=tables)
 
     perform(command, as_json, show_error=not for_python)
 
@@ -163,6 +159,7 @@ def status(out: Out, as_json: Json = False) -> None:
     """Show progress, spend and failures, also during a sweep."""
 
     def command() -> output.Result:
+        from sim_core.analysis.findings import Findings
         from sim_core.analysis.status import summarise
         from sim_core.store.layout import open_folder
         from sim_core.store.opening import open_view
@@ -170,6 +167,10 @@ def status(out: Out, as_json: Json = False) -> None:
 
         view = open_view(folder := open_folder(out))
         summary = summarise(folder, view)
-        return output.Result(summary.as_json, lambda: summary_page(summary, view))
+        findings = Findings(folder, view)
+        return output.Result(
+            lambda: summary.as_json() | findings.as_json(),
+            lambda: summary_page(summary, view, findings),
+        )
 
     perform(command, as_json)

@@ -80,7 +80,7 @@ def test_a_swept_seed_counts_as_more_replicates(swept):
     y = finals(done, 2, 6)
     found = compared(done, "y", detect=0.5)
     assert found.effects[1].p == pytest.approx(stats.ttest_rel(y[1], y[0]).pvalue)
-    assert found.replicates_needed[1] == -(-found.effects[1].draws_needed // 3)
+    assert found.needed[1] == -(-found.effects[1].draws_needed // 3)
     assert compared(done, "y", "seed").effects[1].paired is False
 
 

@@ -62,7 +62,7 @@ def test_missing_answers_are_counted_wherever_results_are_shown(server, lab):
     assert sentence in (lab.out / "report.html").read_text()
     methods = Contents(lab.folder / "study.zip")["methods.md"].decode()
     assert sentence in methods
-    assert "| `trust` | 0 | 0 | 5 | 0 | 0 |" in methods
+    assert "| `trust` | 5 | 0 | 0 | 5 | 0 | 0 | 0 |" in methods
     sent = [
         call for call in lab.rows("calls") if call["agent"] == 0 and "banana" not in call["prompt"]
     ]

@@ -6,9 +6,10 @@ import pytest
 from sim_core.errors import Fenced
 from sim_core.store import layout
 from sim_core.store.disk import Folder
-from sim_core.store.journal import WAKE_AT_ONCE, Journal
+from sim_core.store.journal import Journal
+from sim_core.waking import AT_ONCE
 
-MANY = 5 * WAKE_AT_ONCE + 1
+MANY = 5 * AT_ONCE + 1
 
 
 def write_together(folder, cancelled):
@@ -24,7 +25,7 @@ def write_together(folder, cancelled):
     return asyncio.run(write())
 
 
-@pytest.mark.parametrize("cancelled", [0, WAKE_AT_ONCE, MANY - 1])
+@pytest.mark.parametrize("cancelled", [0, AT_ONCE, MANY - 1])
 def test_every_writer_of_a_commit_returns_though_one_gave_up(cancelled, tmp_path):
     folder = Folder(tmp_path)
     assert write_together(folder, cancelled) == [None] * (MANY - 1)

@@ -1,0 +1,137 @@
+"""What the reader of a comparison must beware of, in sentences."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from sim_core.analysis.effects import Effect
+from sim_core.analysis.factors import CONDITION, LABEL
+from sim_core.analysis.naming import listed
+from sim_core.analysis.sample import Sample
+
+MOST_NAMED = 6
+# Shares of unusable replies that are closer than this get no warning.
+NOTABLE_SHARE = 0.01
+
+_UNEVEN = "and differ between levels, which may bias the result"
+
+
+def about_the_design(sample: Sample) -> Iterator[str]:
+    """Yield warnings of what else differs between the levels."""
+    factor, measured, plan = sample.factor, sample.entries.measured, sample.entries.snapshot.plan
+    if len({*measured.counts[sample.runs][np.isfinite(measured.values[sample.runs])].tolist()}) > 1:
+        yield (
+            f"Runs have values of {measured.metric} for different numbers of these steps, as when "
+            "some end early. Each run's mean is over the steps that it has, unless the experiment "
+            "says `ended_early: hold` or `leave_out`."
+        )
+    if sample.scattered:
+        yield (
+            f"The sample also varies {_listed([f.name for f in sample.scattered])}, so the "
+            "intervals include the scatter between sampled points."
+            + " Saltelli's points are not independent, so they may still be too narrow: use "
+            "`simsweep sensitivity`." * (plan.design["sample"]["method"] == "saltelli")
+        )
+    elif sample.tied and factor.name != CONDITION and factor.path != LABEL:
+        yield (
+            f"{factor.name} changes together with {_listed([f.name for f in sample.tied])}, so a "
+            "difference may be due to either."
+        )
+    if lacking := int((sample.picked & (sample.level < 0)).sum()):
+        yield f"{lacking:,} agent(s) have no {factor.name}, and are left out."
+
+
+def about_answers(sample: Sample, names: list[str]) -> Iterator[str]:
+    """Yield warnings of the agents that were asked, and have no value."""
+    if (agents := sample.entries.agents) is None:
+        return
+    used = sample.level >= 0
+    level, is_missing = sample.level[used], np.isnan(agents.values[used])
+    asked = np.bincount(level, None, len(names))
+    some = np.flatnonzero(asked)
+    refused = agents.refused[used]
+    for lost, what in (
+        (refused, "Refusals"),
+        (is_missing & ~refused, "Missing or invalid answers"),
+    ):
+        counts = np.bincount(level, lost, len(names)).astype(int)
+        if lost.any() and np.ptp(shares := counts[some] / asked[some]) >= NOTABLE_SHARE:
+            texts = [f"{counts[at]:,} of {asked[at]:,}" for at in some]
+            each = _by_level([names[at] for at in some], shares, texts)
+            yield f"{what} are left out, {_UNEVEN}: {each}."
+        elif lost.any():
+            yield f"{what} are left out: {counts.sum():,} of {asked.sum():,}."
+
+
+def about_runs(sample: Sample, names: list[str], found: list[Effect]) -> Iterator[str]:
+    """Yield warnings of runs that are left out, and of replies that were unusable."""
+    snapshot, rows, level = sample.entries.snapshot, sample.runs, sample.level_of_run
+    planned = np.bincount(level)
+    failed, done = (
+        np.bincount(level, has[rows]).astype(int) for has in (snapshot.failed, snapshot.done)
+    )
+    valued = done if sample.is_of_respondents else [effect.n for effect in found]
+    for counts, what in (
+        (failed, "Failed runs"),
+        (planned - failed - done, "Unfinished runs"),
+        (done - valued, "Runs whose value is missing, NaN or infinite"),
+    ):
+        shares = counts / planned
+        if np.ptp(shares):
+            each = _by_level(
+                names, shares, [f"{c} of {n}" for c, n in zip(counts, planned, strict=True)]
+            )
+            yield f"{what} are left out, {_UNEVEN}: {each}."
+        elif counts.any():
+            yield f"{what} are left out: {counts.sum():,} of {planned.sum():,}."
+
+    totals = np.transpose([np.bincount(level, counts) for counts in snapshot.replies[rows].T])
+    asked = np.flatnonzero(totals[:, 0])
+    uneven = []
+    for column, what in ((1, "with no valid reply"), (2, "asked again after an invalid reply")):
+        shares = totals[asked, column] / totals[asked, 0]
+        if len(asked) and np.ptp(shares) >= NOTABLE_SHARE:
+            each = _by_level([names[at] for at in asked], shares, [f"{s:.1%}" for s in shares])
+            uneven.append(f" Model decisions {what}: {each}.")
+    if uneven:
+        yield "Invalid replies differ between levels, which may bias the result." + "".join(uneven)
+
+
+def about_differences(names: list[str], found: list[Effect], others: list[str]) -> Iterator[str]:
+    """Yield warnings of differences that are untested, or that depend on the `others`."""
+    blocks = _listed(others)
+    said: dict[str, list[str]] = defaultdict(list)
+    uneven = []
+    for name, effect in zip(names, found, strict=True):
+        if effect.why:
+            said[f"there is no interval, as {effect.why}"].append(name)
+        if effect.blocked is False:
+            said[
+                f"no condition matches one of the baseline in {blocks}, so the difference may be "
+                "due to that"
+            ].append(name)
+        if 0 < effect.used < effect.n:
+            said[
+                "runs that cannot be matched with the baseline's are in the mean, but not in the "
+                "difference"
+            ].append(name)
+        if effect.diff_range:
+            least, most = effect.diff_range
+            uneven.append(f"{least:.4g} to {most:.4g} at {name}")
+    yield from (f"At {_listed(where)}, {what}." for what, where in said.items())
+    if uneven:
+        yield (
+            f"The difference depends on {blocks}, and what is given is its average. It ranges "
+            f"from {_listed(uneven)}. --where compares within one value."
+        )
+
+
+def _by_level(names: list[str], shares: Any, texts: list[str]) -> str:
+    worst_first = np.argsort(-shares, kind="stable")
+    return _listed([f"{texts[at]} at {names[at]}" for at in worst_first])
+
+
+def _listed(items: Sequence[str]) -> str:
+    return listed(items, MOST_NAMED)

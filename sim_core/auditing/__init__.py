@@ -1,0 +1,1 @@
+"""`audit`: whether a finding survives changes that should not matter."""

@@ -1,0 +1,109 @@
+import json
+
+import pytest
+
+import simsweep
+from benchmarks.fake_model import Say
+from tests.support.studies import answer, model_at, noise, rows, run, vignette, warmly
+
+SURVEY = {
+    "support": {"question": "Admit them?", "scale": [1, 7]},
+    "vote": {"question": "Your vote?", "options": ["admit", "reject"]},
+}
+
+
+def behaviour(seen):
+    system, text = seen.messages[0]["content"], seen.messages[-1]["content"]
+    if "Rewrite it" in system:
+        return answer(
+            "Hello." if "{{" in text else f"{'Kindly' if 'formal' in system else 'So'}: {text}"
+        )
+    if "whether you recognise" in system:
+        return answer({"recognised": "yes", "study": "A conjoint on immigration"})
+    if "Your vote" in text:
+        return answer("admit")
+    sign = -1 if "Be brief" in seen.prompt or "Reversed" in text else 1
+    return answer(3 + noise(seen, 2) + 2 * sign * ("is a doctor" in text))
+
+
+def audit(folder, **options):
+    claim = {"metric": "support", "by": "job"} | options
+    return warmly(simsweep.audit, folder / "study.yaml", folder / "out", **claim)
+
+
+def test_an_audit_names_the_wording_that_reverses_the_effect(server, tmp_path, lab):
+    server.behaviour = behaviour
+    variants = {"terse": {"agents.people.policy.system": "Be brief. {{ answer_format }}"}}
+    results = run(vignette(server, SURVEY, count=16, variants=variants), tmp_path)
+    assert len(server.seen) == 32
+    line = ["audit", "study.yaml", "--metric=support", "--by=job", "--out=out", "--engine=local"]
+    assert lab.call(*line, "--price", "--json").json["model_calls"] == 7 * 32
+    assert len(server.seen) == 32
+
+    done = lab.call(*line)
+    assert "It reverses under terse." in done.out and "A conjoint on immigration" in done.out
+    assert done.err.index("model calls") < done.err.index("Starting")
+    assert len(server.seen) == 8 * 32 + 6 + 1
+    found = audit(tmp_path)
+    assert [cell["variant"] for cell in found["cells"]] == [
+        *("original", "terse", "option_order", "neutral_labels", "one_message", "headings"),
+        *("paraphrase_1", "paraphrase_2"),
+    ]
+    assert (found["same_sign"], found["total"], found["new_model_calls"]) == (7, 8, 0)
+    assert found["cells"][0]["diff"] == results.compare("support", "job")[1]["diff"]
+    assert len(rows(simsweep.Results(results.out), "runs")) == 1
+    assert "Specification curve" in (results.out / "report.html").read_text()
+
+    file = results.out / "paraphrases.yaml"
+    assert "Hello." not in file.read_text()  # It had lost its placeholders.
+    file.write_text(file.read_text().replace("Kindly: Admit", "Reversed: Admit"))
+    found = audit(tmp_path)
+    assert found["same_sign"] == 6 and found["cells"][-1]["diff"] < 0
+    assert found["new_model_calls"] == 16
+
+
+def test_an_audit_of_a_game_renames_its_actions_and_pauses_at_the_budget(server, tmp_path):
+    def plays(seen):
+        wanted = seen.body["response_format"]["json_schema"]["schema"]["properties"]
+        if "action" not in wanted:
+            return Say("What?")
+        return Say(json.dumps({"action": "C" if "C" in wanted["action"]["enum"] else "F"}))
+
+    server.behaviour = plays
+    game = {
+        "steps": 2,
+        "replicates": 2,
+        "environment": "matrix_game",
+        "agents": {
+            "model": {"policy": "llm"},
+            "rule": {"policy": {"type": "constant", "action": "C"}},
+        },
+        "models": {"default": model_at(server)},
+        "sweep": {
+            "grid": {
+                "environment.matrix_game.payoffs": [
+                    [[[x, x], [0, 5]], [[5, 0], [1, 1]]] for x in (3, 4)
+                ]
+            }
+        },
+    }
+    (tmp_path / "study.yaml").write_text(json.dumps(game))
+    claim = {"metric": "mean_payoff", "by": "payoffs"}
+    with pytest.raises(simsweep.SimsweepError, match="budget of 10 calls"):
+        audit(tmp_path, **claim, budget={"calls": 10})
+    found = audit(tmp_path, **claim)
+    diffs = {cell["variant"]: cell["diff"] for cell in found["cells"]}
+    assert diffs == {
+        "original": 1,
+        "option_order": 1,
+        "neutral_labels": 0,
+        "one_message": 1,
+        "headings": 1,
+    }
+    assert (found["same_sign"], found["recognised"]) == (4, {"openai/fake": None})
+    assert len(server.seen) == 5 * 8 + 3
+
+
+def test_a_variant_that_names_nothing_is_refused(server):
+    with pytest.raises(simsweep.InputError, match=r"variants.v: .*changes no run's result"):
+        simsweep.check(vignette(server, SURVEY, variants={"v": {"budget.calls": 3}}))
