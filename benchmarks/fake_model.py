@@ -33,6 +33,8 @@ class Seen:
     def prompt(self) -> str:
         """All the text that was sent."""
         system = self.body.get("system") or self.body.get("system_instruction")
+        if isinstance(system, list):  # A mark for the cache is no part of what a model reads.
+            system = [{k: v for k, v in part.items() if k != "cache_control"} for part in system]
         return json.dumps([system, self.messages], ensure_ascii=False)
 
     @property
@@ -130,8 +132,12 @@ class FakeModel:
         asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
 
+    def add_routes(self, router: web.UrlDispatcher) -> None:
+        """Serve more than chat. A subclass may do this."""
+
     async def _start(self, listener: socket.socket) -> None:
-        app = web.Application()
+        app = web.Application(client_max_size=100_000_000)
+        self.add_routes(app.router)
         app.router.add_post("/{start:.*}v1/chat/completions", self._handle)
         app.router.add_post("/v1/messages", self._handle)
         app.router.add_post("/v1/models/{model}:generateContent", self._handle)
@@ -159,10 +165,16 @@ class FakeModel:
             await asyncio.sleep(answer.delay)
         finally:
             self.in_flight -= 1
-        shape = _anthropic if request.path.endswith("messages") else _openai
-        shape = _gemini if "contents" in body else shape
-        reply = shape(answer, body.get("model") or request.match_info["model"]) | answer.changes
-        return web.json_response({key: value for key, value in reply.items() if value is not None})
+        api = "anthropic" if request.path.endswith("messages") else "openai"
+        model = body.get("model") or request.match_info["model"]
+        return web.json_response(as_body(answer, "gemini" if "contents" in body else api, model))
+
+
+def as_body(say: Say, api: str, model: str) -> dict[str, Any]:
+    """Return a completion in the form of the API "openai", "anthropic" or "gemini"."""
+    shape = {"openai": _openai, "anthropic": _anthropic, "gemini": _gemini}[api]
+    reply = shape(say, model) | say.changes
+    return {key: value for key, value in reply.items() if value is not None}
 
 
 def _openai(say: Say, model: str) -> dict[str, Any]:

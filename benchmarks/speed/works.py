@@ -80,11 +80,17 @@ def metrics_only(commands: Commands) -> Readings:
     # Over fewer runs Mesa's start-up would weigh more, so it is then left out.
     seconds = mesa.seconds if commands.mesa_runs == 2000 else mesa.printed["stepping_s"]
     theirs = mesa.printed["agent_steps"] / seconds
-    for engine, target in (("local", 30), ("ray", 8)):
+
+    def reading(how: str, engine: str, target: float) -> Reading:
         sweep = commands.sweep(schelling(2000), engine)
-        work = f"Schelling, 2,000 runs, metrics only, `{engine}`"
+        work = f"Schelling, 2,000 runs, metrics only, {how}"
         rate = _agent_steps(sweep, mesa, 2000) / sweep.seconds
-        yield Reading(work, "agent-steps/s", rate, "Mesa", theirs, target)
+        return Reading(work, "agent-steps/s", rate, "Mesa", theirs, target)
+
+    yield reading("`local`", "local", 60)
+    yield reading("`ray`", "ray", 13)
+    with commands.services():
+        yield reading("after `simsweep up`", "ray", 25)
 
 
 def agent_rows(commands: Commands) -> Readings:
@@ -93,7 +99,7 @@ def agent_rows(commands: Commands) -> Readings:
     work, done = "Schelling, 200 runs, a row per agent and step", _agent_steps(sweep, mesa, 200)
     _require(sweep.value("select count(*) from {decisions}") == done, "rows")
     theirs = mesa.printed["agent_steps"] / mesa.seconds
-    yield Reading(work, "agent-steps/s", done / sweep.seconds, "Mesa", theirs, 20)
+    yield Reading(work, "agent-steps/s", done / sweep.seconds, "Mesa", theirs, 25)
     yield Reading(work, "MB", sweep.peak_mb, "Mesa", mesa.peak_mb, at_most=1 / 3)
 
 
@@ -137,8 +143,9 @@ def model_agents(commands: Commands) -> Readings:
         "NOW",
     )
     peer = commands.peer("agentsociety_game", *given, venv="agentsociety").printed
-    for transport, target in (("litellm", 2), ("direct", 20)):
-        work = f"Public goods, 100 model agents, 20 steps, `{transport}`"
+    for transport, target in (("auto", 40), ("litellm", 2)):
+        how = "default settings" if transport == "auto" else f"`transport: {transport}`"
+        work = f"Public goods, 100 model agents, 20 steps, {how}"
         rate = _calls_per_second(commands, 0, transport, 100)
         yield Reading(
             work, "agent-steps/s", rate, "AgentSociety", peer["agent_steps_per_s"], target
@@ -149,18 +156,18 @@ def model_agents(commands: Commands) -> Readings:
         work, seconds = f"Command to first step, {how}", sweep.run_span()[0] - sweep.started_at
         return Reading(work, "s", seconds, "AgentSociety", peer["startup_s"], None, target), sweep
 
-    reading, cold = start_up("from cold", "ray", 0.8)
+    reading, cold = start_up("from cold", "ray", 0.4)
     yield reading
     with commands.services():
-        yield start_up("after `simsweep up`", "ray", 0.3)[0]
+        yield start_up("after `simsweep up`", "ray", 0.15)[0]
     yield start_up("`local`", "local", 0.1)[0]
     again = commands.again(cold).seconds
     yield Reading("A finished sweep, run again", "s", again, "From cold", cold.seconds, None, 0.1)
 
 
 def in_flight(commands: Commands) -> Readings:
-    for how, agents, runs, target in (("one run", 1000, 1, 0.75), ("250 runs", 4, 250, 0.9)):
-        rate = _calls_per_second(commands, 1000, "direct", agents, runs)
+    for how, agents, runs, target in (("one run", 1000, 1, 0.8), ("250 runs", 4, 250, 0.9)):
+        rate = _calls_per_second(commands, 1000, "auto", agents, runs)
         work = f"1,000 calls in flight that take 1 s, as {how}"
         yield Reading(work, "calls/s", rate, "The limit", 1000, target)
 
@@ -168,7 +175,7 @@ def in_flight(commands: Commands) -> Readings:
 def conversations(commands: Commands) -> Readings:
     with mock_model(1000) as url:
         talk = {"steps": 1, "environment": {"conversation": {"turns": 10}}}
-        sweep = commands.sweep(model_game(url, "direct", 1000) | talk, "local")
+        sweep = commands.sweep(model_game(url, "auto", 1000) | talk, "local")
         stats = model_stats(url)
     answered = sweep.value("select count(answer) from {turns}")
     _require(answered == stats["calls"] == 5000, "every turn was one call, with an answer")

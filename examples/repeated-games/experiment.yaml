@@ -23,7 +23,6 @@ models:
     #   api_key_env: OPENAI_API_KEY
     model: openai/smollm2
     api_base: http://127.0.0.1:8080/v1
-    transport: direct
     # temperature: 0  # As in the paper. Most thinking models refuse it.
     max_tokens: 4000  # It must also cover a thinking model's reasoning.
     limits: {concurrency: 8}

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from sim_core.engine.recorder import Rows
+from sim_core.store.batches import WaitingCall
 from sim_core.store.journal import History, Key
 from sim_core.store.records import Entry
 
@@ -47,3 +48,9 @@ class ArmHistory(History):
             await self._shared.add(msgspec.structs.replace(entry, history=self._trunk))
         else:
             await self._own.add(entry)
+
+    def defer(self, call: WaitingCall) -> None:
+        if call.entry.step < self._at:
+            shared = msgspec.structs.replace(call.entry, history=self._trunk)
+            call = msgspec.structs.replace(call, entry=shared)
+        self._own.defer(call)

@@ -37,6 +37,7 @@ OPERATIONAL_OF_MODEL = (
     "timeout",
     "patience",
     "transport",
+    "batch",
 )
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
@@ -102,7 +103,7 @@ class Model(Section):
     """Everything needed to call a model but its key, so it can be stored and sent to jobs."""
 
     model: Annotated[str, Field(min_length=1)]
-    api_base: Address | None = None
+    api_base: Address | Annotated[list[Address], Field(min_length=1, max_length=256)] | None = None
     api_base_env: Variable | None = None
     api_key_env: Variable | None = None
     headers_env: dict[str, Variable] = {}
@@ -113,8 +114,9 @@ class Model(Section):
     price: Price | None = None
     limits: Limits = Limits()
     timeout: Seconds = 600
-    patience: NonNegative = 300
-    transport: Literal["litellm", "direct"] = "litellm"
+    patience: NonNegative | None = None
+    transport: Literal["auto", "litellm", "direct"] = "auto"
+    batch: bool = False
 
     @model_validator(mode="before")
     @classmethod
@@ -125,6 +127,16 @@ class Model(Section):
                 "environment variable, and give the variable's name as api_key_env."
             )
         return given
+
+    @property
+    def patience_s(self) -> float:
+        """Its `patience`. A provider has a day for a batch."""
+        return (25 * 3600 if self.batch else 300) if self.patience is None else self.patience
+
+    @property
+    def addresses(self) -> list[str]:
+        """The servers that `api_base` gives."""
+        return [self.api_base] if isinstance(self.api_base, str) else self.api_base or []
 
     @property
     def variables(self) -> list[str]:
@@ -154,6 +166,8 @@ class Model(Section):
             raise ValueError("give api_base or api_base_env, and not both.")
         if self.transport == "direct" and not (self.api_base or self.api_base_env):
             raise ValueError("transport: direct needs api_base.")
+        if self.batch and len(self.addresses) > 1:
+            raise ValueError("batch: true takes one api_base, since a batch is at one server.")
         return self
 
 

@@ -74,16 +74,20 @@ def refuse_secret_settings(name: str, model: Model) -> None:
                 remedy = f"Give it as headers_env: {{{path[-1]}: VARIABLE}}."
             at = ("models", name, "options", *path)
             raise ConfigError(at, f"{dotted(at)} would put a secret in the store. {remedy}")
-    address = urlsplit(model.api_base or "")
-    # Cloudflare's addresses hold the account's id, which opens nothing.
-    is_plain = (address.hostname or "").endswith(".cloudflare.com")
-    rest = _NAMED_SEGMENT.sub("", address.path)
-    if not is_plain and any(form.search(rest) for form in (_RANDOM_WORD, _TOKEN_SEGMENT)):
+    if any(map(_holds_token, model.addresses)):
         raise ConfigError(
             at := ("models", name, "api_base"),
             f"{dotted(at)} seems to hold a token, and would be stored. Put the address in an "
             "environment variable, and give the variable's name as api_base_env.",
         )
+
+
+def _holds_token(address: str) -> bool:
+    parts = urlsplit(address)
+    # Cloudflare's addresses hold the account's id, which opens nothing.
+    is_plain = (parts.hostname or "").endswith(".cloudflare.com")
+    rest = _NAMED_SEGMENT.sub("", parts.path)
+    return not is_plain and any(form.search(rest) for form in (_RANDOM_WORD, _TOKEN_SEGMENT))
 
 
 def without_secrets(options: dict[str, Any], at: KeyPath = ()) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from sim_core.forecast.judges import judges_demands
 from sim_core.forecast.observed_usage import ObservedUsage, observed_usage
 from sim_core.forecast.workload import ONE, Range
 from sim_core.llm.permits import limiter_key
-from sim_core.llm.prices import Pricing
+from sim_core.llm.prices import BATCH_SHARE, Pricing
 from sim_core.plugins.registry import registry_with
 from sim_core.store import layout
 from sim_core.store.catalog import Catalog
@@ -28,6 +28,7 @@ INPUT_TOKENS = Range(0.7, 1, 1.6)
 LEAST_OUTPUT_TOKENS = 0.5
 MOST_OUTPUT_TOKENS = 1000  # For a model without max_tokens.
 LATENCY_S = Range(0.3, 1.5, 10)
+BATCH_S = Range(60, 3600, 86_400)
 
 COMPUTING = Range(0.5, 1.5, 4)  # Times a dry run's, which stores nothing.
 LOCAL_START_S, RAY_START_S = Range(1, 2, 5), Range(5, 25, 45)
@@ -71,6 +72,8 @@ def forecast(plan: Plan, folder: Folder, *, workers: int, local: bool) -> Foreca
 
     models: dict[str, Need] = defaultdict(Need)
     busy: dict[str, Range] = defaultdict(Range)
+    batched: dict[str, Need] = defaultdict(Need)
+    batches: Counter[str] = Counter()
     longest, notes = Range(), list(estimator.notes)
     measurable = [(demand, known.get(demand.model.model)) for demand in demands]
     for demand, past in [
@@ -81,9 +84,14 @@ def forecast(plan: Plan, folder: Folder, *, workers: int, local: bool) -> Foreca
         need = _need(demand, past)
         models[model.model] = models[model.model].plus(need)
         limiter = limiter_key(demand.name, model)
-        busy[limiter] = busy[limiter].plus(_seconds(model, need, past))
+        if model.batch:
+            batched[demand.name] = batched[demand.name].plus(need)
+            batches[demand.name] = max(batches[demand.name], math.ceil(demand.rounds), 1)
+        else:
+            busy[limiter] = busy[limiter].plus(_seconds(model, need, past))
         # However many calls may be in flight, a run's steps come one after another.
-        longest = _most([longest, (past.latency if past else LATENCY_S).times(demand.rounds)])
+        latency = BATCH_S if model.batch else past.latency if past else LATENCY_S
+        longest = _most([longest, latency.times(demand.rounds)])
         if model.max_tokens is None and not (past and past.written):
             notes.append(
                 f"{model.model} has no max_tokens, so nothing bounds a reply. The high end "
@@ -94,6 +102,7 @@ def forecast(plan: Plan, folder: Folder, *, workers: int, local: bool) -> Foreca
                 f"The price of {model.model} is unknown. Give it in models.{demand.name}, in USD "
                 "per million tokens, as price: {input: 1, output: 4}"
             )
+    notes += [_about_batches(name, need, batches[name]) for name, need in batched.items()]
     total = Need()
     for need in models.values():
         total = total.plus(need)
@@ -161,6 +170,16 @@ def _seconds(model: Model, need: Need, past: ObservedUsage | None) -> Range:
 
 def _most(ranges: Iterable[Range]) -> Range:
     return Range(*map(max, zip(*ranges, strict=True)))
+
+
+def _about_batches(name: str, need: Need, batches: int) -> str:
+    saved = (
+        f"about ${need.cost_usd.likely * (1 / BATCH_SHARE - 1):,.4g}" if need.cost_usd else "half"
+    )
+    return (
+        f"models.{name}.batch saves {saved}. The runs wait for {batches:,} batch(es), one after "
+        "another. The time assumes an hour for each, and the provider may take a day."
+    )
 
 
 def _about_the_folder(view: View, left: list[Run]) -> list[str]:

@@ -290,7 +290,8 @@ class _PackRunner:
             for name, settings in condition.spec.models.items():
                 key = fingerprint([name, settings])
                 if key not in self._endpoints:
-                    self._endpoints[key] = Endpoint(name, Model(**settings), self.link)
+                    model, unbatched = Model(**settings), self.job_spec.unbatched
+                    self._endpoints[key] = Endpoint(name, model, self.link, unbatched)
                 endpoints[name] = self._endpoints[key]
             self._prepared[condition.identity] = (builder, endpoints)
         return self._prepared[condition.identity]

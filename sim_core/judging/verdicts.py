@@ -58,13 +58,16 @@ async def judge_runs(
 ) -> None:
     """Judge and commit `runs`. Raises `Paused` once what has been judged is committed."""
     assert outcome.judge
+    pauses: list[Paused] = []
     for some in excerpts(folder, view, runs, outcome.judge):
         judging = (_judged(view, outcome, run, parts, calls_of) for run, parts in some)
         ended = await asyncio.gather(*judging, return_exceptions=True)
         if done := [one for one in ended if isinstance(one, _Judged)]:
             batches = to_batches([one.rows for one in done], view.given.plan.tables)
             writer.commit([one.progress for one in done], {}, batches)
-        _raise_any(ended)
+        pauses += [one for one in ended if isinstance(one, Paused)][:1]
+        _raise_any([one for one in ended if not isinstance(one, Paused)])
+    _raise_any(pauses)
 
 
 async def _judged(

@@ -13,16 +13,18 @@ from sim_core.experiment.schema import OPERATIONAL_OF_MODEL, Model
 from sim_core.experiment.secrets import without_secrets
 from sim_core.experiment.spec import Run, fingerprint
 from sim_core.llm.completions import is_blank
-from sim_core.llm.endpoint import Endpoint, RequestOrigin
+from sim_core.llm.endpoint import Endpoint, ModelResponse, RequestOrigin
 from sim_core.llm.faults import from_response
-from sim_core.llm.transport import SEED_OPTIONS, Messages, Prompt, body_options
+from sim_core.llm.transport import SEED_OPTIONS, Messages, Prompt, as_json, body_options
+from sim_core.store.batches import WaitingCall
 from sim_core.store.journal import History, Key
-from sim_core.store.records import FIRST_RELEASE, RELEASE, Entry
+from sim_core.store.records import FIRST_RELEASE, RELEASE, Entry, Reply
 
 _REWORDED = (
     "A changed plug-in has changed prompts that were already paid for. Undo the change, or add "
     "--changed-plugins redo to ask them anew."
 )
+_UNANSWERED = ModelResponse(Reply(None), False, None, 0)
 
 
 class Calls:
@@ -89,20 +91,25 @@ class Calls:
             endpoint = self._endpoints[model]
             calls_left = (spec.steps - step + 1) * spec.model_agents
             place = spec.seed, run.replicate, *key[:4]
+            own |= {
+                "step": step,
+                "agent": agent,
+                "purpose": purpose,
+                "attempt": attempt,
+                "prompt_hash": prompt_hash,
+                "model": endpoint.model.model,
+            }
+            if endpoint.batches(prompt_hash):
+                blank = Entry(**own, messages=[], received_at=0, **_UNANSWERED._asdict())
+                usd, plain = endpoint.most_usd_in_batch(prompt), json.loads(as_json(prompt))
+                self._history.defer(
+                    WaitingCall(model, spec.models[model], plain, [*place], usd, blank)
+                )
+                raise Paused
             caller = RequestOrigin(run.run_id, calls_left, step > 1 or attempt > 0, place)
             async with endpoint.answer(prompt, caller) as answer:
-                entry = Entry(
-                    **own,
-                    step=step,
-                    agent=agent,
-                    purpose=purpose,
-                    attempt=attempt,
-                    prompt_hash=prompt_hash,
-                    model=endpoint.model.model,
-                    messages=prompt.messages,
-                    received_at=round(time.time(), 6),
-                    **answer._asdict(),
-                )
+                now = round(time.time(), 6)
+                entry = Entry(**own, messages=prompt.messages, received_at=now, **answer._asdict())
                 await self._history.add(entry)
         self.used.append(entry)
         return entry

@@ -5,7 +5,7 @@ import contextlib
 import math
 import random
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Container
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,7 +15,8 @@ from sim_core.experiment.schema import Model
 from sim_core.experiment.secrets import known_keys
 from sim_core.llm.faults import Fault
 from sim_core.llm.permits import PermitRequest, Permits, RequestOutcome, limiter_key
-from sim_core.llm.prices import Pricing
+from sim_core.llm.prices import BATCH_SHARE, Pricing
+from sim_core.llm.routing import open_transport
 from sim_core.llm.transport import Prompt, RequestFormat, Transport, as_json
 from sim_core.llm.truncation import TruncationCheck, padded
 from sim_core.store.journal import reported_name
@@ -51,13 +52,21 @@ class RequestOrigin(NamedTuple):
 
 
 class Endpoint:
-    """One model of the experiment, for all runs of a job. Make it inside the event loop."""
+    """One model of the experiment, for all runs of a job. Make it inside the event loop.
 
-    def __init__(self, name: str, model: Model, permits: Permits) -> None:
+    A model's `batch` holds only if `unbatched` is given, and not for the prompts of those hashes.
+    """
+
+    _unbatched: Container[str] | None = None
+
+    def __init__(
+        self, name: str, model: Model, permits: Permits, unbatched: Container[str] | None = None
+    ) -> None:
         self.model = model
+        self._unbatched = unbatched if model.batch else None
         self._limiter = limiter_key(name, model)
         self._permits = permits
-        self._pricing = Pricing(model)
+        self._pricing = Pricing(model.model_copy(update={"batch": False}))
         self._transport: Transport | None = None
         self._format = RequestFormat(model)
         self._truncation = TruncationCheck(model)
@@ -98,11 +107,7 @@ class Endpoint:
     async def _request(self, prompt: Prompt, caller: RequestOrigin) -> AsyncIterator[ModelResponse]:
         """Send a prompt until it brings a reply, each time with a permit."""
         run_id, calls_left, midway, place = caller
-        written = as_json(prompt)
-        if any(key in written for key in self._keys):
-            raise RunFailed("A prompt holds a key from the environment, and was not sent.")
-        # No tokenizer makes more than one token of a byte.
-        visible = len(written) + TOKENS_PER_MESSAGE * len(prompt.messages) + TOKENS_PER_REQUEST
+        visible = self._most_tokens(prompt)
         transport = self._transport = self._transport or open_transport(self.model)
         failures, with_schema = 0, prompt.schema is not None
         while True:
@@ -165,6 +170,16 @@ class Endpoint:
             finally:
                 self._permits.release(permit, outcome)
 
+    def batches(self, prompt_hash: str) -> bool:
+        """Return whether a prompt is to wait for a batch."""
+        return self._unbatched is not None and prompt_hash not in self._unbatched
+
+    def most_usd_in_batch(self, prompt: Prompt) -> float:
+        """Return the most that a reply in a batch should cost. Raises `RunFailed`."""
+        return BATCH_SHARE * self._pricing.ceiling(
+            self._most_tokens(prompt), self.model.max_tokens or 0
+        )
+
     def hurry(self, seconds: float) -> None:
         """Give up on whatever has not answered `seconds` from now."""
         self._deadline = min(self._deadline, asyncio.get_running_loop().time() + seconds)
@@ -173,6 +188,13 @@ class Endpoint:
         """Release connections."""
         if self._transport:
             await self._transport.close()
+
+    def _most_tokens(self, prompt: Prompt) -> int:
+        written = as_json(prompt)
+        if any(key in written for key in self._keys):
+            raise RunFailed("A prompt holds a key from the environment, and was not sent.")
+        # No tokenizer makes more than one token of a byte.
+        return len(written) + TOKENS_PER_MESSAGE * len(prompt.messages) + TOKENS_PER_REQUEST
 
     async def _have_admitted(self, request: PermitRequest, served_by: str | None) -> None:
         """Raise `Paused` unless the sweep takes replies that are reported under this name."""
@@ -201,10 +223,7 @@ class Endpoint:
             said = f"no reply within the timeout of {self.model.timeout:g} s"
             raise Fault("timeout", said) from None
         except Fault as fault:
-            if fault.kind not in ("refusal", "malformed"):
-                raise
-            finish = "content_filter" if fault.kind == "refusal" else "malformed"
-            reply = Reply(fault.written or None, finish, provider_error=fault.message)
+            reply = reply_in(fault)
         finally:
             self._in_flight.pop(timeout, None)
         latency = time.perf_counter() - sent_at
@@ -232,6 +251,14 @@ class Endpoint:
         return self._jitter.uniform(longest / 4, longest)
 
 
+def reply_in(fault: Fault) -> Reply:
+    """Return a provider's verdict on a prompt as an unusable reply. Raises any other fault."""
+    if fault.kind not in ("refusal", "malformed"):
+        raise fault
+    finish = "content_filter" if fault.kind == "refusal" else "malformed"
+    return Reply(fault.written or None, finish, provider_error=fault.message)
+
+
 def _why_refused(model: Model, fault: Fault) -> str:
     if fault.kind == "too_long":
         return (
@@ -239,14 +266,3 @@ def _why_refused(model: Model, fault: Fault) -> str:
             f"model's `max_tokens`. {fault.message}"
         )
     return f"{model.model} rejected a request of this run. {fault.message}"
-
-
-def open_transport(model: Model) -> Transport:
-    """Return the model's transport, which the caller closes."""
-    if model.transport == "direct":
-        from sim_core.llm.direct import DirectTransport
-
-        return DirectTransport(model)
-    from sim_core.llm.via_litellm import LitellmTransport
-
-    return LitellmTransport(model)

@@ -2,7 +2,6 @@
 
 import ssl
 from collections.abc import Mapping
-from typing import NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import getproxies
 
@@ -11,18 +10,11 @@ import certifi
 
 from sim_core import offline
 from sim_core.llm.faults import Fault
+from sim_core.llm.transport import Response
 
 # Under the 5 s after which uvicorn and llama.cpp hang up, which might be as a request leaves.
 IDLE_S = 4.0
 MAX_RESPONSE_BYTES = 64_000_000
-
-
-class Response(NamedTuple):
-    """A whole response."""
-
-    status: int
-    headers: Mapping[str, str]
-    body: bytes
 
 
 class HttpClient:
@@ -34,16 +26,30 @@ class HttpClient:
 
     async def post(self, url: str, headers: Mapping[str, str], body: bytes) -> Response:
         """Return the response, whatever its status. Raises `Fault`."""
+        return await self.request("POST", url, headers, body)
+
+    async def request(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | aiohttp.FormData | None = None,
+        most_bytes: int | None = None,
+    ) -> Response:
+        """Do as `post` does, with any method."""
+        most_bytes = most_bytes or MAX_RESPONSE_BYTES
         try:
             if (session := self._sessions.get(url)) is None:
                 session = self._sessions[url] = self._open(url)
-            sending = session.post(url, data=body, headers=headers, allow_redirects=False)
+            sending = session.request(
+                method, url, data=body, headers=headers, allow_redirects=False
+            )
             async with sending as response:
                 content = bytearray()
                 while part := await response.content.readany():
                     content += part
-                    if len(content) > MAX_RESPONSE_BYTES:
-                        raise Fault("outage", f"the response is over {MAX_RESPONSE_BYTES:,} bytes")
+                    if len(content) > most_bytes:
+                        raise Fault("outage", f"the response is over {most_bytes:,} bytes")
                 return Response(response.status, response.headers, bytes(content))
         except aiohttp.ClientHttpProxyError as error:  # Its text has the proxy's password.
             raise Fault("outage", f"the proxy answered {error.status}", sent=False) from None

@@ -24,8 +24,10 @@ def key_of(model: Model) -> str | None:
 
 
 def address_of(model: Model) -> str | None:
-    """Return the server's address, or None for its provider's."""
-    return os.environ.get(model.api_base_env, "").strip() if model.api_base_env else model.api_base
+    """Return the first server's address, or None for its provider's."""
+    if model.api_base_env:
+        return os.environ.get(model.api_base_env, "").strip()
+    return next(iter(model.addresses), None)
 
 
 def headers_of(model: Model) -> dict[str, str]:

@@ -52,4 +52,4 @@ class Permits(Protocol):
 def limiter_key(name: str, model: Model) -> str:
     """Return a key that is the same for all conditions that share a model's limits."""
     address = model.api_base or model.api_base_env
-    return fingerprint([name, address, model.limits.model_dump(), model.patience])[:8]
+    return fingerprint([name, address, model.limits.model_dump(), model.patience_s])[:8]

@@ -18,6 +18,8 @@ _TIER = re.compile(r"input_cost_per_token_above_(\d+)k_tokens")
 _SERVICE_TIERS = ("priority", "flex")
 # What Anthropic and OpenAI charge for writing to a cache, times the price of input.
 _CACHE_WRITE = 1.25
+# The share of the price that OpenAI and Anthropic charge for a request in a batch.
+BATCH_SHARE = 0.5
 
 
 class Pricing:
@@ -27,6 +29,7 @@ class Pricing:
         listing = {} if model.price else _listing(model.model)
         options = body_options(model)
         self._asked_for = str(options.get("service_tier"))
+        self._share = BATCH_SHARE if model.batch else 1
         has_long_cache = '"ttl": "1h"' in json.dumps(options)
         self._prices = {
             tier: {0: model.price} if model.price else _listed(listing, tier, has_long_cache)
@@ -66,7 +69,7 @@ class Pricing:
             + read * (price.input if price.cached_input is None else price.cached_input)
             + written * (price.cache_write or _CACHE_WRITE * price.input)
         )
-        return (inputs + output_tokens * price.output) / _MILLION
+        return self._share * (inputs + output_tokens * price.output) / _MILLION
 
     def ceiling(self, input_tokens: int, output_tokens: int) -> float:
         """Return the most that a call of this size should cost, or 0 if the price is unknown."""
@@ -75,7 +78,7 @@ class Pricing:
         # A provider may answer at its standard tier where a cheaper one was asked for.
         price = self._price(input_tokens, "" if self._asked_for == "flex" else self._asked_for)
         dearest = max(price.input, price.cached_input or 0, price.cache_write or 0)
-        return (input_tokens * dearest + output_tokens * price.output) / _MILLION
+        return self._share * (input_tokens * dearest + output_tokens * price.output) / _MILLION
 
     def _price(self, input_tokens: float, service_tier: str) -> Price:
         by_length = self._prices.get(service_tier) or self._prices[""]
@@ -88,6 +91,11 @@ def provider_of(name: str) -> str | None:
         return name.partition("/")[0]
     listed = _listing(name).get("litellm_provider")
     return listed and re.sub(r"-.*|_converse$", "", listed)
+
+
+def is_chat_model(name: str) -> bool:
+    """Return whether litellm would send a model chat completions, and not use another API."""
+    return "responses/" not in name and _listing(name).get("mode", "chat") == "chat"
 
 
 def _listing(name: str) -> dict[str, Any]:

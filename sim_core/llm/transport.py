@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
@@ -21,6 +22,7 @@ OPENAI_COMPATIBLE = ("openai", "hosted_vllm")
 _OF_THE_CONNECTION = ("extra_headers", "headers", "organization", "ssl_verify")
 _OPENAI_REASONER = re.compile(r"(openai/)?(o\d|gpt-[5-9])")
 _WRAPPER = "reply"
+MOST_SYSTEM_MESSAGES = 10_000
 
 
 class Prompt(NamedTuple):
@@ -46,6 +48,24 @@ class Transport(Protocol):
         """Release connections."""
 
 
+class Response(NamedTuple):
+    """A whole response."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class Poster(Protocol):
+    """What carries a transport's requests."""
+
+    async def post(self, url: str, headers: Mapping[str, str], body: bytes) -> Response:
+        """Return the response, whatever its status. Raises `Fault`."""
+
+    async def close(self) -> None:
+        """Hang up."""
+
+
 class RequestFormat:
     """How prompts are put to one model. `token_limit` is the name under which it takes that."""
 
@@ -55,6 +75,9 @@ class RequestFormat:
         is_reasoner = _OPENAI_REASONER.match(model.model)
         self.token_limit = "max_completion_tokens" if is_reasoner else "max_tokens"
         self._is_claude = model.model.startswith("anthropic/") or "claude" in model.model.lower()
+        is_anthropic = model.model.startswith(("anthropic/", "claude-"))
+        self._marks_cache = is_anthropic and "cache_control" not in json.dumps(self._options)
+        self._system_messages: set[int] = set()
 
     def body(self, prompt: Prompt, place: object = None) -> Body:
         """Return the parameters of a chat completion, but for the model's name.
@@ -64,6 +87,9 @@ class RequestFormat:
         """
         model, (messages, schema, tools, may_call) = self._model, prompt
         body: Body = {**self._options, "messages": messages}
+        if self._marks_cache and self._is_shared(messages[0]):
+            marked = {**messages[0], "cache_control": {"type": "ephemeral"}}
+            body["messages"] = [marked, *messages[1:]]
         for name in self._options.keys() & SEED_OPTIONS:
             body[name] = int(fingerprint([body[name], place])[:8], 16) >> 1
         if tools:
@@ -96,6 +122,17 @@ class RequestFormat:
                 text = inner if isinstance(inner, str) else json.dumps(inner)
                 return msgspec.structs.replace(reply, text=text)
         return reply
+
+    def _is_shared(self, message: dict[str, Any]) -> bool:
+        """Return whether a system message has been sent before. Caching one costs extra."""
+        if message["role"] != "system":
+            return False
+        if (text := hash(str(message["content"]))) in self._system_messages:
+            return True
+        if len(self._system_messages) >= MOST_SYSTEM_MESSAGES:
+            self._system_messages.clear()
+        self._system_messages.add(text)
+        return False
 
     def _wraps(self, prompt: Prompt) -> bool:
         """Anthropic refuses a schema with `anyOf` at its root."""

@@ -20,7 +20,7 @@ class TruncationCheck:
     """What one server's token counts have shown."""
 
     def __init__(self, model: Model) -> None:
-        is_ollama = model.model.startswith("ollama") or ":11434" in (model.api_base or "")
+        is_ollama = model.model.startswith("ollama") or ":11434" in " ".join(model.addresses)
         self._applies = bool(is_ollama or model.api_base or model.api_base_env)
         # Ollama drops whole messages first, which can leave very little.
         self._least = 1 if is_ollama else SMALLEST_WINDOW

@@ -19,10 +19,10 @@ from sim_core import offline
 from sim_core.experiment.schema import Model
 from sim_core.llm import keys
 from sim_core.llm.completions import read_completion, read_response
+from sim_core.llm.direct import FOR_LITELLM
 from sim_core.llm.faults import Fault, from_response
-from sim_core.llm.http import HttpClient, Response
 from sim_core.llm.prices import provider_of
-from sim_core.llm.transport import OPENAI_COMPATIBLE, Body, body_options
+from sim_core.llm.transport import OPENAI_COMPATIBLE, Body, Poster, Response, body_options
 from sim_core.store.records import Reply
 
 offline.apply()
@@ -45,11 +45,6 @@ TAKE_A_CLIENT = (
     *("groq", "hosted_vllm", "mistral", "ollama", "ollama_chat", "openrouter", "together_ai"),
     *("vertex_ai", "xai"),
 )
-# Options that are for litellm itself, and so do not show in the request.
-_FOR_LITELLM = re.compile(
-    r"(aws|azure|vertex|watsonx)_.*|api_version|base_model|custom_llm_provider|deployment_id"
-    r"|model_id|region_name|allowed_openai_params|cache_control_injection_points"
-)
 _PREFIXES = re.compile(r"^((litellm\.)?\w+(Error|Exception|Timeout)(:| -) *)+")
 _OF_THE_WIRE = ("host", "content-length", "content-encoding", "accept-encoding", "connection")
 
@@ -57,7 +52,7 @@ _OF_THE_WIRE = ("host", "content-length", "content-encoding", "accept-encoding",
 class _RoundTrip:
     """One request's way over the wire. `expected` has options that must be in its body."""
 
-    def __init__(self, client: HttpClient, expected: list[str]) -> None:
+    def __init__(self, client: Poster, expected: list[str]) -> None:
         self._client, self._expected = client, expected
         self.result: Response | Fault | None = None
 
@@ -105,8 +100,8 @@ litellm.aclient_session = _SharedClient(transport=_Relay())
 class LitellmTransport:
     """Calls `litellm.acompletion` with its own retries off, since hidden ones defeat a budget."""
 
-    def __init__(self, model: Model) -> None:
-        self._client = HttpClient(model.options.get("ssl_verify", True))
+    def __init__(self, model: Model, client: Poster) -> None:
+        self._client = client
         provider, address = provider_of(model.model), keys.address_of(model)
         self._settings: dict[str, Any] = {
             "model": model.model,
@@ -119,7 +114,7 @@ class LitellmTransport:
         if provider in TAKE_A_CLIENT:
             self._settings["client"] = AsyncHTTPHandler(transport=_Relay(), follow_redirects=False)
         self._headers = keys.headers_of(model)
-        options = [name for name in body_options(model) if not _FOR_LITELLM.fullmatch(name)]
+        options = [name for name in body_options(model) if not FOR_LITELLM.fullmatch(name)]
         # What litellm is to pass on untouched, and what it translates or refuses.
         self._verbatim = [name for name in options if name not in model.options]
         translated: list[str] = []

@@ -39,6 +39,7 @@ from sim_core.experiment.spec import (
     Spec,
     fingerprint,
 )
+from sim_core.llm.direct import batch_provider
 from sim_core.llm.prices import Pricing
 from sim_core.plugins.registry import Registry
 from sim_core.resolve import personas
@@ -295,6 +296,12 @@ def _can_export_traces() -> bool:
 def _check_model(name: str, model: Model) -> None:
     """Refuse what stores of earlier releases may hold, and `Model` must therefore take."""
     secrets.refuse_secret_settings(name, model)
+    if model.batch and not batch_provider(model):
+        raise ConfigError(
+            ("models", name, "batch"),
+            f"models.{name}.batch needs a chat model named openai/NAME or anthropic/NAME. If "
+            "OPENAI_ variables other than the key are set, it also needs api_base.",
+        )
     for key in reserved_in_extra_body(model.options):
         at = ("models", name, "options", "extra_body", key)
         raise ConfigError(at, f"{dotted(at)} is set by simsweep, and cannot be an option.")

@@ -47,18 +47,25 @@ class OutcomeReview:
                 ]
             )
         ]
-        self._tried |= {(outcome.name, run.run_id) for outcome, runs in due for run in runs}
 
         async def judge_all() -> None:
-            async with command_calls(sweep) as session:
+            async with command_calls(sweep, may_batch=True) as session:
                 for outcome, runs in due:
-                    await judge_runs(
-                        self._folder, sweep.view, outcome, runs, session.calls_of, session.writer
-                    )
+                    with contextlib.suppress(
+                        Paused
+                    ):  # For a batch, or the sweep's `halt` says why.
+                        await judge_runs(
+                            self._folder,
+                            sweep.view,
+                            outcome,
+                            runs,
+                            session.calls_of,
+                            session.writer,
+                        )
+                        self._tried |= {(outcome.name, run.run_id) for run in runs}
 
-        with contextlib.suppress(Paused):  # The sweep's `halt` says why.
-            if due:
-                asyncio.run(judge_all())
+        if due:
+            asyncio.run(judge_all())
 
     def evaluated(self, view: View) -> Plan:
         """Return the view's plan, with the outcomes of its done runs."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
@@ -10,10 +11,15 @@ import msgspec
 from msgspec import Struct
 
 from sim_core.store import layout
+from sim_core.store.batches import WaitingCall, leave_waiting
 from sim_core.store.disk import Folder
 from sim_core.store.frames import unframe
 from sim_core.store.records import Entry, Spend
 from sim_core.waking import wake
+
+# A request to a bucket takes so long that a log's files, of some megabytes each, are read whole.
+FILES_KEPT = 16
+ENTRIES_PER_COMMIT = 2000
 
 _ENTRY = msgspec.json.Decoder(Entry)
 
@@ -71,11 +77,31 @@ class Place(Struct, array_like=True, gc=False):
     settings: str = ""
 
 
+class _EntryReader:
+    """Reads entries by their places."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._whole = functools.lru_cache(FILES_KEPT)(folder.read)
+
+    def __call__(self, places: Iterable[Place]) -> Iterator[tuple[Entry, Place]]:
+        for place in places:
+            with contextlib.suppress(FileNotFoundError):  # The next command names the file.
+                if self._folder.is_remote:
+                    content = self._whole(place.file)[place.offset : place.offset + place.size]
+                else:
+                    content = self._folder.read(place.file, place.offset, place.size)
+                for line in filter(None, unframe(content, place.file)):
+                    yield _ENTRY.decode(line.body), place
+
+
 class Journal:
-    """One job attempt's log of replies."""
+    """One job attempt's log of replies, and the calls that it leaves `for_batches`."""
 
     def __init__(self, folder: Folder, attempt: str) -> None:
-        self.folder = folder
+        self.read = _EntryReader(folder)
+        self.for_batches: list[WaitingCall] = []
+        self._folder, self._attempt = folder, attempt
         self._log = layout.journal_log(folder, attempt)
         self._waiting: list[tuple[Entry, asyncio.Future[None]]] = []
         self._writer: asyncio.Task[None] | None = None
@@ -93,6 +119,8 @@ class Journal:
         if self._writer:
             await self._writer
         self._log.close()
+        if self.for_batches:
+            leave_waiting(self._folder, self._attempt, self.for_batches)
 
     async def _write_waiting(self) -> None:
         while self._waiting:
@@ -155,6 +183,10 @@ class History:
             kept = entry if self._keeps == "all" else msgspec.structs.replace(entry, messages=[])
             self._added[_position(entry)] = kept
 
+    def defer(self, call: WaitingCall) -> None:
+        """Leave a call for a batch."""
+        self._journal.for_batches.append(call)
+
     def _newest_first(self, key: Key, *, lent: bool) -> Iterable[tuple[Entry, Place]]:
         if (places := self._places.get((key.step, lent))) is None:
             return ()
@@ -162,9 +194,25 @@ class History:
             self._step, self._of_step = key.step, {}
         if lent not in self._of_step:
             self._of_step[lent] = defaultdict(list)
-            for entry, place in _read(self._journal.folder, places):
+            for entry, place in self._journal.read(places):
                 self._of_step[lent][_position(entry)].append((entry, place))
         return reversed(self._of_step[lent].get(key[:4], ()))
+
+
+class ScannedLog(NamedTuple):
+    """What the index needs of one attempt's log."""
+
+    replies: list[tuple[_Head, Place]]
+    damaged: set[str]
+
+
+def scan_log(folder: Folder, attempt: str) -> ScannedLog:
+    """Read a sealed attempt's log."""
+    log, replies = layout.journal_log(folder, attempt), []
+    for file, line in log.read_lines():
+        head = _HEAD.decode(line.body)
+        replies.append((head, Place(head.step, head.round, file, line.offset, line.size)))
+    return ScannedLog(replies, log.damaged)
 
 
 class JournalIndex:
@@ -176,7 +224,7 @@ class JournalIndex:
     """
 
     def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+        self._folder, self._read = folder, _EntryReader(folder)
         self._places: dict[str, dict[tuple[str, str | None], list[Place]]] = defaultdict(dict)
         self._fresh: dict[str, list[Place]] = defaultdict(list)
         self.lenders: dict[str, dict[str, str]] = defaultdict(dict)
@@ -190,23 +238,40 @@ class JournalIndex:
             f"{layout.JOURNAL}/{name}" for name in lost if folder.names(f"{layout.COMMITS}/{name}")
         }
         for attempt in attempts:
-            self.add(attempt)
+            self.add(scan_log(folder, attempt))
 
-    def add(self, attempt: str) -> None:
+    def add(self, log: ScannedLog) -> None:
         """Take in a sealed attempt's log. A history's attempts must come in order."""
-        log, calls, usd = layout.journal_log(self._folder, attempt), 0, 0.0
-        for file, line in log.read_lines():
-            head = _HEAD.decode(line.body)
+        calls, usd = 0, 0.0
+        for head, place in log.replies:
             fresh, moment = self._fresh[head.history], (head.step, head.round)
             while fresh and (fresh[-1].step, fresh[-1].round) > moment:
                 fresh.pop().stale = True
-            fresh.append(Place(*moment, file, line.offset, line.size))
+            fresh.append(place)
             source = head.model, head.reply.served_by
             self._places[head.history].setdefault(source, []).append(fresh[-1])
             if not head.borrowed:
                 calls, usd = calls + 1, usd + (head.cost_usd or 0)
         self.total = Spend(self.total.calls + calls, self.total.usd + usd)
         self.damaged |= log.damaged
+
+    def append(self, attempt: str, entries: list[Entry]) -> None:
+        """Journal those of `entries` that are not there, as a new attempt's whole log."""
+        steps = {(entry.history, entry.step) for entry in entries}
+        places = (
+            place
+            for history in {entry.history for entry in entries}
+            for place in self._own(history)
+            if (history, place.step) in steps
+        )
+        known = {_identity(entry) for entry, _ in self._read(places)}
+        log = layout.journal_log(self._folder, attempt)
+        if new := [entry for entry in entries if _identity(entry) not in known]:
+            new.sort(key=lambda entry: (entry.step, entry.round))
+            for start in range(0, len(new), ENTRIES_PER_COMMIT):
+                log.append(new[start : start + ENTRIES_PER_COMMIT])
+            log.seal()
+            self.add(scan_log(self._folder, attempt))
 
     def reported(self) -> dict[str, list[str]]:
         """Return, by model, the names that were reported with its replies."""
@@ -227,7 +292,7 @@ class JournalIndex:
     def entries(self, history: str, after: int, code: str) -> list[Entry]:
         """Return the replies that a run with this plug-in `code` got after step `after`."""
         places = [place for place in self._own(history) if place.step > after and not place.stale]
-        return [entry for entry, _ in _read(self._folder, places) if entry.code == code]
+        return [entry for entry, _ in self._read(places) if entry.code == code]
 
     def _own(self, history: str) -> list[Place]:
         sources = self._places.get(history, {})
@@ -245,13 +310,9 @@ def _as_written(place: Place) -> tuple[str, int]:
     return place.file, place.offset
 
 
+def _identity(entry: Entry) -> object:
+    return entry.history, entry.prompt_hash, entry.code, entry.release, _position(entry)
+
+
 def _position(entry: Entry) -> tuple[int, int | None, str, int]:
     return entry.step, entry.agent, entry.purpose, entry.attempt
-
-
-def _read(folder: Folder, places: Iterable[Place]) -> Iterator[tuple[Entry, Place]]:
-    for place in places:
-        with contextlib.suppress(FileNotFoundError):  # The next command names the file.
-            content = folder.read(place.file, place.offset, place.size)
-            for line in filter(None, unframe(content, place.file)):
-                yield _ENTRY.decode(line.body), place

@@ -84,8 +84,8 @@ class BudgetAccount:
             usd = min(LOT * self._dearest, (self._most_usd - self.usd) / LOTS_IN_WHAT_IS_LEFT)
             self._store(self._spend(self.calls + int(max(calls, 0)), self.usd + max(usd, 0)))
 
-    def close(self) -> None:
-        """Give back what was written ahead and not used."""
+    def store(self) -> None:
+        """Store just what is counted, which gives back what was written ahead and not used."""
         if self._stored != (spent := self._spend(self.calls, self.usd)):
             self._store(spent)
 

@@ -23,7 +23,7 @@ from sim_core.sweep.coordinator import SweepCoordinator
 class CommandCalls:
     """Keeps to the sweep's limits and budget. What `writer` commits counts once this has ended."""
 
-    def __init__(self, sweep: SweepCoordinator, attempt: str) -> None:
+    def __init__(self, sweep: SweepCoordinator, attempt: str, *, may_batch: bool) -> None:
         self._sweep, self._loop = sweep, asyncio.get_running_loop()
         self._endpoints: dict[str, Endpoint] = {}
         self._journal, self.writer = (
@@ -31,6 +31,7 @@ class CommandCalls:
             CommitWriter(sweep.folder, attempt),
         )
         job_spec = load(sweep.folder, messages.job_spec_name(attempt), messages.JobSpec)
+        self._unbatched = job_spec.unbatched if may_batch else None
         self._link = CoordinatorClient(job_spec, self._hurry, lambda: None)
         self._link.listen()
 
@@ -45,7 +46,7 @@ class CommandCalls:
             keys.require_variables(name, model := Model(**settings))
             keys.protect([model])
             self._sweep.server.limit(name, model)
-            self._endpoints[key] = Endpoint(name, model, self._link)
+            self._endpoints[key] = Endpoint(name, model, self._link, self._unbatched)
         return self._endpoints[key]
 
     def _hurry(self) -> None:
@@ -63,12 +64,17 @@ class CommandCalls:
 
 
 @contextlib.asynccontextmanager
-async def command_calls(sweep: SweepCoordinator) -> AsyncIterator[CommandCalls]:
-    """Give a way to call models while no job runs. Raises `StoreUnwritable`."""
+async def command_calls(
+    sweep: SweepCoordinator, *, may_batch: bool = False
+) -> AsyncIterator[CommandCalls]:
+    """Give a way to call models while no job runs. Raises `StoreUnwritable`.
+
+    With `may_batch`, a call to a model with `batch` raises `Paused`, and waits for the next batch.
+    """
     allow_open_files()
     attempt = sweep.begin([], watched=False)
     try:
-        session = CommandCalls(sweep, attempt.name)
+        session = CommandCalls(sweep, attempt.name, may_batch=may_batch)
         try:
             yield session
         finally:

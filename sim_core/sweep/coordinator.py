@@ -18,15 +18,17 @@ from sim_core.lanes import TOKEN_VARIABLE
 from sim_core.llm import keys
 from sim_core.llm.permits import limiter_key
 from sim_core.store import layout
+from sim_core.store.batches import take_waiting
 from sim_core.store.compaction import compact
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged, save
-from sim_core.store.journal import Place
+from sim_core.store.journal import Place, reported_name, scan_log
 from sim_core.store.opening import last_given
-from sim_core.store.records import RELEASE, Progress
+from sim_core.store.records import RELEASE, Entry, Progress
 from sim_core.store.view import View
 from sim_core.store.writer import CommitWriter
 from sim_core.sweep import capacity
+from sim_core.sweep.batching import Batches
 from sim_core.sweep.budget import BudgetAccount
 from sim_core.sweep.failures import record_failures
 from sim_core.sweep.job_server import JobConnection, JobServer
@@ -164,7 +166,7 @@ class SweepCoordinator:
         self._open: dict[str, float] = {}  # When each attempt was last looked at.
         self._compacted = False
 
-        named = self._models_to_call()
+        named = self.models = self._models_to_call()
         self._variables = keys.variables_of(model for _, model in named)
         if token := os.environ.get(TOKEN_VARIABLE):
             self._variables[TOKEN_VARIABLE] = token
@@ -177,6 +179,7 @@ class SweepCoordinator:
             limiters, self._budget, self._reported, self._set_aside, self.notice
         )
         self.server = JobServer(options.host, self._scheduler, self.notice)
+        self._batches = Batches(self, self._budget)
         if self._reported.new:
             self.stop(Halt("refused", self._reported.question()))
 
@@ -203,7 +206,12 @@ class SweepCoordinator:
             self._show(keys.redact(text))
 
     def packs(self, *, warm: bool = False) -> list[Pack]:
-        """Return the runs that are left, in packs. Those that have started come first."""
+        """Return the runs that are left, in packs. Those that have started come first.
+
+        There are none while an earlier command's batch is out, which `next_round` collects.
+        """
+        if self._batches.pending:
+            return []
         with self._lock:
             runs = sorted(self._todo.values(), key=lambda run: self.step_of(run) == 0)
         return pack_runs(runs, self.options.workers, self.options.runs_per_job, warm=warm)
@@ -213,6 +221,10 @@ class SweepCoordinator:
 
         Call this once all packs have ended. Raises `StoreUnwritable`.
         """
+        if self._batches:
+            self._exchange()
+            if self._todo and not self.halt:
+                return True
         while self._is_growing and not (self._todo or self.halt):
             self.judge()
             new = [] if self.halt else self._grow()
@@ -231,9 +243,13 @@ class SweepCoordinator:
 
     def judge(self) -> None:
         """Have the done runs judged, unless the sweep has halted. Raises `StoreUnwritable`."""
-        if self.options.review and self.shown is self.view and not self.halt:
+        self._exchange()
+        while self.options.review and self.shown is self.view and not self.halt:
             with self._refusing():
                 self.options.review.judge(self)
+            if not self._batches:
+                return
+            self._exchange()
 
     def evaluate(self) -> None:
         """Work out the outcomes, unless the tables show an earlier experiment."""
@@ -304,6 +320,7 @@ class SweepCoordinator:
                 run_timeout=self.plan.run_timeout,
                 watched=watched or self.plan.run_timeout is not None,
                 untried=self.plan.untried,
+                unbatched=frozenset(self._batches.unbatched),
             )
             save(self.folder, job_spec_name(name), job_spec, private=True)
             self._open[name] = 0.0
@@ -313,13 +330,26 @@ class SweepCoordinator:
         """Fence an attempt off, and take in all it committed. Raises `StoreUnwritable`."""
         self.server.cut(attempt.line)
         try:
-            seal(self.folder, attempt.name)  # Outside the lock: in a bucket, it is many requests.
+            # Outside the lock: in a bucket, these are many requests.
+            waiting = take_waiting(self.folder, attempt.name)
+            seal(self.folder, attempt.name)
+            log = scan_log(self.folder, attempt.name)
             with self._lock:
-                self._journal.add(attempt.name)
+                self._journal.add(log)
+                self._batches.add(waiting)
         finally:
             with self._lock:
                 self._open.pop(attempt.name, None)
                 self._take_in([attempt.name])
+
+    def journal(self, entries: list[Entry]) -> None:
+        """Make a batch's replies durable, unless they are. Raises `StoreUnwritable`."""
+        with self._lock:
+            self._journal.append(self._next_attempt(), entries)
+            for model, served_by in dict.fromkeys((e.model, e.reply.served_by) for e in entries):
+                name = reported_name(model, served_by)
+                if name and not self._reported.admits(model, name):
+                    self.stop(Halt("refused", self._reported.question()))
 
     def fail(self, runs: list[Run], error: str) -> None:
         """Record that runs failed in a way that their job could not report."""
@@ -376,13 +406,19 @@ class SweepCoordinator:
         self.server.close()
         # None of this is needed to resume, so a full disk must not hide why the sweep stopped.
         with contextlib.suppress(StoreUnwritable):
-            self._budget.close()
+            self._budget.store()
             remove_orphans(self.folder, self.view.catalog)
             self._reported.is_redoing &= bool(self._todo)
             if self.halt:
                 self.view.given = replace(self.view.given, pause=self.halt.message)
             if self.halt or self.view.given.redoing_models:
                 self._save_given()
+
+    def _exchange(self) -> None:
+        try:
+            self._batches.exchange()
+        except StoreUnwritable as error:
+            self.stop(Halt("broken", str(error)))
 
     def _grow(self) -> list[Run]:
         """Have the view take in the next round's runs, if there is one, and return them."""

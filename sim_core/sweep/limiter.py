@@ -64,5 +64,5 @@ class ModelLimiter:
     def patience_left(self, request: PermitRequest, now: float) -> float:
         """Return how much longer the model may go on failing. A `Retry-After` counts as gone."""
         if (since := self._failing_since.get(request.model)) is None:
-            return self.model.patience
-        return since + self.model.patience - max(now, self._held_until)
+            return self.model.patience_s
+        return since + self.model.patience_s - max(now, self._held_until)

@@ -132,7 +132,7 @@ class PermitScheduler:
     def _after_passing_fault(
         self, limiter: ModelLimiter, request: PermitRequest, outcome: RequestOutcome, now: float
     ) -> None:
-        where, patience = f"models.{limiter.name}", limiter.model.patience
+        where, patience = f"models.{limiter.name}", limiter.model.patience_s
         is_over = limiter.patience_left(request, now) <= 0
         wait = f" It asks to wait {outcome.retry_after:g} s." if outcome.retry_after else ""
         said = (

@@ -9,6 +9,7 @@ from sim_core.errors import InputError
 from sim_core.experiment.spec import Plan
 from sim_core.job.messages import job_spec_name
 from sim_core.store import layout
+from sim_core.store.batches import take_waiting
 from sim_core.store.catalog import Catalog
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged, load, save
@@ -53,6 +54,7 @@ def recover(
         if isinstance(error, Damaged):
             notice(f"{error.name} is damaged. It is written anew.")
     for attempt in layout.attempts(folder, layout.JOBS):
+        take_waiting(folder, attempt)  # Its runs will ask again.
         seal(folder, attempt)
 
     catalog = Catalog(folder)

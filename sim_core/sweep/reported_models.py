@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from sim_core.errors import brief
 from sim_core.experiment.schema import Model
-from sim_core.llm.endpoint import open_transport
 from sim_core.llm.faults import Fault
 from sim_core.llm.permits import PermitRequest, RequestOutcome
 from sim_core.llm.prices import Pricing
+from sim_core.llm.routing import open_transport
 from sim_core.llm.transport import Prompt, RequestFormat
 from sim_core.store.journal import reported_name
 from sim_core.store.records import Given
@@ -104,7 +104,7 @@ class ReportedModels:
     def _look(self, model: Model, budget: BudgetAccount) -> None:
         """Find out with one short request what the server reports now."""
         self.new.pop(model.model, None)
-        pricing = Pricing(model)
+        pricing = Pricing(model.model_copy(update={"batch": False}))
         worst = pricing.ceiling(_PROBE_TOKENS, model.max_tokens or 0)
         if not budget.covers(request := PermitRequest("", model.model, "", 1, 0, worst)):
             return

@@ -68,11 +68,14 @@ class ThreadJob:
 def sweep_plan(plan, folder, **options):
     notices, errors = [], []
     with own(folder, plan, Options(**{"workers": 1, **options}), notices.append) as sweep:
-        for pack in sweep.packs():
-            with contextlib.suppress(JobDied):
-                attempt_pack(sweep, pack, lambda attempt: ThreadJob(folder, attempt, errors))
-            if errors:
-                raise errors[0]
+        while True:
+            for pack in sweep.packs():
+                with contextlib.suppress(JobDied):
+                    attempt_pack(sweep, pack, lambda attempt: ThreadJob(folder, attempt, errors))
+                if errors:
+                    raise errors[0]
+            if not sweep.next_round():
+                break
         sweep.compact()
     return Swept(folder.root, summarise(folder, sweep.view), sweep.halt, notices)
 

@@ -14,10 +14,10 @@ import pytest
 from benchmarks.fake_model import Fail, Reset, Say, by_prompt
 from sim_core.child_process import free_port
 from sim_core.experiment.schema import Model
-from sim_core.llm.endpoint import open_transport
 from sim_core.llm.faults import Fault
 from sim_core.llm.http import HttpClient
 from sim_core.llm.prices import Pricing
+from sim_core.llm.routing import open_transport
 from sim_core.llm.via_litellm import TAKE_A_CLIENT, litellm
 from sim_core.publishing.replay import replay
 from tests.support.experiments import model_game, world_with

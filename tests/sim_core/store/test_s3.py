@@ -141,6 +141,22 @@ def test_failed_requests_and_lost_answers_change_nothing(
 
 
 @pytest.mark.slow
+def test_replies_are_reused_from_a_bucket_in_few_requests(faulty, server, tmp_path):
+    def swept(**policy):
+        game = model_game(server, agents=20, steps=5, replicates=20, policy=policy)
+        game["models"]["main"]["limits"] = {"concurrency": 400}
+        (file := tmp_path / "e.json").write_text(json.dumps(game))
+        return sweep_plan(resolve(file).plan, open_folder(OUT))
+
+    swept()
+    reads = []
+    faulty.fault = lambda method, key: reads.append(key) if method == "GET" else None
+    assert swept(retries=1).summary.runs["done"] == 20
+    assert len(server.seen) == 2000
+    assert 0 < sum("journal/" in key for key in reads) <= 50
+
+
+@pytest.mark.slow
 def test_an_outage_stops_the_sweep_and_the_same_command_resumes(faulty, plan, server, monkeypatch):
     monkeypatch.setattr("sim_core.store.s3.PATIENCE_S", 0.5)
     monkeypatch.setattr("sim_core.store.lease.TERM_S", 2.0)
