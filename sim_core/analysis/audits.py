@@ -21,6 +21,8 @@ def sentences_of(audit: Audit) -> list[str]:
     first, *others = audit.cells
     found = [
         f"The difference has its original sign in {audit.same_sign} of {len(audit.cells)} cells."
+        if first.diff
+        else "The experiment itself gives no difference, so there is no sign to keep."
     ]
     diffs = {cell.variant: cell.diff for cell in others if cell.diff is not None and first.diff}
     for what, names in (
@@ -29,7 +31,7 @@ def sentences_of(audit: Audit) -> list[str]:
         ("It could not be measured", [cell.variant for cell in audit.cells if cell.diff is None]),
     ):
         found += [f"{what} under {listed(names)}."] * bool(names)
-    if first.diff_low is not None and first.diff_low <= 0 <= (first.diff_high or 0):
+    if first.diff and first.diff_low is not None and first.diff_low <= 0 <= (first.diff_high or 0):
         found.append("The original's own interval includes 0, so its sign may be chance.")
     for model, study in audit.recognised.items():
         if study:

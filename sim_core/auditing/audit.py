@@ -167,7 +167,10 @@ class Auditor:
         sets = [f"{path}={json.dumps(value)}" for path, value in changes.items()]
         sets += [f"outcomes.{outcome.name}.labels=null" for outcome, _ in base.judges]
         with self._reading.resolving({"replicates": base.replicates}, sets) as ((plan, _), _):
-            names = [outcome.name for outcome in plan.outcomes]
-            needed = plan.outcomes[: names.index(metric) + 1] if metric in names else []
+            # A variant of the agents' model must not change the judge, which may be the same one.
+            judges = {outcome.name: replace(judge, labels=[]) for outcome, judge in base.judges}
+            every = [replace(outcome, judge=judges.get(outcome.name)) for outcome in plan.outcomes]
+            names = [outcome.name for outcome in every]
+            needed = every[: names.index(metric) + 1] if metric in names else []
             is_alone = needed and needed[-1].kind not in ("sql", "function")
             return replace(plan, outcomes=needed[-1:] if is_alone else needed)

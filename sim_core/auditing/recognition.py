@@ -9,7 +9,6 @@ from sim_core.actions import Choice, Structured, Text
 from sim_core.judging.questions import PlainQuestion, asking_run
 from sim_core.judging.verdicts import PURPOSE
 from sim_core.store.datasets import dataset
-from sim_core.store.view import View
 from sim_core.sweep.command_calls import command_calls
 from sim_core.sweep.coordinator import SweepCoordinator
 
@@ -20,16 +19,16 @@ _TASK = (
 _ANSWER = Structured({"recognised": Choice(["yes", "no"]), "study": Text()})
 
 
-async def recognised_as(sweep: SweepCoordinator, view: View) -> dict[str, str | None]:
+async def recognised_as(sweep: SweepCoordinator) -> dict[str, str | None]:
     """Return what `Audit.recognised` holds, from a prompt that each model got. Raises `Paused`."""
     callers = {
         settings["model"]: (run, name, settings)
-        for run in reversed(view.callers())
+        for run in reversed(sweep.view.callers())
         for name, settings in run.condition.spec.models.items()
     }
     found: dict[str, str | None] = {}
     with tempfile.TemporaryDirectory(prefix="simsweep-") as scratch:
-        calls = dataset(sweep.folder, view, "calls", Path(scratch))
+        calls = dataset(sweep.folder, sweep.view, "calls", Path(scratch))
         async with command_calls(sweep) as session:
             for model, (run, name, settings) in sorted(callers.items()):
                 own = (ds.field("run_id") == run.run_id) & (ds.field("model") == model)

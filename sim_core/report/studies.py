@@ -135,7 +135,6 @@ def _audited(outline: Outline, audit: Audit) -> Finding:
         cell.variant: Effect(0, diff=cell.diff, diff_low=cell.diff_low, diff_high=cell.diff_high)
         for cell in cells
     }
-    verb = "keeps" if audit.same_sign == len(cells) else "does not always keep"
     write = number_format(max((abs(cell.diff or 0) for cell in cells), default=0))
     table = [
         [
@@ -146,12 +145,22 @@ def _audited(outline: Outline, audit: Audit) -> Finding:
         for cell in audit.cells
     ]
     return Finding(
-        f"Audit: the difference in {audit.metric} {verb} its sign",
+        f"Audit: {_conclusion(audit)}",
         [outline.public(sentence) for sentence in sentences_of(audit)],
         [],
         _intervals("Specification curve", outline.public(subject_of(audit)), rows, "diff"),
         ReportTable(["Variant", "Changes", "Difference (95% interval)"], table, labels=2),
     )
+
+
+def _conclusion(audit: Audit) -> str:
+    if not audit.cells[0].diff:
+        return f"the experiment gives no difference in {audit.metric}"
+    measured = sum(cell.diff is not None for cell in audit.cells)
+    if audit.same_sign < measured:
+        return f"the difference in {audit.metric} does not always keep its sign"
+    where = " wherever it could be measured" * (measured < len(audit.cells))
+    return f"the difference in {audit.metric} keeps its sign{where}"
 
 
 def _intervals(title: str, axis: str, rows: dict[str, Effect], of: str) -> Figure | None:

@@ -64,7 +64,7 @@ def audit_sweep(request: RunRequest, claim: Claim, *, price_only: bool, tables: 
     workers = request.workers or default_workers(local=request.local)
     whole = auditor.plan(paraphrased(auditor.texts, known | alike))
     price = forecast(whole, folder, workers=workers, local=request.local)
-    models = {model["model"] for c in base.conditions for model in c.spec.models.values()}
+    models = {model["model"] for c in whole.conditions for model in c.spec.models.values()}
     besides = len(wanted) * len(paraphrases.STYLES) + len(models)
     page = planning.forecast_page(price)
     page += (
@@ -82,7 +82,7 @@ def audit_sweep(request: RunRequest, claim: Claim, *, price_only: bool, tables: 
     def conclude(sweep: SweepCoordinator) -> None:
         try:
             if not sweep.halt:
-                found.append(_concluded(sweep, auditor, base))
+                found.append(_concluded(sweep, auditor))
         finally:
             claims = [(audit.metric, audit.by, audit.level) for audit in found]
             kept = [a for a in sweep.view.given.audits if (a.metric, a.by, a.level) not in claims]
@@ -120,11 +120,10 @@ class _Halted(SimsweepError):
     exit_code = 3
 
 
-def _concluded(sweep: SweepCoordinator, auditor: Auditor, base: Plan) -> Audit:
+def _concluded(sweep: SweepCoordinator, auditor: Auditor) -> Audit:
     audit = auditor.result(sweep)
     with contextlib.suppress(Paused):  # The sweep's `halt` says why.
-        known = asyncio.run(recognised_as(sweep, sweep.view.with_plan(sweep.as_here(base))))
-        return replace(audit, recognised=known)
+        return replace(audit, recognised=asyncio.run(recognised_as(sweep)))
     return audit
 
 

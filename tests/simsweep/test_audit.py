@@ -107,3 +107,38 @@ def test_an_audit_of_a_game_renames_its_actions_and_pauses_at_the_budget(server,
 def test_a_variant_that_names_nothing_is_refused(server):
     with pytest.raises(simsweep.InputError, match=r"variants.v: .*changes no run's result"):
         simsweep.check(vignette(server, SURVEY, variants={"v": {"budget.calls": 3}}))
+
+
+def test_a_variant_of_the_model_keeps_the_judge_and_is_asked_about_the_study(server, tmp_path):
+    def judges(seen):
+        if "The transcript:" in seen.prompt:
+            return answer("yes" if "high" in seen.prompt else "no")
+        if "whether you recognise" in seen.prompt:
+            return answer({"recognised": "yes", "study": seen.body["model"]})
+        is_high = ("Be bold" in seen.prompt) == (seen.body["model"] == "fake")
+        return answer("high" if is_high else "low")
+
+    server.behaviour = judges
+    study = {
+        "steps": 1,
+        "environment": {"conversation": {"turns": 2}},
+        "agents": {"all": {"count": 2, "policy": "llm"}},
+        "sweep": {"grid": {"environment.conversation.opening": ["Be shy.", "Be bold."]}},
+        "outcomes": {"much": {"judge": "Did they ask for much?"}},
+        "variants": {"other": {"models.default.model": "openai/other"}},
+        "models": {"default": model_at(server)},
+    }
+    (tmp_path / "study.yaml").write_text(json.dumps(study))
+    found = audit(tmp_path, metric="much", by="opening")
+    assert [cell["diff"] for cell in found["cells"]] == [1, -1, 1, 1]
+    assert {s.body["model"] for s in server.seen if "The transcript:" in s.prompt} == {"fake"}
+    assert found["recognised"] == {"openai/fake": "fake", "openai/other": "other"}
+
+
+def test_an_audit_of_no_difference_claims_no_sign(server, tmp_path):
+    server.behaviour = lambda seen: answer(4)
+    run(vignette(server, count=8), tmp_path)
+    audit(tmp_path)
+    report = (tmp_path / "out/report.html").read_text()
+    assert "Audit: the experiment gives no difference in support" in report
+    assert "its original sign" not in report
