@@ -111,6 +111,7 @@ class Twins:
         swept = zip(plan.paths, condition.values, strict=True)
         return [
             [value for path, value in swept if path.partition(".")[0] in _OF_THE_FILE],
+            [event for event in spec.events if "ask" in event],
             {name: model_identity(Model(**settings)) for name, settings in spec.models.items()},
             [(group.name, group.count) for group in spec.groups],
             _of_model_policies(builder, _OF_A_POLICY),

@@ -211,6 +211,11 @@ def test_a_plugins_parameter_that_changes_nothing_is_named(check):
         {"sweep": MULTIPLIERS, "policy": BLIND | {"system": "It is {{ world.multiplier }}."}},
         {"sweep": swept("models.main.temperature", 0, 1)},
         {"sweep": swept("seed", 1, 2), "policy": BLIND},
+        {
+            "sweep": swept("events.0.variables.amount", 0, 100),
+            "events": [{"at": 2, "ask": "Give {amount} to all.", "variables": {"amount": 0}}],
+            "environment": {"ledger": {}, "public_goods": {}},
+        },
         {"sweep": swept("agents.subjects.policy.retries", 0, 1)},
         {"sweep": swept("agents.subjects.policy.history", 10, 20), "steps": 30},
         {
