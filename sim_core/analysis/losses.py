@@ -43,6 +43,7 @@ class Losses(NamedTuple):
     ended_before_event: int
     other_releases: dict[str, int]
     judge_error: str = ""
+    unjudged: int = 0
 
     def worst_surveys(self, most: int) -> list[Answers]:
         """Return the counts that have the largest shares lost, in the conditions' order."""
@@ -73,6 +74,11 @@ class Losses(NamedTuple):
             found.append(
                 f"{counts.unanswered_turns:,} of {counts.turns:,} turns got no usable answer. "
                 "They are `invalid` in the table `turns`."
+            )
+        if self.unjudged:
+            found.append(
+                f"{self.unjudged:,} finished run(s) are not judged yet. `simsweep run` does that "
+                "as it ends."
             )
         if counts.missing_verdicts:
             found.append(
@@ -124,7 +130,15 @@ def losses_of(folder: Folder, view: View) -> Losses:
     for own in filter(None, (progress.counts for progress in judged)):
         counts.update(verdicts=own.verdicts, missing_verdicts=own.missing_verdicts)
     error = next(filter(None, (progress.error for progress in judged)), "")
-    return Losses(_answers(folder, view), Counts(**counts), early, dict(releases), error[:400])
+    unjudged = {
+        run.run_id
+        for outcome, _ in view.given.plan.judges
+        for run, state in view.judgements(outcome)
+        if state is None
+    }
+    return Losses(
+        _answers(folder, view), Counts(**counts), early, dict(releases), error[:400], len(unjudged)
+    )
 
 
 def _answers(folder: Folder, view: View) -> list[Answers]:

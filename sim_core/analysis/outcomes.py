@@ -59,7 +59,8 @@ def outcomes(snapshot: Snapshot, metric: str | None, steps: str | None = None) -
         agents = (
             verdicts_on(snapshot, metric) if outcome.judge and outcome.judge.per_agent else None
         )
-        return RunOutcomes(metric, metric, snapshot.finals(metric), ones, agents)
+        description = f"judge's verdict on {metric}" if outcome.judge else metric
+        return RunOutcomes(metric, description, snapshot.finals(metric), ones, agents)
     if metric not in names and (asked := split_metric(metric, snapshot.questions)):
         return _answered(snapshot, metric, *asked, steps)
     if steps is not None:

@@ -25,6 +25,9 @@ def responses(outline: Outline) -> Figures:
     if not all(varied.continuous for varied in outline.factors):
         bars = "Bars are 95% intervals of the mean." if outline.draws.max() else ""
         notes.append(bars or "With one replicate, there are no intervals.")
+    judges = outline.snapshot.plan.judges
+    if labelled := [o.name for o, judge in judges if judge.labels and o.name in metrics]:
+        notes.append(f"Here, the verdicts on {listed(labelled, 6)} are not corrected by labels.")
     if len(outline.all_factors) > MOST_CURVES:
         notes.append(f"Only the first {MOST_CURVES} factors have figures.")
     return Figures({metric: _figures(outline, metric) for metric in metrics}, notes)

@@ -104,7 +104,10 @@ def _labels(
     for row in (row for row in table.records() if row[column]):
         run_id, agent = row["run_id"], row["agent"].removesuffix(".0") if judge.per_agent else ""
         if run_id not in run_ids:
-            raise ValueError(f"the experiment has no run {brief(run_id)}.")
+            raise ValueError(
+                f"the experiment has no run {brief(run_id)}. If it has changed since the sheet was "
+                "drawn, remove `labels`, run it, and draw another."
+            )
         if judge.per_agent and not agent.isdecimal():
             raise ValueError(f"in run {run_id}, {brief(agent)} is no agent's number.")
         if (run_id, agent) in seen:

@@ -80,9 +80,13 @@ def test_a_new_judge_reruns_nothing_is_blind_and_is_paid_once(server, tmp_path):
     assert len(server.seen) == 64
 
 
-def test_judging_keeps_to_the_budget_and_resumes(server, tmp_path):
+def test_judging_keeps_to_the_budget_and_resumes(server, tmp_path, lab):
     paused = run(market(server, {"lied": LIED}, budget={"calls": 40}), tmp_path)
     assert (paused.exit_code, len(server.seen), len(rows(paused, "judgements"))) == (3, 40, 8)
+    assert "8 finished run(s) are not judged yet." in lab.call("status", "out").out
+    assert (
+        "The judge's verdict on lied, by opening" in lab.call("compare", "out", "--metric=lied").out
+    )
     assert simsweep.replay(paused.out)["identical"]
     results = run(market(server, {"lied": LIED}), tmp_path)
     assert (results.exit_code, len(server.seen), len(rows(results, "judgements"))) == (0, 48, 16)
@@ -163,14 +167,16 @@ def test_a_sheet_that_a_person_fills_in_corrects_the_judge(ending, server, tmp_p
     assert (frank["labelled"], frank["agreement"], sly["agreement"]) == (4, 1, 0.75)
     assert (sly["uncorrected_mean"], sly["corrected"]) == (1, True)
     assert sly["diff"] == pytest.approx(0.75) and sly["diff_low"] < 0.5
-    assert "agrees with 88% of a person" in (results.out / "report.html").read_text()
+    report = (results.out / "report.html").read_text()
+    assert "agrees with 88% of a person" in report
+    assert "the verdicts on lied are not corrected" in report
     assert len(server.seen) == 48
 
 
 @pytest.mark.parametrize(
     ("labels", "changes", "message"),
     [
-        ("run_id,lied\nabc,yes", {}, "no run 'abc'"),
+        ("run_id,lied\nabc,yes", {}, "no run 'abc'. If it has changed"),
         ("run_id,lies\nID,yes", {}, "needs a column 'lied'"),
         ("run_id,lied\nID,maybe", {}, "has 'maybe', and labels are no, yes"),
         ("run_id,lied\nID,yes\nID,no", {}, "two labels"),
