@@ -21,13 +21,20 @@ agents:
 
 events:
   - {at: 1, to: source, tell: "You have heard that the town's bank is about to fail. Warn people."}
-  - at: end
+  - at: 4  # The last step, where they still have their feeds in view.
     to: public
     survey:
       heard: {question: "Have you heard anything about the town's bank?", options: ["yes", "no"]}
 
+outcomes:
+  reached:  # How many of the public had the bank in their feed at any step.
+    sql: >
+      select run_id, count(distinct agent) filter (agent > 0 and prompt ilike '%bank%')
+      from calls where purpose = 'decide' group by run_id
+
 hypotheses:
-  ranking_changes_reach: {metric: heard=yes, by: ranking, expect: different}
+  ranking_changes_reach: {metric: reached, by: ranking, expect: different}
+  ranking_changes_awareness: {metric: heard=yes, by: ranking, expect: different}
 
 models:
   default:

@@ -34,7 +34,7 @@ class Findings:
 
     @cached_property
     def answers(self) -> list[list["Comparison"]]:
-        """For the conditions and for each assigned attribute, a comparison of each question."""
+        """For the conditions, the arms and each assigned attribute, a comparison by question."""
         plan = self._view.given.plan
         if not any("survey" in event for c in plan.conditions for event in c.spec.events):
             return []
@@ -42,7 +42,9 @@ class Findings:
         from sim_core.analysis.respondents import assigned_in
 
         assigned, found = list(assigned_in(plan))[:MOST_ASSIGNED], []
-        for by in ["condition"] * (len(plan.conditions) > 1 or not assigned) + assigned:
+        treatments = ["arm"] * any(c.arm for c in plan.conditions) + assigned
+        is_swept = len({c.label for c in plan.conditions}) > 1
+        for by in ["condition"] * (is_swept or not treatments) + treatments:
             found.append(own := list[Any]())
             for metric in self._snapshot.answer_metrics[:MOST_METRICS]:
                 with contextlib.suppress(InputError):  # No finished run has asked it.

@@ -59,7 +59,9 @@ def transcripts(outline: Outline, table: Callable[[str], ds.Dataset]) -> Transcr
         for row, progress in enumerate(outline.snapshot.progress)
         if progress
     }
-    unrecorded = not all(c.spec.record_decisions for c in view.given.plan.conditions)
+    unrecorded = any(
+        c.spec.modules and not c.spec.record_decisions for c in view.given.plan.conditions
+    )
     if not tables:
         why = "The experiment keeps no decisions (record: {decisions: false}), and called no model."
         return Transcripts(None, why if unrecorded else "No agent has taken a turn.")

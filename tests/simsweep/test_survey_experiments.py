@@ -9,7 +9,16 @@ from scipy import stats
 import simsweep
 from benchmarks.fake_model import Say
 from simsweep import InputError
-from tests.support.studies import answer, model_at, noise, prefers_doctors, rows, run, vignette
+from tests.support.studies import (
+    answer,
+    model_at,
+    noise,
+    prefers_doctors,
+    rows,
+    run,
+    vignette,
+    warmly,
+)
 
 VOTE = {"question": "Your vote?", "options": ["admit", "reject", "abstain"]}
 
@@ -298,3 +307,41 @@ def test_a_hypothesis_that_names_nothing_is_refused(change, message, server):
     hypothesis = {"metric": "support", "by": "job", "expect": "higher"} | change
     with pytest.raises(InputError, match=f"hypotheses.h: .*{message}"):
         simsweep.check(json.loads(json.dumps(vignette(server, hypotheses={"h": hypothesis}))))
+
+
+def test_the_summary_keeps_the_arms_of_a_fork_apart(server, tmp_path):
+    experiment = {
+        "steps": 2,
+        "environment": {"conversation": {"turns": 2}},
+        "agents": {"all": {"count": 2, "policy": "llm"}},
+        "events": [{"at": "end", "survey": {"mood": {"question": "Well?", "scale": [1, 7]}}}],
+        "fork": {"at": 2, "arms": {"cheered": [{"tell": "Cheer up."}]}},
+        "models": {"default": model_at(server)},
+    }
+    server.behaviour = lambda seen: answer(
+        (7 if "Cheer up" in seen.prompt else 1) if "Well?" in seen.prompt else "Hello."
+    )
+    means = [(a["level"], a["mean"]) for a in run(experiment, tmp_path).status()["answers"]]
+    assert means == [("control", 1), ("cheered", 7)]
+
+
+def test_the_report_of_a_survey_misses_no_decisions(server, tmp_path):
+    results = run(vignette(server, count=4), tmp_path)
+    assert "Decisions were not recorded" not in (results.out / "report.html").read_text()
+
+
+def test_the_rumour_example_measures_who_had_it_in_their_feed(server, tmp_path):
+    def spreads(seen):
+        if "Have you heard" in seen.prompt:
+            return answer("yes" if "Run on the bank" in seen.prompt else "no")
+        if seen.agent == 0 and seen.step == 1:
+            return Say(json.dumps({"tool": "post", "arguments": {"text": "Run on the bank!"}}))
+        return Say(json.dumps({"done": True}))
+
+    server.behaviour = spreads
+    file = simsweep.new(tmp_path, "rumour")
+    sets = {"models.default.api_base": server.url, "models.default.transport": "direct"}
+    results = warmly(simsweep.run, file, tmp_path / "out", set=sets | {"replicates": 1})
+    neighbours = [run["reached"] for run in rows(results, "runs")]
+    heard = [row["mean"] * 11 for row in results.compare("heard=yes", "ranking")]
+    assert min(neighbours) >= 2 and heard == pytest.approx(neighbours)
