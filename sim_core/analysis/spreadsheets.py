@@ -15,7 +15,8 @@ from sim_core.errors import InputError
 
 MOST_CHARACTERS = 32_767  # In a cell of Excel, and in bytes a text of SPSS.
 MOST_ROWS, MOST_COLUMNS = 1_048_575, 16_384
-LONGEST_NAME, LONGEST_LABEL = 32, 80
+LONGEST_NAME = 28  # Stata takes 32, and a column's labels go by its name and a number.
+LONGEST_LABEL = 80
 
 _RESERVED = re.compile(
     r"_.*|str\d*|strl|byte|double|float|if|in|int|long|using|with|all|and|by|eq|ge|gt|le|lt|ne"

@@ -77,8 +77,13 @@ def _per_agent(snapshot: Snapshot, runs: pa.Table) -> Iterator[_Column]:
     agents = agents.filter(snapshot.done[agents["run_id"].to_numpy()])
     yield from _of_runs(snapshot, runs, agents["run_id"])
     has_turnover = any(progress and progress.has_turnover for progress in snapshot.progress)
+    judged = (outcome.name for outcome, judge in snapshot.plan.judges if judge.per_agent)
+    measured = {name.lower() for name in (*snapshot.questions, *judged)}
+    shadowed = measured & {column.name for column in snapshot.plan.tables.get("agents", ())}
     for field in list(agents.schema)[1 : None if has_turnover else -3]:
-        yield _with_categories(snapshot, field, agents[field.name])
+        name = f"persona_{field.name}" if field.name in shadowed else field.name
+        described, values = _with_categories(snapshot, field, agents[field.name])
+        yield described.with_name(name), values
 
     def owners(rows: pa.Table) -> Codes:
         """Return each row's position among `agents`, or one past them."""

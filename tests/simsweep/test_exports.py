@@ -84,3 +84,16 @@ def test_a_world_is_exported_by_run_agent_and_step(lab):
     assert agents.mean_reward.mean() == pytest.approx(mean)
     with pytest.raises(simsweep.InputError, match=r"ends in .csv, .parquet, .xlsx, .dta or .sav"):
         simsweep.export(results.out, lab.folder / "wide.txt")
+
+
+def test_answers_keep_their_names_and_long_ones_fit_stata(server, tmp_path):
+    server.behaviour = lambda seen: answer(7)
+    (tmp_path / "people.csv").write_text("age,support\n30,1\n40,2\n")
+    question = {"question": "Admit?", "scale": [1, 7], "labels": {7: "surely"}}
+    survey = {"support": question, "support_for_admitting_the_applicant_at_once": question}
+    personas = {"file": "people.csv", "show": ["age"]}
+    results = run(vignette(server, survey, count=None, personas=personas), tmp_path)
+    simsweep.export(results.out, tmp_path / "wide.dta")
+    frame, meta = pyreadstat.read_dta(tmp_path / "wide.dta")
+    assert ([*frame.support], [*frame.persona_support]) == ([7, 7], [1, 2])
+    assert meta.variable_value_labels["support_for_admitting_the_ap"] == {7: "surely"}
