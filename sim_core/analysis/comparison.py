@@ -13,14 +13,16 @@ from sim_core.analysis.correction import FEWEST_LABELS, Agreement, agreements, c
 from sim_core.analysis.effects import Effect
 from sim_core.analysis.factors import CONDITION
 from sim_core.analysis.humans import Beside, People
-from sim_core.analysis.inference import Reals, codes
+from sim_core.analysis.inference import ALPHA, Reals, codes, critical
 from sim_core.analysis.naming import listed, quoted, short_names
 from sim_core.analysis.outcomes import outcomes
+from sim_core.analysis.respondent_effects import NO_VARIANCE
 from sim_core.analysis.sample import Entries, LacksBaseline, Sample
 from sim_core.analysis.snapshot import Snapshot
 from sim_core.errors import InputError
 from sim_core.experiment.paths import show
 
+FEWEST_ALIKE = 4
 MOST_CELLS = 24
 MOST_WITHIN = 200
 RUN, RESPONDENT = "run", "respondent"
@@ -145,7 +147,10 @@ def _compared(
         cells = {
             name: sample.effects(values, only) for name, only in sample.cells(MOST_CELLS).items()
         }
-        found = [_with_range(e, [of[at] for of in cells.values()]) for at, e in enumerate(found)]
+        found = [
+            with_range(effect, [of[at] for of in cells.values() if _counts(sample, of[at])])
+            for at, effect in enumerate(found)
+        ]
     blocks = [factor.name for factor in sample.blocks]
     others = blocks + [name for name in sample.assigned if name != sample.factor.name]
     warnings += [
@@ -205,8 +210,15 @@ def _checked(sample: Sample, names: list[str]) -> tuple[Reals, list[Agreement], 
     return entries.values, found, [warning]
 
 
-def _with_range(effect: Effect, cells: list[Effect]) -> Effect:
-    """Return the effect with the cells' extremes, if two of their intervals do not overlap."""
+def _counts(sample: Sample, cell: Effect) -> bool:
+    """Return whether a cell's difference can be relied on. A few answers may agree by chance."""
+    if sample.is_of_respondents and cell.diff_low is None:
+        return cell.why == NO_VARIANCE and cell.draws >= FEWEST_ALIKE
+    return cell.draws > 1
+
+
+def with_range(effect: Effect, cells: list[Effect]) -> Effect:
+    """Return the effect with the cells' extremes, if they differ by more than chance."""
     ends = [
         (
             c.diff,
@@ -214,13 +226,18 @@ def _with_range(effect: Effect, cells: list[Effect]) -> Effect:
             c.diff if c.diff_high is None else c.diff_high,
         )
         for c in cells
-        if c.diff is not None and c.draws > 1
+        if c.diff is not None
     ]
     if effect.diff_range or not ends:
         return effect
-    diffs, lows, highs = zip(*ends, strict=True)
-    is_uneven = max(lows) > min(highs) and not math.isclose(max(lows), min(highs))
-    return replace(effect, diff_range=(min(diffs), max(diffs))) if is_uneven else effect
+    diffs, lows, highs = np.array(ends).T
+    # Among many cells, some two intervals lie apart by chance, so they widen with the pairs.
+    pairs = max(math.comb(len(ends), 2), 1)
+    widening = max(critical(ALPHA / pairs, math.inf) / critical(ALPHA, math.inf) / math.sqrt(2), 1)
+    low, high = max(diffs + (lows - diffs) * widening), min(diffs + (highs - diffs) * widening)
+    is_uneven = low > high and not math.isclose(low, high)
+    diff_range = (float(diffs.min()), float(diffs.max()))
+    return replace(effect, diff_range=diff_range) if is_uneven else effect
 
 
 def _needed(sample: Sample, found: list[Effect]) -> list[int | None]:

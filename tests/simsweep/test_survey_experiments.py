@@ -345,3 +345,14 @@ def test_the_rumour_example_measures_who_had_it_in_their_feed(server, tmp_path):
     neighbours = [run["reached"] for run in rows(results, "runs")]
     heard = [row["mean"] * 11 for row in results.compare("heard=yes", "ranking")]
     assert min(neighbours) >= 2 and heard == pytest.approx(neighbours)
+
+
+@pytest.mark.parametrize(("count", "differs"), [(8, False), (16, True)])
+def test_cells_without_variance_show_a_reversal_unless_they_are_tiny(
+    count, differs, server, tmp_path
+):
+    server.behaviour = lambda s: answer(
+        7 if ("doctor" in s.prompt) == ("Mexico" in s.prompt) else 1
+    )
+    results = run(vignette(server, count=count), tmp_path)
+    assert results.compare("support", "job")[1]["sign_differs"] == differs

@@ -5,8 +5,9 @@ import pytest
 import statsmodels.api as sm
 from scipy import stats
 
+from sim_core.analysis.comparison import with_range
 from sim_core.analysis.correction import corrected
-from sim_core.analysis.effects import effects
+from sim_core.analysis.effects import Effect, effects
 from sim_core.analysis.respondent_effects import respondent_effects
 
 STUDIES = 1000
@@ -81,3 +82,10 @@ def test_the_correction_is_that_of_ppi_python():
     assert effect.mean == pytest.approx(ppi.ppi_mean_pointestimate(*given, lam=1 - known.mean())[0])
     low, high = ppi.ppi_mean_ci(*given, alpha=0.05, lam=1 - known.mean())
     assert [effect.mean_low, effect.mean_high] == pytest.approx([low[0], high[0]], abs=2e-3)
+
+
+@pytest.mark.parametrize("cells", [2, 6, 24])
+def test_cells_with_no_effect_seldom_seem_to_differ_in_sign(cells):
+    studies = np.random.default_rng(0).normal(size=(1000, cells))
+    each = ([Effect(50, diff=d, diff_low=d - 1.96, diff_high=d + 1.96) for d in s] for s in studies)
+    assert np.mean([with_range(Effect(0), of).sign_differs for of in each]) < 0.05
