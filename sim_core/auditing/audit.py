@@ -14,6 +14,7 @@ from sim_core.analysis.snapshot import Snapshot
 from sim_core.auditing.variants import Changes, Wording
 from sim_core.dry_run.offline_run import offline_builder
 from sim_core.errors import InputError
+from sim_core.experiment.paths import show
 from sim_core.experiment.spec import Column, Condition, Plan
 from sim_core.resolve.reading import Reading
 from sim_core.store.records import Audit, AuditCell
@@ -154,6 +155,9 @@ class Auditor:
 
     def _compared(self, sweep: SweepCoordinator, name: str, baseline: Any) -> Comparison:
         view, claim = sweep.view.with_plan(sweep.as_here(self._cells[name].plan)), self._claim
+        if all(view.status(run) == "failed" for run in view.runs):
+            error = next(filter(None, map(view.progress, view.runs))).error
+            raise InputError(f"Every run of {name} failed, as in: {show(error, 300)}")
         snapshot = Snapshot(
             sweep.folder, view.with_plan(with_outcomes(sweep.folder, view, self._notice))
         )

@@ -4,6 +4,7 @@ import pytest
 
 import simsweep
 from benchmarks.fake_model import Say
+from tests.support.experiments import model_game
 from tests.support.studies import answer, model_at, noise, rows, run, vignette, warmly
 
 SURVEY = {
@@ -142,3 +143,19 @@ def test_an_audit_of_no_difference_claims_no_sign(server, tmp_path):
     report = (tmp_path / "out/report.html").read_text()
     assert "Audit: the experiment gives no difference in support" in report
     assert "its original sign" not in report
+
+
+def test_a_variant_whose_runs_fail_says_why_and_is_no_reversal(server, tmp_path):
+    server.behaviour = lambda seen: (
+        Say("What?") if "Mumble" in seen.prompt else Say(json.dumps({"action": 5}))
+    )
+    game = model_game(
+        server,
+        sweep={"grid": {"environment.public_goods.multiplier": [1.2, 1.6]}},
+        variants={"mumbled": {"agents.subjects.policy.system": "Mumble."}},
+    )
+    (tmp_path / "study.yaml").write_text(json.dumps(game))
+    found = audit(tmp_path, metric="mean_payoff", by="multiplier")
+    assert [cell["diff"] for cell in found["cells"]] == pytest.approx([2, None, 2, 2])
+    assert "Every run of mumbled failed, as in: Too many unusable" in " ".join(found["notices"])
+    assert "wherever it could be measured" in (tmp_path / "out/report.html").read_text()
