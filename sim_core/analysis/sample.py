@@ -48,7 +48,11 @@ class Entries:
     def factor(self, name: str) -> Factor:
         """Return a swept factor, which has a code for each condition, or an agents' attribute."""
         snapshot, plan = self.snapshot, self.snapshot.plan
-        if any(name.lower() == f.name.lower() or name == f.path for f in snapshot.factors):
+        is_result = name in snapshot.metrics or name in snapshot.questions
+        if any(
+            name in (f.name, f.path) or (name.lower() == f.name.lower() and not is_result)
+            for f in snapshot.factors
+        ):
             return find_factor(snapshot.factors, name)
         if column := attribute_named(plan, name):
             if self.agents is None:
@@ -59,7 +63,7 @@ class Entries:
             if column not in self._attributes:
                 self._attributes[column] = attribute_factor(snapshot, self.agents, column)
             return self._attributes[column]
-        if name in snapshot.metrics or name in snapshot.questions:
+        if is_result:
             raise InputError(f"{brief(name)} is a metric. --by and --where take swept columns.")
         if self.agents and name != ARM:
             known = [*(factor.name for factor in snapshot.factors), *attributes_of(plan)]

@@ -214,7 +214,7 @@ def label(
     seed: Annotated[int, typer.Option(min=0, help="Of the draw.")] = 0,
     as_json: Json = False,
 ) -> None:
-    """Draw a random sample of what a judge has seen, as a sheet for a person to fill in."""
+    """Draw a sample of a judge's transcripts, as a sheet to fill in."""
 
     def command() -> output.Result:
         from simsweep import results

@@ -125,7 +125,7 @@ def audit(
     as_json: Json = False,
     for_python: ForPython = False,
 ) -> None:
-    """Ask whether a difference survives other wordings, orders and layouts."""
+    """Ask whether a difference survives other wordings and orders."""
 
     def command() -> output.Result:
         request = run_request(context.params, with_workers=not price)
