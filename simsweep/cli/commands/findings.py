@@ -214,7 +214,7 @@ def label(
     seed: Annotated[int, typer.Option(min=0, help="Of the draw.")] = 0,
     as_json: Json = False,
 ) -> None:
-    """Draw a sample of a judge's transcripts, as a sheet to fill in."""
+    """Draw a sample of judged runs, as a sheet to fill in."""
 
     def command() -> output.Result:
         from simsweep import results
