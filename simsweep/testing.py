@@ -55,8 +55,9 @@ def check_module(
     """Play the module with random actions and tool calls. Raises `AssertionError` for a breach.
 
     It must give the same results twice, the same after a checkpoint at any step, and change nothing
-    when it is only read. Tools are called with simple made-up arguments, and with `calls`: pairs of
-    a tool's name and its arguments. `beside` has any modules that it needs, with their parameters.
+    when it is only read. With `undoes_itself`, an undone call must leave no trace. Tools are called
+    with simple made-up arguments, and with `calls`: pairs of a tool's name and its arguments.
+    `beside` has any modules that it needs, with their parameters.
 
     A module with turns, births or deaths, or actions that differ by group, is played in whole runs
     by the policy `random` instead. `agents` may then give a count for each group.
@@ -170,6 +171,8 @@ def _step(world: World, builder: RunBuilder, calls: Sequence[Call]) -> str:
         for name, tool in tools.items()
     ]
     for name, arguments in [*made_up, *calls]:
+        if name in world.toolbox.self_undoing and not tools[name].readonly:
+            _try_undoing(world, name, arguments)
         with (
             _unchanged(world, f"the readonly tool {name}")
             if name in tools and tools[name].readonly
@@ -197,6 +200,15 @@ def _step(world: World, builder: RunBuilder, calls: Sequence[Call]) -> str:
     world.payments.clear()
     world.talk.restart()
     return repr([*shown, world.metrics(), world.sink.take()])
+
+
+def _try_undoing(world: World, name: str, arguments: Mapping[str, Any]) -> None:
+    before = _saved(world)
+    # A call that goes wrong is reported when it is made in earnest.
+    with contextlib.suppress(Rejected, RunFailed), world.toolbox.transaction(name, keep=False):
+        world.toolbox.call(None, name, (), arguments)
+    if _saved(world) != before:
+        raise AssertionError(f"The tool {name} makes a change that no on_undo takes back.")
 
 
 def _saved(world: World) -> bytes:

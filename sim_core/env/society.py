@@ -132,6 +132,14 @@ class Society(Conveniences):
             raise RunFailed(f"reward takes a number, or one for each agent, not {brief(amount)}.")
         world.payments.append((numbers, np.broadcast_to(amounts.astype(float), numbers.shape)))
 
+    def on_undo(self, function: Callable[..., object], /, *arguments: Any) -> None:
+        """Note that `function(*arguments)` takes back a change of the tool call in progress.
+
+        It is for a class that sets `undoes_itself = True`. Outside a call it does nothing.
+        """
+        if self.world.in_tool:
+            self.world.undo_notes.append((function, arguments))
+
     def spawn(self, group: str, count: int, parents: ArrayLike | None = None) -> Array:
         """Add agents to a group, and return their numbers. Give one parent, or one for each."""
         return lifecycle.spawn(self.world, self, group, count, parents)

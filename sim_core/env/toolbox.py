@@ -1,7 +1,6 @@
 """Calls a world's tools: checked, on behalf of a caller, and all or nothing."""
 
 import contextlib
-import copy
 import itertools
 import json
 from collections.abc import Iterator, Mapping
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from sim_core.env import streams
+from sim_core.env import streams, undo
 from sim_core.env.refusals import is_deliberate
 from sim_core.env.tools import Tool, tools_of
 from sim_core.env.traces import Span
@@ -52,6 +51,12 @@ class Toolbox:
                 )
         self._owners = {name: module for module in world.modules for name in tools_of(type(module))}
         self.tools = {name: tools_of(type(module))[name] for name, module in self._owners.items()}
+        # Any tool may ask who hears whom, and so run the code of every module that has a say.
+        self.self_undoing = {
+            name
+            for name, module in self._owners.items()
+            if undo.undoes_itself(module) and world.hearing_undoes_itself
+        }
 
     def offered(self, caller: int | None, names: list[str] | None = None) -> list[Tool]:
         """Return the tools that `caller` may use, out of the tools and modules in `names`."""
@@ -81,7 +86,7 @@ class Toolbox:
             raise Rejected(error) from None
         with (
             world.tracer.span(f"tool {name}", caller, parent),
-            self._only_reading(name) if tool.readonly else self.transaction(),
+            self._only_reading(name) if tool.readonly else self.transaction(name),
         ):
             if not tool.readonly and caller is not None:
                 world.writes.append(f"{caller} {name} {arguments.model_dump_json()}".encode())
@@ -141,11 +146,15 @@ class Toolbox:
                 raise RunFailed(f"The tool {name} is readonly, but records rows or draws from rng.")
 
     @contextlib.contextmanager
-    def transaction(self, *, keep: bool = True) -> Iterator[None]:
-        """Undo the block's changes to state, streams and rows if it raises, or unless `keep`."""
+    def transaction(self, tool: str | None = None, *, keep: bool = True) -> Iterator[None]:
+        """Undo the block's changes to state, streams and rows if it raises, or unless `keep`.
+
+        The block calls one `tool`, or else any. Unless all that it may call note how to undo their
+        changes, every module's state is copied first, since a tool can reach them all.
+        """
         world = self._world
-        fixed = [world, world.now, *world.modules, *(module.rng for module in world.modules)]
-        states = copy.deepcopy([m.get_state() for m in world.modules], {id(x): x for x in fixed})
+        is_noted = self.self_undoing.issuperset([tool] if tool else self.tools)
+        restore = undo.by_notes(world) if is_noted else undo.by_copy(world)
         draws = [module.rng.bit_generator.state for module in world.modules]
         of_globals = streams.get_globals() if world.uses_globals else None
         rows, writes = len(world.sink.recorded), len(world.writes)
@@ -157,13 +166,15 @@ class Toolbox:
         finally:
             world.in_tool = was_in_tool
             if not kept:
-                for module, state, drawn in zip(world.modules, states, draws, strict=True):
-                    module.set_state(state)
+                restore()
+                for module, drawn in zip(world.modules, draws, strict=True):
                     module.rng.bit_generator.state = drawn
                 if of_globals:
                     streams.set_globals(of_globals)
                 del world.sink.recorded[rows:], world.writes[writes:], world.payments[paid:]
                 world.talk.undo(said)
+            if not was_in_tool:
+                world.undo_notes.clear()
 
 
 def as_json(value: Any) -> str:

@@ -16,12 +16,14 @@ from sim_core.actions import LARGEST_EXACT, Array
 from sim_core.env.asking import Asker
 from sim_core.env.census import Census, as_agents, rows_in
 from sim_core.env.component import parameters_of, table_parameters
+from sim_core.env.earshot import HasEarshot
 from sim_core.env.module import Module
 from sim_core.env.per_agent import is_per_agent
 from sim_core.env.rows import Now, Sink
 from sim_core.env.talk import Talk, TurnTaker
 from sim_core.env.toolbox import Toolbox
 from sim_core.env.traces import Tracer
+from sim_core.env.undo import Note, undoes_itself
 from sim_core.errors import RunFailed, brief, suggest
 from sim_core.store.records import Counts
 
@@ -61,6 +63,7 @@ class World:
         self.payments: list[tuple[Array, Array]] = []  # This step's calls of `reward`.
         self.has_text = False  # Whether any action holds text.
         self.in_tool = False
+        self.undo_notes: list[Note] = []  # Of the tool call or ask in progress.
         self._first_newborn = census.ever  # The number of the first one born since the last `act`.
         self._present: tuple[Array, Array] | None = None  # A mask, and the agents that it is of.
 
@@ -103,6 +106,16 @@ class World:
     def _choosing(self) -> list[Module]:
         return self.defining("present")
 
+    @functools.cached_property
+    def hearing(self) -> list[Module]:
+        """The modules that have a say in who hears whom. Without any, all hear all."""
+        return self.defining("hears")
+
+    @functools.cached_property
+    def hearing_undoes_itself(self) -> bool:
+        """Whether those modules all promise that asking them leaves nothing else to undo."""
+        return all(map(undoes_itself, self.hearing))
+
     def defining(self, method: str) -> list[Module]:
         """Return the modules that have such a method of their own, and so are worth calling."""
         default = getattr(Module, method)
@@ -116,9 +129,17 @@ class World:
         """Return, pair by pair, whether every module lets the listener hear the speaker."""
         pairs = np.broadcast_arrays(listeners, speakers)
         heard = np.ones(pairs[0].shape, bool)
-        for module in self.modules:
+        for module in self.hearing:
             heard &= np.asarray(module.hears(*pairs), bool)
         return heard
+
+    def earshot(self, agent: int, *, speaking: bool) -> Array | None:
+        """Return the only agents worth asking `hears` about, or None if there is no telling."""
+        # Another module may count the pairs or draw for each, so it is asked about them all.
+        for module in self.hearing if self.hearing_undoes_itself else ():
+            if isinstance(module, HasEarshot):
+                return module.earshot(agent, speaking=speaking)
+        return None
 
     def present(self) -> Array | None:
         """Return the mask of the agents that every module asks to act in this step, or None."""

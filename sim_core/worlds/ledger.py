@@ -7,18 +7,22 @@ import numpy as np
 from pydantic import Field
 
 from sim_core.actions import Array
-from sim_core.env.module import Module
 from sim_core.env.per_agent import PerAgent
 from sim_core.env.tools import AgentId, Caller, tool
 from sim_core.policies.prompts import spell
+from sim_core.worlds.indexed import Indexed
 
 MOST = 1e15
 
+# By receiver, the senders and amounts of the last step.
+_Receipts = dict[int, list[tuple[int | None, float]]]
 
-class Ledger(Module):
+
+class Ledger(Indexed[_Receipts]):
     """Every agent has a balance of coins, and can pay others from it."""
 
     concurrent = True
+    undoes_itself = True
     fixed = ("initial",)
     tables = {
         "balances": {"agent": int, "balance": Annotated[float, "The balance after the step"]},
@@ -61,6 +65,7 @@ class Ledger(Module):
         if sender == receiver:
             raise ValueError("an agent cannot pay itself.")
         self._transfer(sender, receiver, amount)
+        self.on_undo(setattr, self, "paid", self.paid)
         self.paid += amount
         return self.balance(sender)
 
@@ -82,16 +87,27 @@ class Ledger(Module):
             f"Your balance was changed by {spell(amount)}."
             if sender is None
             else f"Agent {sender} paid you {spell(amount)}."
-            for sender, receiver, amount in self.past_payments
-            if receiver == agent
+            for sender, amount in self._index_for(self.past_payments).get(agent, ())
         )
+
+    def _make_index(self) -> _Receipts:
+        receipts: _Receipts = {}
+        for sender, receiver, amount in self.past_payments:
+            receipts.setdefault(receiver, []).append((sender, amount))
+        return receipts
 
     def _transfer(self, sender: int | None, receiver: int, amount: float) -> None:
         payer = receiver if sender is None else sender
         if self.balance(payer) < (-amount if sender is None else amount):
             raise ValueError(f"agent {payer} has only {spell(self.balance(payer))}.")
         if sender is not None:
-            self.balances[self.rows_of(sender)] -= amount
-        self.balances[self.rows_of(receiver)] += amount
+            self._add(sender, -amount)
+        self._add(receiver, amount)
         self.payments.append((sender, receiver, amount))
+        self.on_undo(self.payments.pop)
         self.record("transfers", sender=sender, receiver=receiver, amount=amount)
+
+    def _add(self, agent: int, amount: float) -> None:
+        row = self.rows_of(agent)
+        self.on_undo(self.balances.put, row, self.balances[row])
+        self.balances[row] += amount

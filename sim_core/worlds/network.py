@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from sim_core.actions import Array
+from sim_core.env.earshot import FEW, HasEarshot
 from sim_core.env.module import Module
 from sim_core.env.naming import NamesAgents
 from sim_core.env.pictures import MAX_LABELS, Graph
@@ -18,11 +19,12 @@ from sim_core.experiment.spec import Column, Table
 NUMBERINGS = ("from_0", "from_1", "in_order")
 
 
-class Network(Module, NamesAgents):
+class Network(Module, NamesAgents, HasEarshot):
     """Agents are linked in a network, and hear only those whom they are linked to."""
 
     fixed_population = True
     concurrent = True
+    undoes_itself = True
     fixed = ("kind", "degree", "rewire", "edges", "nodes", "directed")
     tables = {
         "edges": {
@@ -72,11 +74,16 @@ class Network(Module, NamesAgents):
         )
         return found
 
+    def earshot(self, agent: int, *, speaking: bool) -> Array | None:
+        if self.directed and not speaking:
+            return None
+        near = self._heard_by(agent)
+        return near if len(near) <= FEW else None
+
     @tool(readonly=True)
     def neighbours(self, agent: Caller) -> list[int]:
         """Return the agents who hear you."""
-        first, last = np.searchsorted(self.links, np.array([agent, agent + 1]) * self.n_agents)
-        found: list[int] = (self.links[first:last] % self.n_agents).tolist()
+        found: list[int] = self._heard_by(agent).tolist()
         return found
 
     @tool(experimenter=True)
@@ -114,11 +121,16 @@ class Network(Module, NamesAgents):
         )
         return f"You are heard by agents {listed}." if near else "Nobody hears you."
 
+    def _heard_by(self, agent: int) -> Array:
+        first, last = np.searchsorted(self.links, np.array([agent, agent + 1]) * self.n_agents)
+        return self.links[first:last] % self.n_agents
+
     def _relink(self, pairs: Array, *, linked: bool) -> None:
         pairs = pairs[pairs[:, 0] != pairs[:, 1]]
         pairs = pairs if self.directed else np.concatenate([pairs, pairs[:, ::-1]])
         given = np.unique(pairs[:, 0] * self.n_agents + pairs[:, 1])
         changed = given[np.isin(given, self.links) != linked]
+        self.on_undo(setattr, self, "links", self.links)
         self.links = np.setxor1d(self.links, changed)
         source, target = np.divmod(changed, self.n_agents)
         self.record("edges", source=source, target=target, linked=linked)

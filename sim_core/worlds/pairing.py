@@ -51,6 +51,8 @@ class _InPairs(Module):
         """Draw the pairs if they are due. This waits until now, as events may change who hears."""
         if not self.due:
             return
+        for name in ("speakers", "listeners", "partner", "due"):  # A tool may be the first to ask.
+            self.on_undo(setattr, self, name, getattr(self, name))
         wanted, order = self.pairs or self.n_agents // 2, self.rng.permutation(self.n_agents)
         if all_hear(self):
             self.speakers, self.listeners = order[:wanted], order[wanted : 2 * wanted]
@@ -64,7 +66,8 @@ class _InPairs(Module):
         free, found = np.ones(self.n_agents, bool), list[tuple[int, int]]()
         for speaker in order.tolist():
             if free[speaker] and len(found) < wanted:
-                others = np.flatnonzero(free)
+                near = self.world.earshot(speaker, speaking=True)
+                others = np.flatnonzero(free) if near is None else near[free[near]]
                 others = others[self.world.hears(others, speaker) & (others != speaker)]
                 if len(others):
                     found.append((speaker, int(self.rng.choice(others))))

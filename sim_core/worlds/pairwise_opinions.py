@@ -23,6 +23,7 @@ class PairwiseOpinions(_InPairs):
     """
 
     concurrent = True
+    undoes_itself = True
     observes = ("opinion", "other_opinion")
     fixed = ("turns", "start", "scale", "whole")
     tables = {"arguments": {"speaker": int, "listener": int, "text": str}}
@@ -62,6 +63,7 @@ class PairwiseOpinions(_InPairs):
         if (listener := int(self.partner[speaker])) in self.words:
             raise ValueError("you have spoken already.")
         self.words[listener] = text
+        self.on_undo(self.words.pop, listener)
         self.record("arguments", speaker=speaker, listener=listener, text=text)
 
     def observe(self) -> Mapping[str, Any]:

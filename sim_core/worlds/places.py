@@ -19,6 +19,7 @@ class Places(Module):
 
     fixed_population = True
     concurrent = True
+    undoes_itself = True
     fixed = ("names", "start")
     tables = {
         "moves": {
@@ -61,6 +62,8 @@ class Places(Module):
             raise ValueError("you are on your way somewhere." if here is None else "you are there.")
         either_way = self.routes.get(place, {}).get(here, self.travel)
         arrives = self.now.step + self.routes.get(here, {}).get(place, either_way)
+        self.on_undo(self.place.put, agent, self.place[agent])
+        self.on_undo(self.arrives.put, agent, self.arrives[agent])
         self.place[agent], self.arrives[agent] = position, arrives
         self.record("moves", agent=agent, place=place, arrives=arrives)
         return arrives
@@ -73,8 +76,8 @@ class Places(Module):
     @tool(readonly=True)
     def nearby(self, agent: Caller) -> list[int]:
         """Return the other agents at your place."""
-        near = np.flatnonzero(self.hears(np.arange(self.n_agents), np.array(agent)))
-        return [other for other in near.tolist() if other != agent]
+        others: list[int] = np.flatnonzero(self._beside(agent)).tolist()
+        return others
 
     def metrics(self) -> Mapping[str, Any]:
         return {"travelling": np.count_nonzero(self.arrives > self.now.step)}
@@ -86,7 +89,14 @@ class Places(Module):
         place = self.names[self.place[agent]]
         if self.where(agent) is None:
             return f"You are on your way to {place}, and arrive in step {self.arrives[agent]}."
-        return f"You are at {place}, where there are {len(self.nearby(agent)) + 1} in all."
+        count = np.count_nonzero(self._beside(agent)) + 1
+        return f"You are at {place}, where there are {count} in all."
+
+    def _beside(self, agent: int) -> Array:
+        """Return the mask of the others at an agent's place."""
+        beside = np.array(self.hears(self.alive, np.array(agent)), bool)
+        beside[agent] = False
+        return beside
 
     def _position(self, name: str) -> int:
         if name not in self.names:

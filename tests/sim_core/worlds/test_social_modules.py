@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import simsweep
+from sim_core.store.state import decode_state, encode_state
 from simsweep import EnvRouter, InputError, Module, tool
 from simsweep.testing import check_module
 from tests.support.experiments import plugin_game
@@ -30,6 +31,22 @@ def test_chat_reaches_everyone_a_group_or_one(world):
     assert router.table("chat_messages")["heard_by"].to_pylist() == [3, 2, 1]
     router.step()
     assert heard(router) == [[]] * 4
+
+
+def test_chat_resumes_from_messages_whose_audiences_are_all_bits(world):
+    router = world("chat")
+    rng, _ = decode_state(router.get_state()["chat"])
+    state = {"current": [(3, "you", True, b"\x01")], "past": [(0, "all", False, b"\x0e")]}
+    router.set_state({"chat": encode_state((rng, state))})
+    router.call("say", 1, text="new")
+    assert heard(router) == [["you", "new"], ["all"], ["all", "new"], ["all", "new"]]
+
+
+def test_a_feed_reaches_back_past_any_number_of_unseen_posts(world):
+    router = world({"feed": {"size": 2}})
+    for author, text in [(1, "a"), (1, "b"), *[(0, "own")] * 50, (2, "c")]:
+        router.call("post", author, text=text)
+    assert [post["text"] for post in router.call("read_feed", 0)] == ["c", "b"]
 
 
 def test_an_edge_list_decides_who_hears_whom(world, tmp_path):
