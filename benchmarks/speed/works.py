@@ -211,6 +211,34 @@ def wolves_and_sheep(commands: Commands) -> Readings:
     yield Reading(work, "MB", long.peak_mb, "A tenth", short.peak_mb)
 
 
+def busy(tool: str, agents: int, steps: int) -> dict[str, Any]:
+    return {
+        "steps": steps,
+        "plugins": [str(Path(__file__).with_name("busy.py"))],
+        "environment": {"ledger": {}, "chat": {}, "feed": {}},
+        "agents": {"all": {"count": agents, "policy": {"type": "busy", "calls": tool}}},
+    }
+
+
+def tool_calls(commands: Commands) -> Readings:
+    def seconds(tool: str, agents: int, steps: int) -> float:
+        sweep = commands.sweep(busy(tool, agents, steps), "local")
+        made, refused = sweep.value("select [count(*), count(error)] from {tool_calls}")
+        _require(made == agents * steps, "a call for each agent and step")
+        _require(refused == (made // 3 if tool == "pay" else 0), "refused calls")
+        began, ended = sweep.run_span()
+        return ended - began
+
+    for tool in ("pay", "say", "post"):
+        tenth = seconds(tool, 300, 3)
+        for what, agents, steps in (("agents: 3,000", 3000, 3), ("steps: 30", 300, 30)):
+            work, whole = (
+                f"Ten times the {what}, each with a `{tool}`",
+                seconds(tool, agents, steps),
+            )
+            yield Reading(work, "s of stepping", whole, "A tenth", tenth, at_most=12)
+
+
 def many_runs(commands: Commands) -> Readings:
     tune = commands.peer("tune_trials", "--trials=200", venv="tune")
     sweep = commands.sweep(constant_game(1, 100_000), "ray", memory=True)
@@ -250,6 +278,7 @@ WORKS: dict[str, Callable[[Commands], Readings]] = {
         in_flight,
         conversations,
         wolves_and_sheep,
+        tool_calls,
         many_runs,
         scaling,
     )
