@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import random
 import re
 import socket
@@ -67,6 +68,8 @@ class Say:
     delay: float = 0.0
     changes: dict[str, Any] = field(default_factory=dict)
     tools: list[tuple[str, Any]] = field(default_factory=list)  # Native calls: name and arguments.
+    # The text's tokens, each with the probabilities of those that might have taken its place.
+    tokens: list[tuple[str, dict[str, float]]] = field(default_factory=list)
 
 
 @dataclass
@@ -110,6 +113,15 @@ def by_schema(seen: Seen) -> Say:
     if "response_format" not in seen.body:
         return Say("```python\ngrant(agent=0, amount=1)\n```")
     return Say(json.dumps(legal(seen.body["response_format"]["json_schema"]["schema"])))
+
+
+def with_odds(seen: Seen, odds: dict[str, float]) -> Say:
+    """Answer with the likeliest of these tokens, and with their probabilities if asked for."""
+    ((key, of),) = seen.body["response_format"]["json_schema"]["schema"]["properties"].items()
+    quote, best = '"' * (of["type"] == "string"), max(odds, key=odds.__getitem__)
+    before, after = f'{{"{key}": {quote}', f"{quote}}}"
+    tokens = [(before, {before: 1.0}), (best, odds), (after, {after: 1.0})]
+    return Say(before + best + after, tokens=tokens if seen.body.get("logprobs") else [])
 
 
 class FakeModel:
@@ -183,18 +195,26 @@ def _openai(say: Say, model: str) -> dict[str, Any]:
         function = {"name": name, "arguments": json.dumps(arguments)}
         call = {"id": uuid.uuid4().hex, "type": "function", "function": function}
         message.setdefault("tool_calls", []).append(call)
+    choice = {"index": 0, "message": message, "finish_reason": say.finish or "stop"}
+    if say.tokens:
+        choice["logprobs"] = {"content": [_with_alternatives(*token) for token in say.tokens]}
     return {
         "id": "fake",
         "object": "chat.completion",
         "created": 0,
         "model": model,
-        "choices": [{"index": 0, "message": message, "finish_reason": say.finish or "stop"}],
+        "choices": [choice],
         "usage": {
             "prompt_tokens": INPUT_TOKENS,
             "completion_tokens": OUTPUT_TOKENS,
             "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS,
         },
     }
+
+
+def _with_alternatives(token: str, odds: dict[str, float]) -> dict[str, Any]:
+    listed = {one: {"token": one, "logprob": math.log(p), "bytes": None} for one, p in odds.items()}
+    return listed[token] | {"top_logprobs": list(listed.values())}
 
 
 def _anthropic(say: Say, model: str) -> dict[str, Any]:

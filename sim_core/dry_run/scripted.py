@@ -13,7 +13,7 @@ from sim_core.llm.endpoint import Endpoint, ModelResponse, RequestOrigin
 from sim_core.llm.transport import Prompt
 from sim_core.resolve.builder import RunBuilder
 from sim_core.store.journal import History, Key
-from sim_core.store.records import Entry, Reply
+from sim_core.store.records import Entry, Reply, Token
 
 
 class ModelCall(NamedTuple):
@@ -73,7 +73,9 @@ class _ScriptedEndpoint(MadeUpReplies):
         call = ModelCall(self._name, step, agent, purpose, as_text(prompt.messages))
         async with super().answer(prompt, caller) as made_up:
             text = self._script.reply_to(call)
-            yield made_up if text is None else made_up._replace(reply=Reply(text, "stop"))
+            certain = [Token(text, [(text, 0.0)])] if text and prompt.logprobs else []
+            reply = Reply(text, "stop", logprobs=certain)
+            yield made_up if text is None else made_up._replace(reply=reply)
 
 
 class ScriptedJournal(History):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import random
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -10,7 +11,7 @@ from typing import Any
 from sim_core.experiment.schema import Model
 from sim_core.llm.endpoint import Endpoint, ModelResponse, RequestOrigin
 from sim_core.llm.transport import Prompt, Schema
-from sim_core.store.records import Reply
+from sim_core.store.records import Reply, Token
 
 BYTES_PER_TOKEN = 3.7
 BYTES_PER_REPLY_TOKEN = 2.0  # Short JSON is mostly punctuation.
@@ -60,7 +61,9 @@ class MadeUpReplies(Endpoint):
         size = sum(len((message["content"] or "").encode()) for message in prompt.messages)
         size += len(json.dumps(prompt.tools)) if prompt.tools else 0
         read = round(size / BYTES_PER_TOKEN) + TOKENS_PER_MESSAGE * len(prompt.messages)
-        yield ModelResponse(Reply(text, "stop", self._name, read, written), False, None, 0.0)
+        tokens = _all_as_likely(text, prompt.schema) if prompt.logprobs and prompt.schema else []
+        reply = Reply(text, "stop", self._name, read, written, logprobs=tokens)
+        yield ModelResponse(reply, False, None, 0.0)
 
     def _example(self, schema: Schema) -> Any:
         rng, kind = self._rng, schema.get("type")
@@ -118,6 +121,14 @@ def made_up_arguments(
         )
 
     return {name: value(schema["properties"][name]) for name in schema.get("required", ())}
+
+
+def _all_as_likely(text: str, schema: Schema) -> list[Token]:
+    """Return a reply as one token, with the reply for each label as an alternative."""
+    ((key, of),) = schema["properties"].items()
+    labels = of.get("enum") or range(of["minimum"], of["maximum"] + 1)
+    replies = [json.dumps({key: label}, ensure_ascii=False) for label in labels]
+    return [Token(text, [(reply, -math.log(len(replies))) for reply in replies])]
 
 
 def _code_or_prose(prompt: Prompt) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from sim_core.llm.faults import Fault, from_response
 from sim_core.llm.keys import redact
-from sim_core.store.records import Reply, ToolCall
+from sim_core.store.records import Reply, Token, ToolCall
 
 # The provider broke off. What it had written by then is no answer of the model's.
 _BROKEN_OFF = ("error", "network_error", "abort", "insufficient_system_resource")
@@ -72,6 +72,7 @@ def read_completion(body: Any) -> Reply:
             billed_usd=_billed(usage),
             reasoning=redact(_reasoning(message)) or None,
             to_send_back=_to_send_back(message) if calls else {},
+            logprobs=_logprobs(choice),
         )
     except (LookupError, TypeError, AttributeError, RecursionError):
         raise Fault("outage", f"the response holds no reply: {body}") from None
@@ -169,6 +170,33 @@ def _to_send_back(message: dict[str, Any]) -> dict[str, Any]:
     calls = [{key: c[key] for key in _OF_A_CALL if c.get(key)} for c in message["tool_calls"]]
     kept |= {"tool_calls": calls} if any(calls) else {}
     return json.loads(redact(json.dumps(kept, ensure_ascii=False))) if kept else {}
+
+
+def _logprobs(choice: dict[str, Any]) -> list[Token]:
+    """Return the reply's tokens, or none if they are in another form than OpenAI's."""
+    try:
+        tokens = [
+            Token(_token(one), _alternatives(one["top_logprobs"]))
+            for one in choice["logprobs"]["content"]
+        ]
+    except (LookupError, TypeError, AttributeError):
+        return []
+    text = "".join(token.text for token in tokens)
+    is_usable = any(token.alternatives for token in tokens) and redact(text) == text
+    return tokens if is_usable else []
+
+
+def _alternatives(listed: list[dict[str, Any]] | None) -> list[tuple[str, float]]:
+    """JSON has no infinity, so llama.cpp gives null for a token that cannot come."""
+    possible = (one for one in listed or () if one["logprob"] is not None)
+    return [
+        (_token(one), float(one["logprob"])) for one in possible if math.isfinite(one["logprob"])
+    ]
+
+
+def _token(entry: dict[str, Any]) -> str:
+    """A token may be part of a character."""
+    return redact(entry["token"].encode(errors="replace").decode())
 
 
 def _tool_call(function: dict[str, Any]) -> ToolCall:

@@ -9,6 +9,7 @@ import msgspec
 
 from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import fingerprint
+from sim_core.llm.logprobs import MOST_ALTERNATIVES
 from sim_core.store.records import Reply
 
 Messages = list[dict[str, Any]]
@@ -32,10 +33,11 @@ class Prompt(NamedTuple):
     schema: Schema | None = None
     tools: list[dict[str, Any]] | None = None
     may_call: bool = True
+    logprobs: bool = False
 
     def fingerprint(self) -> str:
         """Return the hash under which the journal keeps its reply."""
-        return fingerprint(list(self))
+        return fingerprint(list(self if self.logprobs else self[:-1]))
 
 
 class Transport(Protocol):
@@ -85,7 +87,7 @@ class RequestFormat:
         A seed among the options is mixed with the request's `place` in the sweep, since it would
         otherwise make all replicates draw alike.
         """
-        model, (messages, schema, tools, may_call) = self._model, prompt
+        model, (messages, schema, tools, may_call, logprobs) = self._model, prompt
         body: Body = {**self._options, "messages": messages}
         if self._marks_cache and self._is_shared(messages[0]):
             marked = {**messages[0], "cache_control": {"type": "ephemeral"}}
@@ -96,7 +98,10 @@ class RequestFormat:
             body["tools"] = [{"type": "function", "function": tool} for tool in tools]
             body |= {} if may_call else {"tool_choice": "none"}
         if model.temperature is not None:
-            body["temperature"] = model.temperature
+            # Servers differ in whether it changes log-probabilities, so their reader applies it.
+            body["temperature"] = 1.0 if logprobs else model.temperature
+        if logprobs:
+            body |= {"logprobs": True, "top_logprobs": MOST_ALTERNATIVES}
         if model.max_tokens is not None:
             body[self.token_limit] = model.max_tokens
         if schema is not None:

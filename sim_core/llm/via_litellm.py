@@ -120,6 +120,7 @@ class LitellmTransport:
         translated: list[str] = []
         if address and provider in OPENAI_COMPATIBLE:
             self._verbatim = [*options, "max_tokens", "max_completion_tokens", "temperature"]
+            self._verbatim += ["logprobs", "top_logprobs"]
         elif provider == "anthropic":  # It would be sent a key named extra_body.
             self._verbatim = []
         with contextlib.suppress(Exception):

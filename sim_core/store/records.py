@@ -103,6 +103,13 @@ class ToolCall(Struct, frozen=True):
     arguments: str
 
 
+class Token(Struct, frozen=True, array_like=True):
+    """A token of a reply, and the likeliest ones in its place, each with its log-probability."""
+
+    text: str
+    alternatives: list[tuple[str, float]]
+
+
 class Reply(Struct, frozen=True):
     """What a model answered. Whatever the provider did not report is None.
 
@@ -123,6 +130,7 @@ class Reply(Struct, frozen=True):
     reasoning: str | None = None
     to_send_back: dict[str, Any] = {}
     provider_error: str | None = None
+    logprobs: list[Token] = []
 
 
 class Entry(Struct, frozen=True):
