@@ -38,6 +38,7 @@ RUNNABLE = [
     "outcomes",
     "surveys",
     "robustness",
+    "probabilities",
 ]
 LOCAL_SERVER = "http://127.0.0.1:8080/v1"
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from numpy.random import Generator
 
+from sim_core.engine.drawn_surveys import DrawnInterviews
 from sim_core.engine.population import Population
 from sim_core.engine.surveys import Interviews, SurveyRow
 from sim_core.env import lifecycle, streams
@@ -23,6 +24,7 @@ from sim_core.policies.membership import rows_of
 from sim_core.policies.model_policy import ModelPolicy
 from sim_core.policies.persona import Persona, flag_columns
 from sim_core.policies.policy import Policy
+from sim_core.policies.sampling import draws_labels
 from sim_core.resolve.addressees import addressees, respondents
 from sim_core.resolve.builder import RunBuilder
 
@@ -148,7 +150,12 @@ class Events:
                 name = f"options {event.at} {group} {question}"
                 return streams.stream(self._builder.spec.seed, self._replicate, name)
 
-            dialogues += Interviews(event, policy, self._values(policy), stream).dialogues()
+            if draws_labels(policy):
+                dialogues += DrawnInterviews(
+                    event, policy, self._values(policy), stream
+                ).dialogues()
+            else:
+                dialogues += Interviews(event, policy, self._values(policy), stream).dialogues()
         rows = [row for some in await converse(dialogues) for row in some]
         columns = zip(SurveyRow._fields, map(list, zip(*rows, strict=True)), strict=False)
         world.sink.log_many("surveys", len(rows), **dict(columns))

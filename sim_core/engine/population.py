@@ -13,6 +13,7 @@ from sim_core.env.world import World
 from sim_core.errors import RunFailed, brief
 from sim_core.policies.model_policy import ModelPolicy, reflections
 from sim_core.policies.policy import Decisions, Observations, Outcomes, Policy, Status
+from sim_core.policies.sampling import draws_labels
 from sim_core.resolve.builder import RunBuilder
 from sim_core.resolve.components import ComponentConfig
 
@@ -115,7 +116,9 @@ class Population:
         self.policies.forward_train(batch)
         pending = []
         for group, policy in self._members:
-            if isinstance(policy, ModelPolicy):
+            if draws_labels(policy):
+                policy.remember_step(batch.get(group))
+            elif isinstance(policy, ModelPolicy):
                 pending += reflections(policy, batch.get(group))
         return pending
 

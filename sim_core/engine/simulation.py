@@ -32,7 +32,7 @@ from sim_core.experiment.events import END
 from sim_core.experiment.spec import Run
 from sim_core.llm.calls import Calls
 from sim_core.policies.generation import CUT_OFF_ADVICE
-from sim_core.policies.policy import Decisions, PendingDecisions, Policy, Status
+from sim_core.policies.policy import Decisions, PendingBatch, PendingDecisions, Policy, Status
 from sim_core.resolve import trained
 from sim_core.resolve.builder import RunBuilder
 from sim_core.store.records import FIRST_RELEASE, RELEASE, Counts
@@ -344,16 +344,20 @@ class Simulation:
             yield
 
     async def _deliberate(self, active: ActiveAgents, answers: list[Any]) -> None:
-        thinking = {
-            n: a.dialogues for n, a in enumerate(answers) if isinstance(a, PendingDecisions)
-        }
-        results = iter(
-            await self.converse([d for dialogues in thinking.values() for d in dialogues])
-        )
-        for index, dialogues in thinking.items():
-            actions, status = zip(*(next(results) for _ in dialogues), strict=True)
-            dtype = self._population.action_types[active.by_group[index].group].dtype
-            answers[index] = Decisions(np.array(actions, dtype), np.array(status, np.uint8))
+        dialogues: list[Dialogue[Any]] = []
+        for answer in answers:
+            if isinstance(answer, PendingBatch):
+                dialogues.append(answer.dialogue)
+            elif isinstance(answer, PendingDecisions):
+                dialogues += answer.dialogues
+        results = iter(await self.converse(dialogues))
+        for index, answer in enumerate(answers):
+            if isinstance(answer, PendingBatch):
+                answers[index] = next(results)
+            elif isinstance(answer, PendingDecisions):
+                actions, status = zip(*(next(results) for _ in answer.dialogues), strict=True)
+                dtype = self._population.action_types[active.by_group[index].group].dtype
+                answers[index] = Decisions(np.array(actions, dtype), np.array(status, np.uint8))
 
     def _list_calls(self) -> None:
         used = self._calls.used

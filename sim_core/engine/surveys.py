@@ -16,6 +16,7 @@ from sim_core.llm import replies
 from sim_core.policies import templates
 from sim_core.policies.generation import AnswerForm, NoAnswer
 from sim_core.policies.model_policy import ModelPolicy, begin
+from sim_core.policies.prompts import PromptTemplates
 from sim_core.store.records import Reply
 
 _YES_OR_NO = Choice(["yes", "no"])
@@ -33,6 +34,51 @@ class SurveyRow(NamedTuple):
     option_order: str | None = None
 
 
+class Asked(NamedTuple):
+    """A question's `wording` for one agent, and the prompt that puts it."""
+
+    wording: str
+    templates: PromptTemplates
+
+
+class Questionnaire:
+    """Words a survey for one group. The questions of each of its `parts` are put in order."""
+
+    def __init__(
+        self, event: Event, policy: ModelPolicy, values_of: Callable[[int], dict[str, Any]]
+    ) -> None:
+        self._event, self._policy, self._values_of = event, policy, values_of
+        self.questions = event.questions
+        names = list(self.questions)
+        self.parts = [names] if event.is_sequential else [[name] for name in names]
+        has_world, is_over = bool(policy.world.modules), event.at == END
+        self._moment = "" if not has_world else "The last step is over.\n" if is_over else None
+
+    def put(
+        self,
+        agent: int,
+        name: str,
+        options: list[str],
+        answers: dict[str, Any],
+        rows: list[SurveyRow],
+    ) -> Asked | None:
+        """Return a question as it follows these `answers` and `rows`, or None if it is skipped."""
+        policy, question = self._policy, self.questions[name]
+
+        def worded(text: str) -> str:
+            if not templates.is_template(text):
+                return text
+            return templates.render(text, self._values_of(agent) | {"answers": answers})
+
+        intro = worded(self._event.intro or "")
+        if not _applies(question, worded, answers):
+            return None
+        wording = worded(question.question) + _legend(question, options)
+        earlier = _recalled(rows) if self._event.remember else ""
+        asked = "\n\n".join(filter(None, [intro, earlier, wording]))
+        return Asked(wording, type(policy).templates(policy, agent).asking(asked, self._moment))
+
+
 class Interviews:
     """One survey of one group. `values_of` gives what an agent's templates can read."""
 
@@ -43,56 +89,41 @@ class Interviews:
         values_of: Callable[[int], dict[str, Any]],
         stream: Callable[[str], Generator],
     ) -> None:
-        self._event, self._policy, self._values_of = event, policy, values_of
-        self._questions, self._generation = event.questions, begin(policy)
+        self._form, self._generation = Questionnaire(event, policy, values_of), begin(policy)
         self._agents = [*map(int, policy.world.census.groups[policy.group])]
         self._orders = {
             name: dict(
                 zip(self._agents, _shuffled(one, len(self._agents), stream(name)), strict=True)
             )
-            for name, one in self._questions.items()
+            for name, one in self._form.questions.items()
             if one.shuffle
         }
-        has_world, is_over = bool(policy.world.modules), event.at == END
-        self._moment = "" if not has_world else "The last step is over.\n" if is_over else None
 
     def dialogues(self) -> Iterator[Dialogue[list[SurveyRow]]]:
         """Yield one for each agent or, if no question depends on another, for each answer."""
-        names = list(self._questions)
-        parts = [names] if self._event.is_sequential else [[name] for name in names]
-        return (self._interview(agent, part) for agent in self._agents for part in parts)
+        return (self._interview(agent, part) for agent in self._agents for part in self._form.parts)
 
     async def _interview(self, agent: int, names: list[str]) -> list[SurveyRow]:
         answers: dict[str, Any] = {}
         rows: list[SurveyRow] = []
-
-        def worded(text: str) -> str:
-            if not templates.is_template(text):
-                return text
-            return templates.render(text, self._values_of(agent) | {"answers": answers})
-
-        intro = worded(self._event.intro or "")
         for name in names:
-            question = self._questions[name]
-            if not _applies(question, worded, answers):
+            question = self._form.questions[name]
+            options = self._orders[name][agent] if question.shuffle else question.options or []
+            if (asked := self._form.put(agent, name, options, answers, rows)) is None:
                 answers[name] = None
                 rows.append(SurveyRow(agent, name, "skipped"))
                 continue
-            options = self._orders[name][agent] if question.shuffle else question.options or []
-            wording = worded(question.question) + _legend(question, options)
-            earlier = _recalled(rows) if self._event.remember else ""
-            asked = "\n\n".join(filter(None, [intro, earlier, wording]))
-            answers[name], status = await self._answer(agent, asked, question, options)
-            order = as_json(options) if question.shuffle else None
-            rows.append(SurveyRow(agent, name, status, wording, *_cells(answers[name]), order))
+            answers[name], status = await self._answer(agent, asked.templates, question, options)
+            rows.append(
+                row_of(agent, name, question, asked.wording, options, answers[name], status)
+            )
         return rows
 
     async def _answer(
-        self, agent: int, asked: str, question: Question, options: list[str]
+        self, agent: int, prompt: PromptTemplates, question: Question, options: list[str]
     ) -> tuple[Any, str]:
-        policy, generation = self._policy, self._generation
-        prompt = type(policy).templates(policy, agent).asking(asked, self._moment)
-        form = generation.survey_form(_answer_type(question, options))
+        generation = self._generation
+        form = generation.survey_form(answer_type(question, options))
         if question.letters:
             form = _read_as_options(form, options)
         try:
@@ -102,6 +133,20 @@ class Interviews:
         if question.several:
             value = [option for option in question.options or () if value[option] == "yes"]
         return value, "repaired" if was_repaired else "ok"
+
+
+def row_of(
+    agent: int,
+    name: str,
+    question: Question,
+    wording: str,
+    options: list[str],
+    answer: Any,
+    status: str,
+) -> SurveyRow:
+    """Return the row of a question that was put."""
+    order = as_json(options) if question.shuffle else None
+    return SurveyRow(agent, name, status, wording, *_cells(answer), order)
 
 
 def _shuffled(question: Question, count: int, rng: Generator) -> Any:
@@ -123,7 +168,8 @@ def _applies(question: Question, worded: Callable[[str], str], answers: dict[str
         return False
 
 
-def _answer_type(question: Question, options: list[str]) -> ActionType | None:
+def answer_type(question: Question, options: list[str]) -> ActionType | None:
+    """Return what the model is asked for, given the options in the order offered."""
     if question.several:
         return Structured(dict.fromkeys(options, _YES_OR_NO))
     if question.letters:

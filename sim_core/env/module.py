@@ -28,6 +28,9 @@ class Module(Component, Society):
     Only the one module that has an `action_type` is asked for `observe` and `act`. In their place
     a module may define `async def play`, the script of a step, or beside them `async def talk`.
     These run before `advance`. `born(agents)` and `died(agents)` are called if it defines them.
+
+    It may define `alike_by()`, which returns arrays with a row per agent. Agents that agree in all
+    of them must get the same from `describe` and `recount`, which are then called for just one.
     """
 
     observes: ClassVar[tuple[str, ...] | None] = None

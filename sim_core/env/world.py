@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -54,6 +55,7 @@ class World:
         self.writes: list[bytes] = []  # The step's turns, births and writing calls, for the digest.
         self.counts = Counts()
         self.model_names: list[str] = []
+        self.temperatures: dict[str, float | None] = {}  # By model.
         self.model_seed = 0  # For code that takes a whole number as its seed.
         self.group_streams: dict[str, Generator] = {}
         self.model_groups: Sequence[str] = ()
@@ -280,6 +282,34 @@ class World:
         parts.append("".join(f"\n{line}" for line in self.talk.of(agent)))
         # A part that starts a line of its own goes last, so that nothing runs on from its end.
         return " ".join(sorted(filter(None, parts), key=lambda part: part.startswith("\n")))
+
+    def alike_by(self, agents: Array) -> list[Array]:
+        """Return columns in which living agents agree only if `situation` and `recount` do too."""
+        columns = [agents >= self._first_newborn]
+        if self._present is not None:
+            present, among = self._present
+            columns.append(np.append(present, False)[rows_in(among, agents)])
+        if self.talk.lines:
+            columns.append(np.where(np.isin(agents, list(self.talk.lines)), agents, -1))
+        rows = self.census.alive.searchsorted(agents) if self.census.changes else agents
+        speaking = [self.actor, *self.defining("describe"), *self.defining("recount")]
+        for module in (module for module in self.modules if module in speaking):
+            if (own := _alike_by(module)) is None:
+                return [agents]
+            if any(column.shape != (self.n_agents,) for column in own):
+                raise _broken(module, "alike_by", f"a list of arrays of {self.n_agents} values")
+            columns += [column[rows] for column in own]
+        return columns
+
+
+def _alike_by(module: Module) -> list[Array] | None:
+    """Return a module's `alike_by`, unless it has none, or inherits one that is for other words."""
+    for cls in type(module).__mro__:
+        if inspect.isfunction(method := vars(cls).get("alike_by")):
+            return [*map(np.asarray, method(module))]
+        if vars(cls).keys() & {"observe", "describe", "recount"}:
+            break
+    return None
 
 
 def parameters_by_name(modules: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

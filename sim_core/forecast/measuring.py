@@ -132,7 +132,9 @@ def _number(params: object, name: str) -> int:
 def measure(run: Run, registry: Registry, plan: Plan) -> MeasuredRun:
     """Return a dry run. Raises what a plug-in raises when it is checked."""
     spec = run.condition.spec
-    if spec.model_agents > MOST_AGENTS:
+    whole = offline_builder(spec, registry, plan)
+    # Where agents share calls, those of a few do not tell those of many.
+    if spec.model_agents > MOST_AGENTS and not whole.draws_labels:
         groups = [replace(group, count=min(group.count, FEWER_AGENTS)) for group in spec.groups]
         try:
             smaller = offline_builder(replace(spec, groups=groups), registry, plan)
@@ -140,7 +142,7 @@ def measure(run: Run, registry: Registry, plan: Plan) -> MeasuredRun:
             smaller = None
         if smaller and (tried := _longest(run, smaller)).error is None:
             return tried
-    return _longest(run, offline_builder(spec, registry, plan))
+    return _longest(run, whole)
 
 
 def follow(run: Run, builder: RunBuilder, recorded: RecordedReplies) -> bool:

@@ -36,8 +36,8 @@ ONE = Range(1, 1, 1)
 
 
 def is_regular(builder: RunBuilder) -> bool:
-    """Return whether every agent decides once in every step, to the last."""
-    return not builder.has_scripts and all(
+    """Return whether every agent makes one call to decide in every step, to the last."""
+    return not (builder.has_scripts or builder.draws_labels) and all(
         (cls.done, cls.present) == (Module.done, Module.present)
         if issubclass(cls, Module)
         else not issubclass(cls, ModelPolicy) or calls_only_to_decide(cls)

@@ -17,6 +17,7 @@ from sim_core.llm.transport import Messages, Prompt, Schema
 from sim_core.policies import prompts
 from sim_core.policies.masks import LegalActions, legal_actions, mask_of
 from sim_core.policies.membership import rows_of
+from sim_core.policies.offers import Lettered, Offer
 from sim_core.policies.persona import Persona, flag_columns
 from sim_core.policies.policy import Observations
 from sim_core.policies.prompts import PromptTemplates
@@ -168,6 +169,32 @@ class Generation:
             self._forms[key] = form
         return self._forms[key]
 
+    @property
+    def policy(self) -> CallingPolicy:
+        """The policy whose calls these are."""
+        return self._policy
+
+    def model_named(self, model: str | None) -> str:
+        """Return `model`, or else the policy's own. Raises `RunFailed` if there is none."""
+        if (model := model or self._policy.model) is None:
+            hint = suggest("", self._world.model_names)
+            raise RunFailed(f"The group {self._policy.group!r} needs the parameter 'model'. {hint}")
+        return model
+
+    def for_probabilities(
+        self, agent: int, templates: PromptTemplates, offer: Offer, key: str
+    ) -> Prompt:
+        """Return the prompt that asks for an `action` or an `answer`, with log-probabilities."""
+        if (of_form := (offer.legal, key == "action", False, False, False)) not in self._forms:
+            self._forms[of_form] = self._new_form(*of_form)
+        form = self._forms[of_form]
+        messages = self._messages(agent, templates, form)
+        if isinstance(offer.legal.shown, Lettered):  # The templates may not say what letters mean.
+            legend = form.values["legal"]
+            if not any(legend in message["content"] for message in messages):
+                messages[-1]["content"] += f"\n\n{form.how}"
+        return Prompt(messages, form.schema, logprobs=True)
+
     async def ask(
         self,
         agent: Any,
@@ -182,9 +209,7 @@ class Generation:
         None for the world itself.
         """
         policy, tools = self._policy, form.tools
-        if (model := model or policy.model) is None:
-            hint = suggest("", self._world.model_names)
-            raise RunFailed(f"The group {policy.group!r} needs the parameter 'model'. {hint}")
+        model = self.model_named(model)
         messages, is_open = self._messages(agent, prompt, form), form.key == "done"
         turns, failures, retries = 0, 0, policy.retries
         while (may_call := turns < policy.max_turns) or not is_open:
@@ -279,7 +304,9 @@ class Generation:
         self, agent: Any, prompt: str | Messages | PromptTemplates, form: AnswerForm
     ) -> Messages:
         world, policy = self._world, self._policy
-        wordings = (_wording(of, agent, policy.agents) for of in world.told.get(policy.group, ()))
+        wordings = (
+            wording_for(of, agent, policy.agents) for of in world.told.get(policy.group, ())
+        )
         told, so_far = [*filter(None, wordings)], "\n".join(world.talk.of(agent))
         world.talk.unshown.discard(agent)
         if not isinstance(prompt, PromptTemplates):
@@ -297,7 +324,7 @@ class Generation:
         return prompt.filled(values, with_tools=bool(policy.tools))
 
 
-def _wording(told: str | list[str] | dict[int, str], agent: int, members: Any) -> str | None:
+def wording_for(told: str | list[str] | dict[int, str], agent: int, members: Any) -> str | None:
     """Return an event's text as `agent` got it, or None if it was born later."""
     if isinstance(told, dict):
         return told.get(agent)

@@ -53,6 +53,10 @@ class Memory:
         """Return what `agent` remembers, a step to a line."""
         return "\n".join(self.entries.get(agent, ()))
 
+    def unseen_by(self, agent: int) -> int:
+        """Return how many steps `agent` has had since its last decision."""
+        return self._unseen.get(agent, 0)
+
     def forget(self, agents: Iterable[int]) -> None:
         """Let go of all that these agents remember."""
         for agent in agents:
@@ -60,11 +64,18 @@ class Memory:
             self._unseen.pop(agent, None)
 
     def add(
-        self, agent: int, outcome: Outcome, steps: int = 10, tokens: int = 2000, shown: bool = True
+        self,
+        agent: int,
+        outcome: Outcome,
+        steps: int = 10,
+        tokens: int = 2000,
+        shown: bool = True,
+        *,
+        times: int = 1,
     ) -> None:
         """Add a step, and forget the oldest until at most `steps` and `tokens` are left.
 
-        Give `shown=False` if no prompt shows this memory.
+        Give `shown=False` if no prompt shows this memory. What is lost is counted `times` over.
         """
         world = outcome._world
         if world.is_present(agent):
@@ -73,8 +84,8 @@ class Memory:
         if not (steps and shown):
             # The user wants no memory of the game, but may not know that talk needs one too.
             others = (module for module in world.witnessed_by(agent) if module is not world.actor)
-            counts.lost_to_history += agent in world.talk.unshown or any(
-                module.recount(agent) for module in others
+            counts.lost_to_history += times * (
+                agent in world.talk.unshown or any(module.recount(agent) for module in others)
             )
             counts = Counts()
         if not (steps and (entry := str(outcome))):
@@ -84,13 +95,13 @@ class Memory:
         if len(encoded := entry.encode()) > room:
             # Whole lines only, since half of a quoted message would no longer read as a quotation.
             entry = encoded[:room].decode(errors="ignore").rpartition("\n")[0]
-            counts.lost_to_memory_tokens += 1
+            counts.lost_to_memory_tokens += times
         if entry:
             memory.append(entry)
         while len(memory) > steps:
-            counts.lost_to_history += len(memory) <= unseen
+            counts.lost_to_history += times * (len(memory) <= unseen)
             del memory[0]
         size = len("\n".join(memory).encode())
         while size > room:
-            counts.lost_to_memory_tokens += 1
+            counts.lost_to_memory_tokens += times
             size -= len(memory.pop(0).encode()) + 1

@@ -18,7 +18,14 @@ from sim_core.policies import templates
 from sim_core.policies.generation import Generation, NoAnswer
 from sim_core.policies.memory import Outcome
 from sim_core.policies.persona import Persona
-from sim_core.policies.policy import Observations, Outcomes, PendingDecisions, Policy, Status
+from sim_core.policies.policy import (
+    Observations,
+    Outcomes,
+    PendingBatch,
+    PendingDecisions,
+    Policy,
+    Status,
+)
 from sim_core.policies.prompts import PromptTemplates
 from sim_core.policies.tool_use import Mode
 
@@ -54,7 +61,7 @@ class ModelPolicy(Policy):
 
     __slots__ = ("_generation",)  # What lasts only for a part of a step, and so is not state.
 
-    fixed = ("model", "max_invalid", "tool_mode")
+    fixed: ClassVar[tuple[str, ...]] = ("model", "max_invalid", "tool_mode")
 
     template_variables: ClassVar[tuple[str, ...]] = ()
     """The variables that it gives to its `Template` parameters, besides the usual ones."""
@@ -139,7 +146,7 @@ class ModelPolicy(Policy):
         begin(self)
         super().checked_setup()
 
-    def decide(self, seen: Observations, rng: Generator) -> PendingDecisions:
+    def decide(self, seen: Observations, rng: Generator) -> PendingDecisions | PendingBatch:
         """Return a call of `choose` for each agent, for the engine to run side by side."""
         generation = self._generation = Generation(self, lambda: seen)
         generation.read_the_world()

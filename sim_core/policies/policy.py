@@ -47,7 +47,13 @@ class PendingDecisions(NamedTuple):
     dialogues: list[Dialogue[tuple[Any, Status]]]
 
 
-Actions = Array | Sequence[Any] | Decisions | PendingDecisions
+class PendingBatch(NamedTuple):
+    """One dialogue with a model, which ends in the decisions of all the agents."""
+
+    dialogue: Dialogue[Decisions]
+
+
+Actions = Array | Sequence[Any] | Decisions | PendingDecisions | PendingBatch
 
 
 class Observations:

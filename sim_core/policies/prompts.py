@@ -12,12 +12,16 @@ MOMENT = (
     "This is step {{ step }}{% if time %}, at {{ time }}{% endif %}."
     "{% if situation %} {{ situation }}{% endif %}\n"
 )
-PROMPT = (
-    "You are agent {{ agent }}.{% if persona %} About you:\n{{ persona }}{% endif %}\n\n"
+_BODY = (
     "{% if told %}You have been told:\n{{ told }}\n\n{% endif %}"
     "{% if history %}Your recent steps:\n{{ history }}\n\n{% endif %}"
     f"{MOMENT}{{{{ question }}}}"
 )
+PROMPT = (
+    "You are agent {{ agent }}.{% if persona %} About you:\n{{ persona }}{% endif %}\n\n" + _BODY
+)
+# Without the agent's number, so that agents that are alike have the same prompt.
+SHARED_PROMPT = "{% if persona %}About you:\n{{ persona }}\n\n{% endif %}" + _BODY
 UNUSABLE = "That reply could not be used:"
 _REPLY_WITH = "Reply with one JSON object and nothing else"
 # What is put before a prompt whose templates leave it out, since the agent must get it.

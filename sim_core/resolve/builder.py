@@ -25,6 +25,7 @@ from sim_core.policies.model_policy import (
 )
 from sim_core.policies.policy import Policy
 from sim_core.policies.policy_set import PolicySet
+from sim_core.policies.sampling import would_draw_labels
 from sim_core.policies.templates import variables_in
 from sim_core.resolve import personas, trained
 from sim_core.resolve.components import ComponentConfig, changes_of, config_of
@@ -73,6 +74,7 @@ class RunBuilder:
             or any("steps" in variables_in(text) for text in templates_in(cls, params).values())
             for cls, params, _ in self.all_configs
         )
+        self.draws_labels = any(would_draw_labels(c.cls, c.params) for c in self.all_configs)
         self.action_types: dict[str, ActionType] = dict.fromkeys(self.groups, NO_ACTION)
         self.has_scripts = False
         self.actor: int | None = None
@@ -94,6 +96,7 @@ class RunBuilder:
         world.model_groups = [g.name for g in spec.groups if g.model or g.turns_to_model]
         world.has_text = any(map(has_text, self.action_types.values()))
         world.model_names, world.model_seed = list(spec.models), model_seed(spec.seed, replicate)
+        world.temperatures = {name: of.get("temperature") for name, of in spec.models.items()}
         world.group_streams = {g: stream(spec.seed, replicate, f"group {g}") for g in self.groups}
         for config in self.modules:
             rng = stream(spec.seed, replicate, f"module {config.cls.name}")

@@ -23,6 +23,7 @@ from sim_core.policies.policy import Policy
 from sim_core.resolve.addressees import respondents
 from sim_core.resolve.builder import RunBuilder
 from sim_core.resolve.components import ComponentConfig
+from sim_core.resolve.sampling_check import check_sampling
 from sim_core.resolve.template_check import check_templates
 
 
@@ -59,6 +60,7 @@ def check_compatibility(builder: RunBuilder) -> RunBuilder:
     _check_events(builder, tools)
     builder.actor, builder.action_types = actor, kinds
     check_templates(builder)
+    check_sampling(builder)
     return builder
 
 

@@ -42,6 +42,7 @@ from sim_core.experiment.spec import (
 from sim_core.llm.direct import batch_provider
 from sim_core.llm.prices import Pricing
 from sim_core.plugins.registry import Registry
+from sim_core.policies import poll
 from sim_core.resolve import personas
 from sim_core.resolve.builder import RunBuilder
 from sim_core.resolve.compatibility import check_compatibility
@@ -241,6 +242,8 @@ class Planner:
             for name, columns in columns_of(config.cls).items():
                 if self._tables.setdefault(name, columns) != columns:
                     raise ConfigError(config.path, f"two modules have a table named {name}.")
+        if builder.draws_labels:
+            self._tables[poll.TABLE] = poll.COLUMNS
         with contextlib.suppress(Exception):  # A plug-in's bug recurs in the runs.
             self._names |= {column.name: column for column in builder.name_columns()}
         self._personas |= {given.model_dump_json(): given for given in builder.personas if given}

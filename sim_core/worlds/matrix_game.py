@@ -95,6 +95,11 @@ class MatrixGame(Module):
     def describe(self, agent: int, seen: Mapping[str, Any]) -> str:
         return f"You are the {'first' if seen['is_row'] else 'second'} player."
 
+    def alike_by(self) -> list[Array]:
+        """Return all that `describe` and `recount` tell agents apart by."""
+        played = ~np.isnan(self.rewards)
+        return [self.is_row, played, self.last[self.partner], self.rewards[self.partner]]
+
     def recount(self, agent: int) -> str:
         other = self.partner[agent]
         if math.isnan(self.rewards[agent]):
