@@ -6,19 +6,24 @@ from typing import Any
 from sim_core.experiment.spec import Plan
 from sim_core.plugins.registry import Registry
 from sim_core.policies.llm import LLM
-from sim_core.policies.prompts import MOMENT, PROMPT, SYSTEM
+from sim_core.policies.prompts import MOMENT, PROMPT, SHARED_PROMPT, SYSTEM
 from sim_core.publishing.privacy import with_texts
 
 Changes = dict[str, Any]
 
 # Letters that suggest no move, as Akata et al. (2025) used.
 NEUTRAL_LABELS = "JFQXRHYW"
-_WITH_HEADINGS = (
-    "# You\nYou are agent {{ agent }}.{% if persona %}\n{{ persona }}{% endif %}\n\n"
+_HEADED_BODY = (
     "{% if told %}# What you have been told\n{{ told }}\n\n{% endif %}"
     "{% if history %}# Your recent steps\n{{ history }}\n\n{% endif %}"
     f"# Now\n{MOMENT}{{{{ question }}}}"
 )
+# By default prompt.
+_WITH_HEADINGS = {
+    PROMPT: "# You\nYou are agent {{ agent }}.{% if persona %}\n{{ persona }}{% endif %}\n\n"
+    + _HEADED_BODY,
+    SHARED_PROMPT: "{% if persona %}# You\n{{ persona }}\n\n{% endif %}" + _HEADED_BODY,
+}
 
 
 class Wording:
@@ -45,9 +50,9 @@ class Wording:
             "neutral_labels": dict(self._lettered()) | (self._renamed() if may_rename else {}),
             "one_message": dict(self._in_one_message()),
             "headings": {
-                f"{path}.prompt": _WITH_HEADINGS
+                f"{path}.prompt": _WITH_HEADINGS[prompt]
                 for path, (cls, given) in self._policies.items()
-                if given.get("prompt", cls.prompt) == PROMPT
+                if (prompt := _prompt_of(cls, given)) in _WITH_HEADINGS
             },
         }
         # The parts of one change make no sense apart, and what is swept is a treatment.
@@ -104,11 +109,17 @@ class Wording:
         for path, (cls, given) in self._policies.items():
             if system := given.get("system", cls.system):
                 yield f"{path}.system", ""
-                both = f"{system}\n\n{given.get('prompt', cls.prompt)}"
+                both = f"{system}\n\n{_prompt_of(cls, given)}"
                 yield f"{path}.prompt", both if self._data["environment"] else _without_rules(both)
 
     def _is_swept(self, path: str) -> bool:
         return any(_overlap(path, swept) for swept in self._swept)
+
+
+def _prompt_of(cls: type[LLM], given: Mapping[str, Any]) -> str:
+    prompt: str = given.get("prompt", cls.prompt)
+    is_shared = given.get("sampling", cls.sampling) == "probabilities"
+    return SHARED_PROMPT if is_shared and prompt == PROMPT else prompt
 
 
 def _without_rules(template: str) -> str:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import simsweep
-from benchmarks.fake_model import Say
+from benchmarks.fake_model import Say, with_odds
 from tests.support.experiments import model_game
 from tests.support.studies import answer, model_at, noise, rows, run, vignette, warmly
 
@@ -159,3 +159,15 @@ def test_a_variant_whose_runs_fail_says_why_and_is_no_reversal(server, tmp_path)
     assert [cell["diff"] for cell in found["cells"]] == pytest.approx([2, None, 2, 2])
     assert "Every run of mumbled failed, as in: Too many unusable" in " ".join(found["notices"])
     assert "wherever it could be measured" in (tmp_path / "out/report.html").read_text()
+
+
+def test_no_variant_gives_the_number_back_to_agents_that_share_calls(server, tmp_path):
+    def by_odds(seen):
+        return with_odds(seen, {"2": 0.5, "6": 0.5}) if "logprobs" in seen.body else behaviour(seen)
+
+    server.behaviour = by_odds
+    study = vignette(server, {"support": SURVEY["support"]}, count=40)
+    study["agents"]["people"]["policy"] = {"type": "llm", "sampling": "probabilities"}
+    run(study, tmp_path)
+    assert {"headings", "one_message"} <= {cell["variant"] for cell in audit(tmp_path)["cells"]}
+    assert not any("You are agent" in seen.prompt for seen in server.seen)
