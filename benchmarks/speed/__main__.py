@@ -8,13 +8,16 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
+from benchmarks.speed import works
 from benchmarks.speed.commands import Commands
-from benchmarks.speed.works import WORKS, Reading, constant_game
+from benchmarks.speed.million_agents import million_agents
+from benchmarks.speed.works import Reading, constant_game
 from sim_core.cluster.embedded import short_temp_root
 from sim_core.sweep.capacity import usable_cores
 
 PAGE = Path(__file__).parents[2] / "docs/performance.md"
 METHOD = Path(__file__).with_name("method.md")
+WORKS = works.WORKS | {million_agents.__name__: million_agents}
 
 
 def figure(value: float) -> str:
