@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import sys
 from pathlib import Path
@@ -192,3 +193,42 @@ def test_a_vignette_study_takes_two_commands(lab, small_model):
     rows = lab.call("compare", "out", "--metric=support", "--by=job", "--json").json
     assert [(row["level"], row["n"]) for row in rows] == [("janitor", 8), ("doctor", 8)]
     assert all(1 <= row["mean"] <= 7 for row in rows)
+
+
+def one_decision(url, policy, agents, **settings):
+    model = {"model": "openai/smollm2", "api_base": url, "transport": "direct", "max_tokens": 50}
+    return {
+        "steps": 1,
+        "environment": {"matrix_game": {"actions": ["no", "yes"]}},
+        "agents": {"all": {"count": agents, "policy": {"type": "llm", **policy}}},
+        "models": {"main": model | settings},
+    }
+
+
+def test_probabilities_are_read_inside_a_real_servers_json(sweep, small_model):
+    swept = sweep(one_decision(small_model, {"sampling": "probabilities"}, 1000))
+    assert swept.run["error"] is None
+    assert all(0 < p < 1 for p in swept.column("probabilities", "probability"))
+    assert set(swept.column("decisions", "action")) == {"no", "yes"}
+
+
+def test_actions_drawn_from_probabilities_agree_with_300_ordinary_calls(sweep, small_model):
+    # A bare label takes two tokens, where this model's JSON takes 16 and the test many minutes.
+    # By default, llama.cpp draws at a temperature of 0.8, and never an unlikely token.
+    options = {"grammar": 'root ::= [Nn] "o" | [Yy] "es"', "top_p": 1, "min_p": 0}
+    settings = {"response_schema": False, "temperature": 1, "options": options}
+    prompt = {"system": "", "prompt": "Is it raining? Answer yes or no.", "max_outside": 0.9}
+
+    def share_of_yes(sampling, agents):
+        experiment = one_decision(small_model, prompt | {"sampling": sampling}, agents, **settings)
+        swept = sweep(experiment, out=sampling)
+        assert swept.run["error"] is None
+        assert set(swept.column("decisions", "status")) == {"ok"}
+        return swept.column("decisions", "action").count("yes") / agents, len(swept.rows("calls"))
+
+    drawn, few = share_of_yes("probabilities", 20_000)
+    assert 0.05 < drawn < 0.95  # Or any way of drawing would agree.
+    asked, many = share_of_yes("replies", 300)
+    print(f"yes: {drawn:.3f} drawn from {few} call, and {asked:.3f} in {many} ordinary ones")
+    assert (few, many) == (1, 300)
+    assert asked == pytest.approx(drawn, abs=4 * math.sqrt(drawn * (1 - drawn) / 300))
