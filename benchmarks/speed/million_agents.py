@@ -15,7 +15,7 @@ AGENTS, KINDS, STEPS = 1_000_000, 100, 10
 def crowd(url: str) -> dict[str, Any]:
     policy = {"type": "llm", "sampling": "probabilities", "history": 1}
     personas = {"draw": {"kind": [f"kind {number}" for number in range(KINDS)]}}
-    model = {"model": "openai/fake", "api_base": url, "transport": "direct"}
+    model = {"model": "openai/fake", "api_base": url}
     return {
         "steps": STEPS,
         "environment": "matrix_game",
