@@ -64,6 +64,12 @@ def _plain_address(address: str) -> str:
     return address
 
 
+def _plain_addresses(given: str | list[str]) -> str | list[str]:
+    for address in [given] if isinstance(given, str) else given or [""]:
+        _plain_address(address)
+    return given
+
+
 def _names_a_variable(name: str) -> str:
     if not _VARIABLE.fullmatch(name) or _KEY_LIKE.search(name):
         raise ValueError(
@@ -103,7 +109,7 @@ class Model(Section):
     """Everything needed to call a model but its key, so it can be stored and sent to jobs."""
 
     model: Annotated[str, Field(min_length=1)]
-    api_base: Address | Annotated[list[Address], Field(min_length=1, max_length=256)] | None = None
+    api_base: Annotated[str | list[str], AfterValidator(_plain_addresses)] | None = None
     api_base_env: Variable | None = None
     api_key_env: Variable | None = None
     headers_env: dict[str, Variable] = {}

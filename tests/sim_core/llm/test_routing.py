@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from benchmarks.fake_model import Fail, FakeModel, by_prompt
+from sim_core.errors import InputError
 from sim_core.experiment.schema import Model
 from sim_core.llm.direct import PROVIDERS, direct_address, is_same_as_litellm
 from sim_core.llm.routing import open_transport
@@ -143,3 +144,16 @@ def test_a_server_covers_for_one_that_fails_or_hangs(behaviour, server, second, 
     swept = sweep(model_game(server, agents=4, model=model))
     assert swept.column("decisions", "status") == ["ok"] * 12
     assert len(server.seen) == 2
+
+
+@pytest.mark.parametrize(
+    ("addresses", "said"),
+    [
+        ([], "give an address such as"),
+        (["http://127.0.0.1:1/v1", "127.0.0.1:2"], "give an address such as"),
+        (["http://127.0.0.1:1/v1", "http://me:secret@127.0.0.1:2/v1"], "no password"),
+    ],
+)
+def test_each_of_several_addresses_is_checked(addresses, said, server, sweep):
+    with pytest.raises(InputError, match=said):
+        sweep(model_game(server, model={"api_base": addresses}))
