@@ -42,6 +42,8 @@ def test_a_dead_actor_job_or_command_costs_only_the_calls_in_flight(stack, serve
     server.behaviour = lambda seen: by_prompt(seen, delay=0.3)
     running = stack.start(lab)
     get_on(4)
+    # Jobs start while Prefect loads, so the flow run may come after the first calls.
+    running.until(lambda: [run["state_type"] for run in stack.flow_runs(lab)][1:] == ["RUNNING"])
     path = f"flow_runs/{stack.flow_runs(lab)[-1]['id']}/set_state"
     stack.ask("POST", path, state={"type": "CANCELLING"})
     assert running.finish(60).code == 130
