@@ -66,7 +66,7 @@ class Endpoint:
         self._unbatched = unbatched if model.batch else None
         self._limiter = limiter_key(name, model)
         self._permits = permits
-        self._pricing = Pricing(model.model_copy(update={"batch": False}))
+        self._pricing = Pricing(model, alone=True)
         self._transport: Transport | None = None
         self._format = RequestFormat(model)
         self._truncation = TruncationCheck(model)

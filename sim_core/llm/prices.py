@@ -25,11 +25,12 @@ BATCH_SHARE = 0.5
 class Pricing:
     """A model's prices by service tier and prompt length. With none, a call costs None, never 0."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, *, alone: bool = False) -> None:
+        """With `alone`, the prices are those of calls outside a batch."""
         listing = {} if model.price else _listing(model.model)
         options = body_options(model)
         self._asked_for = str(options.get("service_tier"))
-        self._share = BATCH_SHARE if model.batch else 1
+        self._share = BATCH_SHARE if model.batch and not alone else 1
         has_long_cache = '"ttl": "1h"' in json.dumps(options)
         self._prices = {
             tier: {0: model.price} if model.price else _listed(listing, tier, has_long_cache)

@@ -13,7 +13,7 @@ from sim_core.analysis.inference import Reals
 from sim_core.analysis.outcomes import outcomes
 from sim_core.analysis.snapshot import Snapshot
 from sim_core.errors import InputError, Paused, brief, suggest
-from sim_core.experiment.spec import Plan
+from sim_core.experiment.spec import OutcomeSpec, Plan, Run
 from sim_core.judging.verdicts import judge_runs, unjudged
 from sim_core.store.disk import Folder
 from sim_core.store.view import View
@@ -36,36 +36,25 @@ class OutcomeReview:
 
     def judge(self, sweep: SweepCoordinator) -> None:
         """Have the judges see the done runs. One that cannot be judged is tried once."""
-        due = [
-            (outcome, runs)
-            for outcome, _ in sweep.view.given.plan.judges
-            if (
-                runs := [
-                    r
-                    for r in unjudged(sweep.view, outcome)
-                    if (outcome.name, r.run_id) not in self._tried
-                ]
-            )
-        ]
+        view = sweep.view
+        due = [(outcome, self._untried(view, outcome)) for outcome, _ in view.given.plan.judges]
+        if due := [(outcome, runs) for outcome, runs in due if runs]:
+            asyncio.run(self._judge_all(sweep, due))
 
-        async def judge_all() -> None:
-            async with command_calls(sweep, may_batch=True) as session:
-                for outcome, runs in due:
-                    with contextlib.suppress(
-                        Paused
-                    ):  # For a batch, or the sweep's `halt` says why.
-                        await judge_runs(
-                            self._folder,
-                            sweep.view,
-                            outcome,
-                            runs,
-                            session.calls_of,
-                            session.writer,
-                        )
-                        self._tried |= {(outcome.name, run.run_id) for run in runs}
+    def _untried(self, view: View, outcome: OutcomeSpec) -> list[Run]:
+        return [r for r in unjudged(view, outcome) if (outcome.name, r.run_id) not in self._tried]
 
-        if due:
-            asyncio.run(judge_all())
+    async def _judge_all(
+        self, sweep: SweepCoordinator, due: list[tuple[OutcomeSpec, list[Run]]]
+    ) -> None:
+        async with command_calls(sweep, may_batch=True) as session:
+            for outcome, runs in due:
+                # A pause is for a batch, or else the sweep's `halt` says why.
+                with contextlib.suppress(Paused):
+                    await judge_runs(
+                        self._folder, sweep.view, outcome, runs, session.calls_of, session.writer
+                    )
+                    self._tried |= {(outcome.name, run.run_id) for run in runs}
 
     def evaluated(self, view: View) -> Plan:
         """Return the view's plan, with the outcomes of its done runs."""

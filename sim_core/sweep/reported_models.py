@@ -104,7 +104,7 @@ class ReportedModels:
     def _look(self, model: Model, budget: BudgetAccount) -> None:
         """Find out with one short request what the server reports now."""
         self.new.pop(model.model, None)
-        pricing = Pricing(model.model_copy(update={"batch": False}))
+        pricing = Pricing(model, alone=True)
         worst = pricing.ceiling(_PROBE_TOKENS, model.max_tokens or 0)
         if not budget.covers(request := PermitRequest("", model.model, "", 1, 0, worst)):
             return
