@@ -27,6 +27,7 @@ from sim_core.report.transcripts import transcripts
 from sim_core.store.datasets import dataset
 
 _ASSETS = Path(__file__).with_name("assets")
+_SCRIPTS = ("figures", "pictures", "transcripts", "page")
 
 
 def page(snapshot: Snapshot, version: str) -> bytes:
@@ -50,7 +51,7 @@ def page(snapshot: Snapshot, version: str) -> bytes:
             "transcripts": transcripts(outline, table),
         }
     scripts, policy = _scripts()
-    parts = {"policy": policy, "style": _asset("report.css")}
+    parts = {"policy": policy, "style": _asset("report.css") + _asset("figures.css")}
     html = _template().render(sections | parts, colours=CATEGORIES, version=version).encode()
     # The scripts' megabytes stay bytes. Through the template, they would be copied many times.
     body, *end = html.rpartition(b"</body>")
@@ -65,7 +66,7 @@ def prepare() -> None:
 
 @functools.cache
 def _scripts() -> tuple[list[bytes], str]:
-    own = "\n".join(_asset(f"{name}.js") for name in ("figures", "pictures", "transcripts"))
+    own = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     scripts = [_plotly(), own.encode()]
     return scripts, _policy(scripts)
 
@@ -96,7 +97,14 @@ def _policy(scripts: list[bytes]) -> str:
 @functools.cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FileSystemLoader(_ASSETS),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
     )
     environment.filters["json"] = lambda value: Markup(as_json(value).decode())
-    return environment.from_string(_asset("page.html"))
+    for path in _ASSETS.glob("*.html"):  # Otherwise the included ones are compiled on first use.
+        environment.get_template(path.name)
+    return environment.get_template("page.html")

@@ -59,25 +59,27 @@ async function save(figure) {
   download(figure.querySelector(".title").textContent, address);
 }
 
-const charts = document.querySelectorAll("figure.chart");
 const nearView = new IntersectionObserver(
   (entries) => entries.forEach((entry) => entry.isIntersecting && draw(entry.target)),
   { rootMargin: "1200px" },
 );
-for (const figure of charts) {
-  nearView.observe(figure);
-  figure.querySelector(".save").onclick = () => save(figure);
-}
-addEventListener("beforeprint", () => charts.forEach(draw));
+addEventListener("beforeprint", () => document.querySelectorAll("figure.chart").forEach(draw));
 
-for (const tabs of document.querySelectorAll(".tabs")) {
-  const buttons = [...tabs.children];
-  const panels = tabs.parentElement.querySelectorAll(".panel");
-  for (const chosen of buttons) {
-    chosen.onclick = () =>
-      buttons.forEach((button, at) => {
-        button.setAttribute("aria-pressed", button === chosen);
-        panels[at].hidden = button !== chosen;
-      });
+// Called for each section when the page opens, and for each that the live view replaces.
+function setUpFigures(section) {
+  for (const figure of section.querySelectorAll("figure.chart")) {
+    nearView.observe(figure);
+    figure.querySelector(".save").onclick = () => save(figure);
+  }
+  for (const tabs of section.querySelectorAll(".tabs")) {
+    const buttons = [...tabs.children];
+    const panels = tabs.parentElement.querySelectorAll(".panel");
+    for (const chosen of buttons) {
+      chosen.onclick = () =>
+        buttons.forEach((button, at) => {
+          button.setAttribute("aria-pressed", button === chosen);
+          panels[at].hidden = button !== chosen;
+        });
+    }
   }
 }

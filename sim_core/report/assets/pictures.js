@@ -66,7 +66,7 @@ function graphShape({ nodes, links, directed }, colours) {
   return shape("svg", { viewBox: "0 0 100 100" }, shape("path", { d: lines.join(""), ...stroke }), ...dots);
 }
 
-for (const gallery of document.querySelectorAll(".gallery")) {
+function setUpGallery(gallery) {
   const key = [...gallery.querySelectorAll(".key span")];
   const colourOf = new Map(key.map((entry) => [entry.textContent, entry.firstChild.style.backgroundColor]));
   for (const tile of gallery.querySelectorAll("figure")) {
