@@ -65,17 +65,19 @@ def _examples() -> dict[str, Path]:
 def _describe(cls: Any) -> dict[str, Any]:
     from pydantic_core import to_jsonable_python
 
-    from sim_core.env.component import parameters_of
+    from sim_core.env.component import descriptions_of, parameters_of
 
     def default_of(field: Any) -> Any:
         return to_jsonable_python(field.get_default(call_default_factory=True), fallback=str)
 
+    fields, descriptions = parameters_of(cls).model_fields, descriptions_of(cls)
     return {
         "name": cls.name,
         "version": cls.version,
         "summary": (cls.__doc__ or "").partition("\n")[0],
         "parameters": {
             key: {"required": True} if field.is_required() else {"default": default_of(field)}
-            for key, field in parameters_of(cls).model_fields.items()
+            for key, field in fields.items()
         },
+        "descriptions": descriptions,
     }

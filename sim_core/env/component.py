@@ -23,7 +23,11 @@ class Conveniences:
 
 
 class Component:
-    """Annotated class attributes are parameters. Whatever else is put on `self` is state."""
+    """Annotated class attributes are parameters. Whatever else is put on `self` is state.
+
+    A class may set `descriptions`, a dict that says by name what its parameters and metrics mean.
+    The report shows them. They add to those of its bases, and enter no run's id and no prompt.
+    """
 
     name: ClassVar[str]
     """What experiment files call it. By default the class's name in snake case."""
@@ -136,6 +140,16 @@ def parameters_of(cls: type[Component]) -> type[BaseModel]:
     return create_model(cls.__name__, __config__=STRICT, **fields)
 
 
+def descriptions_of(cls: type[Component]) -> dict[str, str]:
+    """Return what a class says of its parameters and metrics, by name."""
+    fields = parameters_of(cls).model_fields
+    found = {key: field.description for key, field in fields.items() if field.description}
+    for base in reversed(cls.__mro__) if "descriptions" not in fields else ():
+        if isinstance(own := vars(base).get("descriptions"), dict):
+            found |= {k: v for k, v in own.items() if isinstance(k, str) and isinstance(v, str)}
+    return found
+
+
 def is_repeatable(cls: type[Component]) -> bool:
     """Return False for a class that sets `repeatable = False`, unless that is a parameter."""
     return (
@@ -182,6 +196,7 @@ def _shared_containers(cls: type[Component]) -> dict[str, Any]:
         if isinstance(value, list | dict | set | deque | np.ndarray)
         and key not in ours
         and not key.startswith("__")
+        and not base.__module__.startswith("sim_core.")  # Built-ins change none of theirs.
     }
 
 

@@ -32,6 +32,8 @@ class WrappedModel(Module):
 
     kwargs: dict[str, Any] = {}
 
+    descriptions = {"kwargs": "The arguments that the model or function is given"}
+
     @classmethod
     def keywords_of(cls, code: Any) -> Keywords:
         """Return the keywords that a user may give. `**` among them stands for any other."""

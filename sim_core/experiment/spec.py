@@ -242,6 +242,7 @@ class Plan(Struct, frozen=True):
     `files` has the key in `data` of each file that the experiment names. `plugin_inputs` has what
     the plug-ins were seen to use before the sweep, as `store.inputs` names it. They are `untried`
     if the dry run got through no step in time. With `until`, `replicates` is the number so far.
+    `descriptions` says what swept parameters mean, by path, and what metrics mean, by name.
     """
 
     name: str
@@ -267,6 +268,7 @@ class Plan(Struct, frozen=True):
     until: Precision | None = None
     hypotheses: dict[str, dict[str, Any]] = {}
     audited: str = ""  # In the plan of an audit, the `design_hash` of the experiment itself.
+    descriptions: dict[str, str] = {}
 
     @property
     def judges(self) -> list[tuple[OutcomeSpec, JudgeSpec]]:

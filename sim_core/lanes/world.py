@@ -53,6 +53,20 @@ class OutsideWorld(Module):
     noop: Any = None
     description: str | None = None
 
+    descriptions = {
+        "id": "The env's registered id, or a reference to what makes it",
+        "kwargs": "The arguments that the env is made with",
+        "episodes": "The number of episodes after which the run ends",
+        "labels": "Names for the env's discrete actions",
+        "noop": "The action that stands in for an agent that takes none",
+        "description": "The env's rules in words, for model agents",
+        "mean_return": "The sum of an episode's rewards, on average over all episodes so far",
+        "last_return": "The sum of the rewards in an agent's latest episode, on average",
+        "mean_length": "The mean number of steps in an episode",
+        "total_reward": "The sum of all rewards so far",
+        "stalled": "1 if the env stood still in the step for want of an action, and otherwise 0",
+    }
+
     def new_game(self) -> "Game":
         """Return a game that has not started. Raises `SimsweepError`."""
         raise NotImplementedError

@@ -25,6 +25,11 @@ class Constant(Policy):
     action: Any
     answers: dict[str, Any] = {}
 
+    descriptions = {
+        "action": "The action that it always takes",
+        "answers": "Other answers, by the name of the turn",
+    }
+
     def check(self) -> None:
         if self.action_type is not NO_ACTION:
             self.action_type.encode(self.action)
@@ -58,6 +63,11 @@ class Scripted(Policy):
 
     actions: Annotated[list[Any], Field(min_length=1)]
     answers: dict[str, Any] = {}
+
+    descriptions = {
+        "actions": "The actions that it takes in turn",
+        "answers": "Other answers, by the name of the turn",
+    }
 
     def check(self) -> None:
         for action in () if self.action_type is NO_ACTION else self.actions:

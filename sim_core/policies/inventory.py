@@ -23,6 +23,8 @@ class Inventory(Policy):
 
     first: Any = None
 
+    descriptions = {"first": "The name that it knows at the start"}
+
     def check(self) -> None:
         if self.first is not None:
             self.action_type.encode(self.first)

@@ -21,6 +21,11 @@ class Learner(Policy, _WithSpace):
     train: bool = True
     start_from: Any = None
 
+    descriptions = {
+        "train": "Whether it explores and learns, rather than only playing what it has learnt",
+        "start_from": "The output folder of an earlier sweep, whose learner it starts as",
+    }
+
     def explore(self, seen: Observations, rng: Generator) -> Actions:
         """Return actions as they are taken in training."""
         raise NotImplementedError(f"{type(self).__name__} must define explore")

@@ -25,6 +25,15 @@ class LLM(SamplingPolicy):
     system: Template = SYSTEM
     prompt: Annotated[Template, Field(min_length=1)] = PROMPT
 
+    descriptions = {
+        "reason": "Whether the model gives its reasoning before its action",
+        "shuffle": "Whether the actions are offered in random order",
+        "history": "The number of past steps that the prompt shows",
+        "memory_tokens": "About how many tokens of past steps the prompt may hold",
+        "system": "The template of the system message",
+        "prompt": "The template of the prompt for a decision",
+    }
+
     def check(self) -> None:
         super().check()
         if self.reason and draws_labels(self):

@@ -75,6 +75,19 @@ class ModelPolicy(Policy):
     tool_mode: Mode = "native"
     max_turns: Annotated[int, Field(ge=1, le=999)] = 5
 
+    descriptions = {
+        "model": "Which of the experiment's `models` it asks",
+        "retries": "How often the model is asked again after an unusable reply",
+        "on_invalid": "What an agent does when no reply was usable",
+        "max_invalid": "The share of decisions without a usable reply above which the run fails",
+        "max_calls": "The most calls of `generate` for one agent in one step",
+        "tools": (
+            "The world's tools that the model may use: all (true), none (false), or those listed"
+        ),
+        "tool_mode": "Whether tools are called through the provider's API, or in the reply's JSON",
+        "max_turns": "The most turns with tools before a decision",
+    }
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         check_awaits_in(cls)

@@ -30,6 +30,11 @@ class Compromise(Policy):
     threshold: Annotated[float, Field(ge=0)] = 0.3
     rate: Annotated[float, Field(ge=0, le=1)] = 0.5
 
+    descriptions = {
+        "threshold": "How close another opinion must be to have any effect",
+        "rate": "The share of the way that an agent moves towards such an opinion",
+    }
+
     def decide(self, seen: Observations, rng: Generator) -> Actions:
         own, scale = seen["opinion"], self.action_type
         gap = seen["other_opinion"] - own

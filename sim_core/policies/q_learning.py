@@ -75,6 +75,17 @@ class QLearning(Learner):
     initial_value: float | Literal["world"] = 0.0
     states: Annotated[int, Field(ge=1)] | None = None
 
+    descriptions = {
+        "learning_rate": "How far each experience moves an action's value",
+        "discount": "What a reward one step later is worth, as a share of the same reward now",
+        "exploration": "The chance of a random action, or how that falls over time",
+        "tables": "Whether each agent learns by itself, or the group shares one table",
+        "initial_value": (
+            "Every action's value before any learning, or `world` for the world's suggestion"
+        ),
+        "states": "The number of states, if the world does not say",
+    }
+
     def check(self) -> None:
         if not isinstance(self.action_type, Choice | Integer):
             raise ValueError("it needs a world whose actions are labels or whole numbers")

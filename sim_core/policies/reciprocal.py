@@ -56,6 +56,8 @@ class ConditionalCooperator(Policy):
 
     first: int | None = None
 
+    descriptions = {"first": "What it gives in the first step, by default all that it can"}
+
     def check(self) -> None:
         if not isinstance(self.action_type, Integer):
             raise ValueError("it needs a world whose action is a whole number")

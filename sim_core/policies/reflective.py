@@ -39,6 +39,13 @@ class Reflective(LLM):
     recall: Annotated[int, Field(ge=0)] = 3
     recency: Annotated[float, Field(ge=0, le=1)] = 0.95
 
+    descriptions = {
+        "reflection": "What the model is asked after each step, to rewrite its notes",
+        "notes_length": "The most characters in an agent's notes",
+        "recall": "The number of older steps that the prompt recalls",
+        "recency": "The factor by which a memory's weight falls with each step of its age",
+    }
+
     def setup(self) -> None:
         super().setup()
         self.notes = dict.fromkeys(self.agents, "")

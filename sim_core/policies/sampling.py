@@ -42,6 +42,13 @@ class SamplingPolicy(ModelPolicy):
     sampling: Literal["replies", "probabilities"] = "replies"
     max_outside: Annotated[float, Field(ge=0, le=1)] = 0.5
 
+    descriptions = {
+        "sampling": (
+            "Whether each agent gets a reply of its own, or a draw from the model's probabilities"
+        ),
+        "max_outside": "The largest share of the model's probability that may lie on no label",
+    }
+
     def remember_step(self, outcomes: Outcomes | None) -> None:
         """Take in a step for all agents at once, in place of `reflect`."""
         raise NotImplementedError

@@ -18,6 +18,10 @@ class Threshold(Policy):
 
     homophily: Annotated[float, Field(ge=0, le=1)] = 0.4
 
+    descriptions = {
+        "homophily": "The share of like neighbours that an agent wants. With fewer, it moves"
+    }
+
     def check(self) -> None:
         if self.action_type != Choice(["stay", "move"]):
             raise ValueError("it needs a world whose actions are stay and move")

@@ -9,7 +9,10 @@ from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Origin, Plan
 from sim_core.llm import keys
 
-_QUESTION = re.compile(r"\ufeff?#+ *([^\n?]{8,240}\?)(?:\s|$)")
+# A comment for an editor, such as the one that names a schema, may come first.
+_COMMENT = re.compile(r"\ufeff?\s*(?:#\s*yaml-language-server:.*\s*)?((?:#+.*\S.*\n?){1,4})")
+_QUESTION = re.compile(r"[^?\uff1f\u061f]{8,240}\?(?=\s|$)|[^?\uff1f\u061f]{3,240}[\uff1f\u061f]")
+_WIDE = "[\u2e80-\ua4cf\uff00-\uffef]"  # Chinese and Japanese, which have no spaces between words.
 
 
 def origin_of(
@@ -19,10 +22,20 @@ def origin_of(
     distinct = {repr(m): m for c in plan.conditions for m in c.spec.models.values()}
     judges = (judge.settings for _, judge in plan.judges)
     keys.protect(Model(**settings) for settings in (*distinct.values(), *judges))
-    asked = _QUESTION.match(content[:1000].decode(errors="replace"))
     return Origin(
         keys.redact_written(json.dumps(values, ensure_ascii=False)),
-        keys.redact_written(asked[1]) if asked else "",
+        keys.redact_written(_question_in(content[:2000].decode(errors="replace"))),
         list(map(keys.redact_written, sets)),
         list(map(keys.redact_written, sweeps)),
     )
+
+
+def _question_in(text: str) -> str:
+    """Return the question that the file's opening comment starts with, over however many lines."""
+    comment = _COMMENT.match(text)
+    lines = [line.lstrip("#").strip() for line in comment[1].splitlines()] if comment else []
+    # A line that ends a sentence is no part of a question that a later line asks.
+    ends = [at for at, line in enumerate(lines, 1) if not line or line.endswith((".", "\u3002"))]
+    joined = "\n".join(lines[: min(ends, default=None)])
+    asked = _QUESTION.match(re.sub(f"(?<={_WIDE})\n(?={_WIDE})", "", joined).replace("\n", " "))
+    return asked[0] if asked else ""

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from sim_core.env.component import is_repeatable
+from sim_core.env.component import descriptions_of, is_repeatable, parameters_of
 from sim_core.env.module import Module
 from sim_core.env.rows import columns_of
 from sim_core.env.wrapping import WrappedModel
 from sim_core.errors import InputError
 from sim_core.experiment import secrets
 from sim_core.experiment.design import Design, Variant, column_names, show
+from sim_core.experiment.document import KeyPath
 from sim_core.experiment.forks import CONTROL, arms_of
 from sim_core.experiment.mistakes import ConfigError, dotted, validate
 from sim_core.experiment.personas import Personas
@@ -87,6 +88,7 @@ class Planner:
         self._allowed_sets: set[object] = set()
         self._variables: set[str] = set()
         self._source = ""
+        self._components: dict[tuple[type[Any], KeyPath], None] = {}
 
     def plan(self, default_name: str, plugins: Plugins) -> Resolved:
         """Return the plan. Raises `InputError`."""
@@ -157,8 +159,19 @@ class Planner:
                 name: hypothesis.model_dump(mode="json", exclude_defaults=True)
                 for name, hypothesis in operation.hypotheses.items()
             },
+            descriptions=self._descriptions(),
         )
         return Resolved(plan, [*design.notices, *self._files.notices, *self._notices, *repeats])
+
+    def _descriptions(self) -> dict[str, str]:
+        found = {}
+        for cls, at in self._components:
+            for name, text in descriptions_of(cls).items():
+                if (*at, name) in self._design.paths:
+                    found[dotted((*at, name))] = text
+                elif name not in parameters_of(cls).model_fields:
+                    found[name] = text
+        return found
 
     def _with_judge(self, outcome: OutcomeSpec, conditions: list[Condition]) -> OutcomeSpec:
         operation = self._design.operation
@@ -251,6 +264,7 @@ class Planner:
         values = self._design.swept_values(variant)
         label = ", ".join(f"{n}={show(v)}" for n, v in zip(self._columns, values, strict=True))
         used = {config.cls for config in builder.all_configs}
+        self._components |= {(config.cls, config.path): None for config in builder.all_configs}
         hashes = sorted({registry.code[cls] for cls in used & registry.code.keys()})
         code = fingerprint(hashes)[:16] if hashes else ""
         label = variant.label or label or "default"

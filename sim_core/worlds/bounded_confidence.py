@@ -9,7 +9,13 @@ from pydantic import Field
 from sim_core.actions import Array, Number
 from sim_core.env.module import Module
 from sim_core.policies.prompts import spell
-from sim_core.worlds.opinions import ROUNDING, Start, first_opinions, opinion_metrics
+from sim_core.worlds.opinions import (
+    OPINION_DESCRIPTIONS,
+    ROUNDING,
+    Start,
+    first_opinions,
+    opinion_metrics,
+)
 from sim_core.worlds.pairing import all_hear
 
 # How many pairs of agents are compared at once, where a network decides who hears whom.
@@ -31,6 +37,13 @@ class BoundedConfidence(Module):
     start: Start = "even"
     topic: str = "A proposal is under debate."
     until_rest: bool = True
+
+    descriptions = {
+        **OPINION_DESCRIPTIONS,
+        "confidence": "How far from its own an opinion may be for an agent to hear it",
+        "until_rest": "Whether the run ends once no opinion moves",
+        "change": "The largest move of an opinion in the step",
+    }
 
     def check(self) -> None:
         first_opinions(self.start, self.action_type(), 0, np.random.default_rng(0))

@@ -81,6 +81,11 @@ class Chat(Indexed[_Index]):
 
     max_length: Annotated[int, Field(ge=1)] = 500
 
+    descriptions = {
+        "max_length": "The most characters in a message",
+        "messages": "The number of messages sent so far",
+    }
+
     def setup(self) -> None:
         self.current: list[_Message] = []
         self.past: list[_Message] = []

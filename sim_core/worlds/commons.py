@@ -31,6 +31,19 @@ class Commons(Module):
     rationing: Literal["proportional", "random"] = "proportional"
     discussion: Annotated[int, Field(ge=0, le=10_000)] = 0
 
+    descriptions = {
+        "capacity": "The largest stock, which is also the stock at the start",
+        "growth": "The factor by which the stock regrows after each harvest",
+        "collapse_below": "The run ends if a harvest leaves less than this",
+        "disclose": "Whether model agents learn each agent's catch, as well as the total",
+        "rationing": "How the stock is shared out when agents ask for more than there is",
+        "discussion": "The number of turns of talk after each harvest",
+        "stock": "The stock that is left, after it has regrown",
+        "harvest": "What all agents took in the step",
+        "total_harvest": "What all agents have taken so far",
+        "collapsed": "1 if the stock has collapsed, and otherwise 0",
+    }
+
     @property
     def talks(self) -> bool:
         """Whether a discussion follows each harvest."""

@@ -64,6 +64,18 @@ class Conversation(Module):
     max_length: Annotated[int, Field(ge=1)] = 1000
     rematch: bool = False
 
+    descriptions = {
+        "size": "The number of agents in a conversation",
+        "turns": "The most turns in a conversation",
+        "opening": "What each agent is told before its first turn, as a template",
+        "fields": "What a speaker gives in each turn besides its words",
+        "until": "The condition on an answer that ends a conversation",
+        "max_length": "The most characters that a speaker says in a turn",
+        "rematch": "Whether agents get new partners at random in each step",
+        "concluded": "The share of the step's conversations that met the `until` condition",
+        "mean_turns": "The mean number of turns in the step's conversations",
+    }
+
     def check(self) -> None:
         sizes = [len(agents) for agents in self.groups.values() if len(agents)]
         count, left = divmod(self.n_agents, self.size)

@@ -44,6 +44,19 @@ class DoubleAuction(Module):
     costs: _Limits | None = None
     period: Annotated[int, Field(ge=1)] | None = None
 
+    descriptions = {
+        "buyers": "How many of the agents buy, by default half. The others sell",
+        "units": "The number of units that each trader can trade",
+        "max_price": "The highest price that can be quoted",
+        "values": "What the buyers' units are worth to them, by default drawn at random",
+        "costs": "What the sellers' units cost them, by default drawn at random",
+        "period": "The number of steps after which all traders start anew",
+        "efficiency": "The period's surplus so far, as a share of the most that is possible",
+        "surplus": "The traders' total gain in the period so far",
+        "trades": "The number of trades in the period so far",
+        "mean_price": "The mean price of the period's trades so far",
+    }
+
     def check(self) -> None:
         if not 0 < self._buyers() < self.n_agents:
             raise ValueError(f"among {self.n_agents} agent(s), there must be a buyer and a seller")

@@ -70,6 +70,16 @@ class Feed(Indexed[_Index]):
     follows: Literal["heard", "nobody"] = "heard"
     max_length: Annotated[int, Field(ge=1)] = 280
 
+    descriptions = {
+        "ranking": "The order of the posts in a feed",
+        "size": "The number of posts that a feed shows",
+        "follows": "Whom agents follow at the start",
+        "max_length": "The most characters in a post",
+        "posts": "The number of original posts so far",
+        "reposts": "The number of reposts so far",
+        "likes": "The number of likes so far",
+    }
+
     def setup(self) -> None:
         self.texts: dict[int, str] = {}  # Of original posts.
         self.author = np.zeros(0, np.int64)

@@ -29,6 +29,11 @@ class Function(WrappedModel):
     call: str
     steps: int | None = None
 
+    descriptions = {
+        "call": "The function, as FILE.py:NAME or MODULE:NAME",
+        "steps": "Given to the function as its argument `steps`, if it has one",
+    }
+
     def supplied(self) -> Mapping[str, Any]:
         takes_steps = self.steps is not None and "steps" in keywords_in(load(self.call))
         return {"steps": self.steps, **self.kwargs} if takes_steps else self.kwargs

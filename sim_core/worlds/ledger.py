@@ -37,6 +37,13 @@ class Ledger(Indexed[_Receipts]):
 
     initial: Annotated[float, Field(ge=0, le=MOST)] = 100
 
+    descriptions = {
+        "initial": "Each agent's balance at the start",
+        "total_balance": "The sum of all balances",
+        "gini": "The inequality of the balances, from 0 (all equal) towards 1 (one agent has all)",
+        "total_paid": "The sum of the agents' payments so far",
+    }
+
     def setup(self) -> None:
         self.balances = np.full(self.n_agents, self.initial)
         self.paid = 0.0

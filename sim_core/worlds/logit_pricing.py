@@ -49,6 +49,30 @@ class LogitPricing(Module):
     margin: Annotated[float, Field(ge=0, le=100)] = 0.1
     converged_after: Annotated[int, Field(ge=1)] | None = None
 
+    descriptions = {
+        "firms": "The number of firms in each market",
+        "quality": "What a firm's product is worth to buyers",
+        "outside": "What buying nothing is worth to buyers",
+        "cost": "What it costs a firm to make one unit",
+        "differentiation": (
+            "How much the products differ. The lower it is, the more buyers favour the cheapest"
+        ),
+        "prices": "The number of prices that a firm chooses from, or null for any price",
+        "margin": (
+            "How far the prices reach beyond the Nash and monopoly prices, as a share of their gap"
+        ),
+        "converged_after": (
+            "The steps for which a market's learners must keep their policies to have converged"
+        ),
+        "mean_price": "The firms' mean price in the step",
+        "mean_profit": "The firms' mean profit in the step",
+        "profit_gain": "The mean profit, on a scale from 0 (competition) to 1 (monopoly)",
+        "nash_price": "The price under competition, in the Nash equilibrium",
+        "monopoly_price": "The price that gives the firms the most profit together",
+        "converged": "The number of markets that have converged",
+        "converged_gain": "The mean profit gain of the markets that have converged",
+    }
+
     def check(self) -> None:
         if self.n_agents % self.firms:
             raise ValueError(f"{self.n_agents} agents do not form markets of {self.firms} firms")

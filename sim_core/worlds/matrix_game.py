@@ -27,6 +27,12 @@ class MatrixGame(Module):
     actions: Annotated[list[str], Field(min_length=1)] = ["C", "D"]
     payoffs: list[list[tuple[float, float]]] = [[(3, 3), (0, 5)], [(5, 0), (1, 1)]]
 
+    descriptions = {
+        "actions": "The names of the actions",
+        "payoffs": "Both players' payoffs, by the row's action and then the column's",
+        "mean_payoff": "The mean payoff in the step, over the agents that played",
+    }
+
     def check(self) -> None:
         size = len(self.action_type().labels)
         if len(self.payoffs) != size or any(len(row) != size for row in self.payoffs):

@@ -39,6 +39,11 @@ class Mesa(WrappedModel):
     model: str
     agent_reporters: bool = False
 
+    descriptions = {
+        "model": "The model's class, as FILE.py:NAME or MODULE:NAME",
+        "agent_reporters": "Whether the model's agent reporters are recorded too",
+    }
+
     @classmethod
     def keywords_of(cls, code: Any) -> Keywords:
         if not is_mesa_model(code):

@@ -42,6 +42,21 @@ class NamingGame(_InPairs):
     mismatch: float = -50
     until_consensus: bool = True
 
+    descriptions = {
+        "names": "The names to choose from, or their number",
+        "turns": "Whether the listener answers the speaker, rather than both choosing at once",
+        "match": "The reward for giving the same name, without `turns`",
+        "mismatch": "The reward for giving different names, without `turns`",
+        "until_consensus": "Whether the run ends at consensus",
+        "success": "The share of the last meetings in which both gave the same name",
+        "names_in_use": "The number of different names that the agents last gave",
+        "leading_share": "The share of agents that last gave the most common name",
+        "consensus": (
+            "1 if every agent's last meeting was a match on the same name, and otherwise 0"
+        ),
+        "share": "The share of agents that last gave the name at this position in `names`, from 0",
+    }
+
     def check(self) -> None:
         super().check()
         if self.turns and (self.match, self.mismatch) != (NamingGame.match, NamingGame.mismatch):

@@ -43,6 +43,16 @@ class Network(Module, NamesAgents, HasEarshot):
     nodes: Literal["from_1", "in_order"] | list[str] | None = None
     directed: bool = False
 
+    descriptions = {
+        "kind": "How the links are made",
+        "degree": "The mean number of links that an agent starts with",
+        "rewire": "The chance that a link of a small world leads to a random agent",
+        "edges": "A file of links, in place of `kind`",
+        "nodes": "Which node of the file each agent is",
+        "directed": "Whether a link's target hears its source, but not the reverse",
+        "mean_degree": "The mean number of agents that an agent hears",
+    }
+
     def check(self) -> None:
         if self.edges is None:
             if self.directed:

@@ -14,6 +14,16 @@ ROUNDING = 1e-9
 # A cluster ends at a gap of this share of the scale, and is a main one with this share of agents.
 GAP, MAIN = 0.02, 0.1
 
+OPINION_DESCRIPTIONS = {
+    "start": "The first opinions: evenly spaced, random, or a list that is repeated",
+    "topic": "What model agents are told that the opinions are about",
+    "mean_opinion": "The mean of all opinions",
+    "spread": "The standard deviation of all opinions",
+    "clusters": "The number of camps, where a gap of over 2% of the scale divides two",
+    "main_clusters": "The number of camps that hold at least a tenth of the agents",
+    "largest_cluster": "The share of the agents that are in the largest camp",
+}
+
 
 def _valid_start(start: Any) -> Any:
     if start in ("even", "random"):

@@ -25,6 +25,11 @@ class Gymnasium(OutsideWorld):
     address: str | None = None
     timeout: Annotated[float, Field(gt=0, le=1e6)] = 30
 
+    descriptions = {
+        "address": "Where the env is served, if it is not made here",
+        "timeout": "The seconds to wait for a served env",
+    }
+
     def exclusive(self) -> bool:
         return self.address is not None
 
@@ -54,6 +59,11 @@ class PettingZoo(OutsideWorld, NamesAgents):
 
     api: Literal["parallel", "aec"] | None = None
     plays: dict[str, list[str]] = {}
+
+    descriptions = {
+        "api": "Which of PettingZoo's interfaces the env is played through",
+        "plays": "For each group, the names of the env's agents that it plays",
+    }
 
     def new_game(self) -> "Game":
         from sim_core.lanes import games, making

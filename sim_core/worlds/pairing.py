@@ -24,6 +24,11 @@ class _InPairs(Module):
     pairs: Annotated[int, Field(ge=1)] | None = None
     turns: bool = False
 
+    descriptions = {
+        "pairs": "The number of pairs that meet at a time, by default as many as there can be",
+        "meetings": "The number of meetings so far",
+    }
+
     def check(self) -> None:
         if self.n_agents < 2 * (self.pairs or 1):
             raise ValueError(f"{self.n_agents} agents are too few for {self.pairs or 1} pair(s)")

@@ -11,7 +11,7 @@ from sim_core.actions import Array, Integer, Number
 from sim_core.env.toolbox import as_json
 from sim_core.env.tools import Caller, tool
 from sim_core.policies.prompts import spell
-from sim_core.worlds.opinions import Start, first_opinions, opinion_metrics
+from sim_core.worlds.opinions import OPINION_DESCRIPTIONS, Start, first_opinions, opinion_metrics
 from sim_core.worlds.pairing import _InPairs
 
 
@@ -33,6 +33,16 @@ class PairwiseOpinions(_InPairs):
     start: Start = "random"
     topic: str = "A proposal is under debate."
     max_length: Annotated[int, Field(ge=1)] = 280
+
+    descriptions = {
+        **OPINION_DESCRIPTIONS,
+        "turns": (
+            "Whether one agent of a pair speaks and the other listens, rather than both hearing"
+        ),
+        "scale": "The lowest and the highest opinion",
+        "whole": "Whether opinions are whole numbers",
+        "max_length": "The most characters in an argument",
+    }
 
     def check(self) -> None:
         super().check()

@@ -34,6 +34,14 @@ class Places(Module):
     travel: _Steps = 1
     routes: dict[str, dict[str, _Steps]] = {}
 
+    descriptions = {
+        "names": "The names of the places",
+        "start": "Where all agents start. By default they are spread over the places",
+        "travel": "The number of steps that a journey takes",
+        "routes": "The steps between particular places, where they differ from `travel`",
+        "travelling": "The number of agents that are on their way",
+    }
+
     def check(self) -> None:
         Choice(self.names)
         ends = [*self.routes, *(end for of in self.routes.values() for end in of)]

@@ -29,6 +29,14 @@ class PublicGoods(Module):
     multiplier: Annotated[float, Field(ge=0)] = 1.6
     group_size: Annotated[int, Field(ge=1)] | None = None
 
+    descriptions = {
+        "endowment": "What each agent has to give or keep in each step",
+        "multiplier": "The factor by which the pot grows before it is shared",
+        "group_size": "The number of agents that share a pot, by default all",
+        "mean_contribution": "What an agent put into the pot in the step, on average",
+        "mean_payoff": "What an agent kept plus its share of the pot in the step, on average",
+    }
+
     def check(self) -> None:
         if self.n_agents % self._size():
             raise ValueError(f"{self.n_agents} agents do not form groups of {self.group_size}")

@@ -29,6 +29,16 @@ class Schelling(Module):
     side: Annotated[int, Field(ge=1, le=20_000)] = 50
     minority: Annotated[float, Field(ge=0, le=1)] = 0.5
 
+    descriptions = {
+        "side": "The number of cells along each side of the grid",
+        "minority": "The share of each group that is of the second kind",
+        "similarity": (
+            "The share of an agent's neighbours that are of its own kind, on average. The higher "
+            "it is, the more segregated the grid"
+        ),
+        "moved": "The number of agents that moved in the step",
+    }
+
     def check(self) -> None:
         if self.n_agents > self.side**2:
             raise ValueError(f"{self.n_agents} agents do not fit on a side of {self.side}")

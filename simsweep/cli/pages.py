@@ -169,7 +169,8 @@ def library_page(found: dict[str, Any]) -> str:
             lines.append(f"  {entry['name']:<24}{entry['summary']}")
             for key, about in entry.get("parameters", {}).items():
                 default = " ".join(show(about.get("default", "(required)"), 50).split())
-                lines.append(f"  {'':<26}{key}: {default}")
+                meaning = entry["descriptions"].get(key, "")
+                lines.append(f"  {'':<26}{f'{key}: {default}':<26}  {meaning}".rstrip())
     return "\n".join(lines[1:])
 
 
