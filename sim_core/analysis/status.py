@@ -100,9 +100,9 @@ def summarise(folder: Folder, view: View) -> Summary:
         name=view.given.plan.name,
         out=str(folder.root),
         runs=runs | {"reused": view.given.reused},
-        models=_usage(view),
+        models=usage_of(view),
         spent=spent,
-        failures=_failures(view),
+        failures=failures_of(view),
         running=view.live,
         stopped_because=view.given.pause,
         damaged=sorted(view.catalog.damaged - {*view.given.reported_damage}),
@@ -130,7 +130,8 @@ def condition_means(view: View, most_conditions: int, most_metrics: int) -> Cond
     return ConditionMeans(header, rows, names, len(every) - len(names))
 
 
-def _usage(view: View) -> dict[str, Usage]:
+def usage_of(view: View) -> dict[str, Usage]:
+    """Return each model's totals."""
     totals: dict[str, Usage] = {}
     for progress in (*map(view.progress, view.callers()), *(s.progress for _, s in view.judged())):
         for model, usage in progress.usage.items() if progress else ():
@@ -140,7 +141,8 @@ def _usage(view: View) -> dict[str, Usage]:
     return totals
 
 
-def _failures(view: View) -> list[Failure]:
+def failures_of(view: View) -> list[Failure]:
+    """Return the causes of failure, the commonest first."""
     by_cause: dict[str, list[str]] = {}
     for run in view.runs:
         if (progress := view.progress(run)) and progress.error:

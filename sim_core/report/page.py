@@ -1,10 +1,12 @@
 """Puts the sections, their style and their scripts into one HTML file."""
 
 import base64
+import contextlib
 import functools
 import hashlib
 import importlib.util
 import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,41 +29,61 @@ from sim_core.report.transcripts import transcripts
 from sim_core.store.datasets import dataset
 
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("figures", "pictures", "transcripts", "page")
+_SCRIPTS = ("figures", "pictures", "turns", "transcripts", "live", "page")
 
 
 def page(snapshot: Snapshot, version: str) -> bytes:
     """Return the report. Raises `InputError`."""
-    folder, view, outline = snapshot.folder, snapshot.view, Outline(snapshot)
+    outline = Outline(snapshot)
+    with tables(snapshot) as table:
+        sections = findings(outline, table) | {"transcripts": transcripts(outline, table)}
+    return with_scripts(markup(sections | {"version": version}))
+
+
+@contextlib.contextmanager
+def tables(snapshot: Snapshot) -> Iterator[Callable[[str], ds.Dataset]]:
+    """Give a function that returns a table by its name."""
+    with tempfile.TemporaryDirectory(prefix="simsweep-") as scratch:
+        yield functools.cache(
+            lambda name: dataset(snapshot.folder, snapshot.view, name, Path(scratch))
+        )
+
+
+def findings(outline: Outline, table: Callable[[str], ds.Dataset]) -> dict[str, Any]:
+    """Return what the templates show, but for the transcripts. Raises `InputError`."""
     found = answer(outline)
     outline.metrics.sort(key=lambda metric: metric not in found.clear)
-    with tempfile.TemporaryDirectory(prefix="simsweep-") as scratch:
+    return {
+        "heading": heading(outline),
+        "answer": found,
+        "trajectories": trajectories(outline, table),
+        "responses": responses(outline),
+        "galleries": galleries(outline, table),
+        "health": health(outline, summarise(outline.snapshot.folder, outline.view)),
+    }
 
-        @functools.cache
-        def table(name: str) -> ds.Dataset:
-            return dataset(folder, view, name, Path(scratch))
 
-        sections: dict[str, Any] = {
-            "heading": heading(outline),
-            "answer": found,
-            "trajectories": trajectories(outline, table),
-            "responses": responses(outline),
-            "galleries": galleries(outline, table),
-            "health": health(outline, summarise(folder, view)),
-            "transcripts": transcripts(outline, table),
-        }
-    scripts, policy = _scripts()
+def markup(sections: dict[str, Any], name: str = "page.html", *, is_live: bool = False) -> bytes:
+    """Return a filled template. A page that `is_live` may ask its own server for more."""
+    policy = _scripts()[1] + "; connect-src 'self'" * is_live
     parts = {"policy": policy, "style": _asset("report.css") + _asset("figures.css")}
-    html = _template().render(sections | parts, colours=CATEGORIES, version=version).encode()
+    template = _templates().get_template(name)
+    return template.render(sections | parts, colours=CATEGORIES, is_live=is_live).encode()
+
+
+def with_scripts(html: bytes) -> bytes:
+    """Return a page's markup with its scripts."""
     # The scripts' megabytes stay bytes. Through the template, they would be copied many times.
     body, *end = html.rpartition(b"</body>")
-    return b"".join([body, *(p for s in scripts for p in (b"<script>", s, b"</script>\n")), *end])
+    scripts = (part for script in _scripts()[0] for part in (b"<script>", script, b"</script>\n"))
+    return b"".join([body, *scripts, *end])
 
 
 def prepare() -> None:
     """Do now the work that is the same for every page."""
     _scripts()
-    _template()
+    for path in _ASSETS.glob("*.html"):
+        _templates().get_template(path.name)
 
 
 @functools.cache
@@ -95,7 +117,7 @@ def _policy(scripts: list[bytes]) -> str:
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_ASSETS),
         autoescape=True,
@@ -105,6 +127,4 @@ def _template() -> jinja2.Template:
         auto_reload=False,
     )
     environment.filters["json"] = lambda value: Markup(as_json(value).decode())
-    for path in _ASSETS.glob("*.html"):  # Otherwise the included ones are compiled on first use.
-        environment.get_template(path.name)
-    return environment.get_template("page.html")
+    return environment

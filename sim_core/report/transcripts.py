@@ -1,37 +1,40 @@
 """The turns that the transcript browser holds: all of them, or a sample that fits in the page."""
 
-import itertools
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from sim_core.analysis.naming import listed
-from sim_core.analysis.transcript import call_sources, spoken, whole
+from sim_core.analysis.transcript import call_sources, whole
 from sim_core.experiment.spec import Run, Spec
 from sim_core.report.figures import Json, as_json
 from sim_core.report.outline import Outline
+from sim_core.report.transcript_rows import (
+    COLUMNS,
+    RUN,
+    Columns,
+    among,
+    described,
+    rows_of,
+    without_middle,
+)
 from sim_core.report.wording import count, spread
 from sim_core.store.datasets import narrowed
-from sim_core.store.schemas import LIFE
+from sim_core.store.view import View
 
 MOST_BYTES = 10_000_000
 MOST_TURNS = 20_000
 MOST_RUNS = 200
 FEWEST_RUNS = 12
+MOST_FAILED_RUNS = 50
 LONGEST_TEXT = 20_000
 
-_COLUMNS = {
-    "calls": ["prompt", "reply", "tool_calls"],
-    "tool_calls": ["tool", "arguments", "status", "result", "error"],
-    "asks": ["instruction", "code", "status", "result", "error"],
-    "surveys": ["question", "answer", "status"],
-    "turns": ["turn", "thread", "name", "prompt", "answer", "status"],
-    "decisions": ["action", "reward", "status"],
-}
-_WHERE = "`simsweep show` prints any turn in full."
+_WHERE = "`simsweep view` shows every turn in full."
 
 
 class Transcripts(NamedTuple):
@@ -52,7 +55,7 @@ class _Window(NamedTuple):
 def transcripts(outline: Outline, table: Callable[[str], ds.Dataset]) -> Transcripts:
     """Return as many turns as fit in `MOST_BYTES`."""
     view = outline.view
-    sizes = {name: outline.snapshot.sizes[name] for name in _COLUMNS}
+    sizes = {name: outline.snapshot.sizes[name] for name in COLUMNS}
     tables = [name for name, size in sizes.items() if size]
     started = {
         row: progress.step + (progress.status != "done")
@@ -62,7 +65,8 @@ def transcripts(outline: Outline, table: Callable[[str], ds.Dataset]) -> Transcr
     unrecorded = any(
         c.spec.modules and not c.spec.record_decisions for c in view.given.plan.conditions
     )
-    if not tables:
+    failed = [row for row in started if outline.snapshot.failed[row]]
+    if not (tables or failed):
         why = "The experiment keeps no decisions (record: {decisions: false}), and called no model."
         return Transcripts(None, why if unrecorded else "No agent has taken a turn.")
     plan = view.given.plan
@@ -81,12 +85,16 @@ def transcripts(outline: Outline, table: Callable[[str], ds.Dataset]) -> Transcr
         fits = turns <= allowed and len(started) <= MOST_RUNS
         everything = _Window([*started], None, None)
         window = everything if fits else _window(outline, started, allowed, growth)
-        sample, clipped = _read(outline, table, tables, window)
+        scan = functools.partial(_scan, view, table, window)
+        sample = rows_of(outline, scan, tables, window.runs, window.agents)
+        clipped = _clip(sample)
         if len(as_json(sample)) <= MOST_BYTES:
             break
         if allowed <= 1:
             return Transcripts(None, f"Even one turn is too long for this page. {_WHERE}")
         allowed = min(allowed, turns) // 3
+    left_out = sorted({*failed} - {*window.runs})[:MOST_RUNS]
+    sample["runs"] += [described(outline, row) | {"is_left_out": True} for row in left_out]
     notes = [_note(window, started)]
     notes += ["Decisions were not recorded (record: {decisions: false})."] * unrecorded
     notes += [f"A text of over {LONGEST_TEXT:,} characters has lost its middle."] * clipped
@@ -107,11 +115,12 @@ def _window(outline: Outline, started: dict[int, int], allowed: int, growth: flo
     agents, last = int(max(map(_agents, specs)) * growth), max(started.values())
     every = min(1 if spec.models else spec.record_every for spec in specs)
     recorded = range(every, last + 1, every) or range(last, last + 1)
-    fitting = max(allowed // (len(recorded) * agents), min(FEWEST_RUNS, allowed // 20), 1)
+    failed = [row for row in started if outline.snapshot.failed[row]]
+    fewest = max(FEWEST_RUNS, 2 * min(len(failed), MOST_FAILED_RUNS))
+    fitting = max(allowed // (len(recorded) * agents), min(fewest, allowed // 20), 1)
     room = min(fitting, MOST_RUNS, len(started))
 
-    failed = [row for row in started if outline.snapshot.failed[row]]
-    runs = spread(failed, room // 4)
+    runs = spread(failed, (room + 1) // 2)
     by_replicate: dict[int, list[int]] = {}
     for row in sorted(started.keys() - {*runs}):
         by_replicate.setdefault(row % replicates, []).append(row)
@@ -144,112 +153,65 @@ def _first_of_groups(specs: Sequence[Spec], most: int) -> list[int]:
     return sorted(agent for _, agent in sorted(ranked)[:most])
 
 
-def _read(
-    outline: Outline, table: Callable[[str], ds.Dataset], tables: list[str], window: _Window
-) -> tuple[Json, bool]:
-    """Return the window's rows, column by column, and whether any text was clipped."""
-    runs = [outline.view.runs[row] for row in window.runs]
-    who = _among("agent", window.agents)
-    wanted = _among("step", window.steps) & (who | pc.field("agent").is_null())
-    own = [[whole(run)] for run in runs]
-    found, clipped, agents = {}, False, window.agents
-    for name in tables:
-        sources = call_sources(outline.view, runs) if name == "calls" else own
-        ids = sorted({run_id for of_run in sources for run_id, _, _ in of_run})
-        columns = ["step", "agent", *_COLUMNS[name]]
-        rows = _scan(table(name), ["run_id", *columns], ids, wanted)
-        if name == "turns" and agents:
-            rows = _whole_threads(table(name), rows, ids)
-            agents = sorted({*agents, *rows["agent"]} - {None})
-        by_id: dict[str, list[tuple[int, int]]] = {run_id: [] for run_id in ids}
-        for at, (run_id, step) in enumerate(zip(rows["run_id"], rows["step"], strict=True)):
-            by_id[run_id].append((at, step))
-        picks = [
-            (number, at)
-            for number, of_run in enumerate(sources)
-            for run_id, first, last in of_run
-            for at, step in by_id[run_id]
-            if first <= step <= last
-        ]
-        found[name] = {"run": [number for number, _ in picks]}
-        for column in columns:
-            cells = [rows[column][at] for _, at in picks]
-            if (name, column) == ("turns", "answer"):
-                cells = list(map(spoken, cells))
-            if column == "error":
-                cells = [cell and outline.public(cell) for cell in cells]
-            if any(type(cell) is str and len(cell) > LONGEST_TEXT for cell in cells):
-                cells, clipped = [cell and _clip(cell) for cell in cells], True
-            found[name][column] = cells
-    about = _about(outline, table, runs, agents)
-    replicates = outline.view.given.plan.replicates
-    entries = [
-        {"id": run.run_id, "name": _name(outline, run, row // replicates), "agents": agents}
-        for row, run, agents in zip(window.runs, runs, about, strict=True)
-    ]
-    return {"runs": entries, "tables": found}, clipped
-
-
-def _whole_threads(
-    turns: ds.Dataset, some: dict[str, list[Any]], run_ids: list[str]
-) -> dict[str, list[Any]]:
-    """Return `some` turns together with the others of their threads."""
-
-    def keys(rows: dict[str, list[Any]]) -> list[tuple[Any, ...]]:
-        # A turn in no thread stands alone.
-        places = zip(rows["run_id"], rows["step"], rows["thread"], rows["turn"], strict=True)
-        return [(run_id, step, thread or -turn) for run_id, step, thread, turn in places]
-
-    if not any(some["thread"]):
-        return some
-    near = _among("step", [*{*some["step"]}]) & _among("thread", [*{*some["thread"]}])
-    rows, wanted = _scan(turns, list(some), run_ids, near), {*keys(some)}
-    kept = [key in wanted for key in keys(rows)]
-    return {column: [*itertools.compress(cells, kept)] for column, cells in rows.items()}
-
-
-def _among(column: str, values: Sequence[Any] | None) -> ds.Expression:
-    if values is None:
-        return pc.scalar(True)
-    # With the bounds, row groups are skipped by their statistics.
-    field = pc.field(column)
-    return (field >= min(values)) & (field <= max(values)) & field.isin(values)
-
-
 def _scan(
-    rows: ds.Dataset, columns: list[str], run_ids: list[str], wanted: ds.Expression
-) -> dict[str, list[Any]]:
-    rows, wanted = narrowed(rows, run_ids), _among("run_id", run_ids) & wanted
-    found = rows.to_table(columns=columns, filter=wanted, batch_readahead=2, fragment_readahead=1)
-    return {column: found[column].to_pylist() for column in columns}
+    view: View,
+    table: Callable[[str], ds.Dataset],
+    window: _Window,
+    name: str,
+    columns: list[str],
+    wanted: ds.Expression,
+) -> Columns:
+    """Return rows of the window's runs from the Parquet files, as a `Scan` does."""
+    runs = [view.runs[row] for row in window.runs]
+    sources = call_sources(view, runs) if name == "calls" else [[whole(run)] for run in runs]
+    ids = sorted({run_id for of_run in sources for run_id, _, _ in of_run})
+    if name != "agents" and window.steps is not None:
+        wanted &= among("step", window.steps) | _failing_steps(view, runs)
+    found = narrowed(table(name), ids).to_table(
+        columns=["run_id", *columns],
+        filter=among("run_id", ids) & wanted,
+        batch_readahead=2,
+        fragment_readahead=1,
+    )
+    rows = {column: found[column].to_pylist() for column in found.column_names}
+    by_id: dict[str, list[int]] = {run_id: [] for run_id in ids}
+    for at, run_id in enumerate(rows["run_id"]):
+        by_id[run_id].append(at)
+    picks = [
+        (number, at)
+        for number, of_run in enumerate(sources)
+        for run_id, first, last in of_run
+        for at in by_id[run_id]
+        if name != "calls" or first <= rows["step"][at] <= last
+    ]
+    picked = {column: [rows[column][at] for _, at in picks] for column in columns}
+    return {RUN: [number for number, _ in picks], **picked}
 
 
-def _clip(text: str) -> str:
-    half, lost = LONGEST_TEXT // 2, len(text) - LONGEST_TEXT
-    return f"{text[:half]}\n[{lost:,} characters left out]\n{text[-half:]}" if lost > 0 else text
+def _failing_steps(view: View, runs: list[Run]) -> ds.Expression:
+    """Return a test for the rows of the steps in which runs failed."""
+    by_step: dict[int, list[str]] = {}
+    for run in runs:
+        if (progress := view.progress(run)) and progress.status == "failed":
+            by_step.setdefault(progress.step + 1, []).append(run.run_id)
+    tests = (among("step", [step]) & among("run_id", ids) for step, ids in by_step.items())
+    return functools.reduce(operator.or_, tests, pc.scalar(False))
 
 
-def _about(
-    outline: Outline, table: Callable[[str], ds.Dataset], runs: list[Run], agents: list[int] | None
-) -> list[dict[int, str]]:
-    """Return each run's agents' groups, with their personas on the lines below."""
-    about: dict[str, dict[int, str]] = {run.run_id: {} for run in runs}
-    life = {column.description for column in LIFE}
-    added = outline.view.given.plan.tables.get("agents", [])
-    columns = ["run_id", "agent", "group", *(c.name for c in added if c.description not in life)]
-    rows = _scan(table("agents"), columns, list(about), _among("agent", agents))
-    for run_id, agent, group, *persona in zip(*rows.values(), strict=True):
-        traits = zip(columns[3:], persona, strict=True)
-        lines = [f"{trait}: {value}" for trait, value in traits if value is not None]
-        about[run_id][agent] = _clip("\n".join([group, *lines]))
-    return list(about.values())
-
-
-def _name(outline: Outline, run: Run, condition: int) -> str:
-    name = f"replicate {run.replicate}"
-    if len(outline.view.given.plan.conditions) > 1:
-        name = f"{outline.name_of(condition)}, {name}"
-    return name if (status := outline.view.status(run)) == "done" else f"{name} ({status})"
+def _clip(sample: Json) -> bool:
+    """Take the middle out of long texts, and return whether there were any."""
+    columns = [cells for rows in sample["tables"].values() for cells in rows.values()]
+    long = [
+        (cells, at)
+        for cells in columns
+        for at, cell in enumerate(cells)
+        if type(cell) is str and len(cell) > LONGEST_TEXT
+    ]
+    for about in (run["agents"] for run in sample["runs"]):
+        long += [(about, agent) for agent, text in about.items() if len(text) > LONGEST_TEXT]
+    for holder, key in long:
+        holder[key] = without_middle(holder[key], LONGEST_TEXT)
+    return bool(long)
 
 
 def _note(window: _Window, started: dict[int, int]) -> str:

@@ -21,6 +21,11 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def dollars(amount: float) -> str:
+    """Return a cost, with enough digits to show a small one."""
+    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.6f}".rstrip("0")
+
+
 def span(low: int, high: int) -> str:
     """Return "5", or "5 to 8"."""
     return f"{low:,}" if low == high else f"{low:,} to {high:,}"

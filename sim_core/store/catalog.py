@@ -46,6 +46,10 @@ class Catalog:
         """The commit files that could not be read whole."""
         return {name for log in self._logs.values() for name in log.damaged}
 
+    def is_sealed(self, attempt: str) -> bool:
+        """Return whether an attempt was over at the last `refresh`."""
+        return attempt in self._logs and self._logs[attempt].sealed
+
     def refresh(self, attempts: Iterable[str] | None = None) -> list[Progress]:
         """Take in the commits made since the last call, and return the progress they hold."""
         news = []

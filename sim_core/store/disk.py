@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import re
 import socket
 import time
 import uuid
@@ -174,6 +175,20 @@ class Folder:
                 return False
         except OSError as error:
             return isinstance(error, BlockingIOError)
+
+    def looks_locked(self, name: str) -> bool:
+        """Return whether the system lists a holder of that lock, without trying to take it.
+
+        Linux does not list one in another container.
+        """
+        try:
+            with (self._path / name).open("rb") as file:
+                inode = os.fstat(file.fileno()).st_ino
+                os.lockf(file.fileno(), os.F_TEST, 0)  # This sees an flock on macOS and over NFS.
+            listed = Path("/proc/locks").read_text()
+        except OSError as error:
+            return error.filename is None and error.errno in (errno.EAGAIN, errno.EACCES)
+        return bool(re.search(rf"FLOCK .* \w+:\w+:{inode} ", listed))
 
     def _make(self, folder: Path) -> None:
         """Make a folder and its parents, durably."""

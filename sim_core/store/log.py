@@ -94,6 +94,12 @@ class Log:
         if len(singles) > 1 and all(content.endswith(b"\n") for content in contents):
             self._join(singles[0].first, contents)
 
+    def skip(self, but: int) -> None:
+        """Have reading pass over all but the last so many joined files, and the commits since."""
+        joined = [file for file in self._cover() if file.first < file.last]
+        for file in joined[: max(len(joined) - but, 0)]:
+            self._read = max(self._read, file.last)
+
     def read_new(self) -> Iterator[bytes]:
         """Yield, in order, the intact records that this object has not yielded before."""
         return (line.body for _, line in self.read_lines())

@@ -22,6 +22,20 @@ def open_view(folder: Folder, plan: Plan | None = None) -> View:
 
     With `plan`, it has that plan's runs and outcomes, whatever the folder was given since.
     """
+    given = given_in(folder)
+    live = layout.is_busy(folder)
+    catalog = Catalog(folder)
+    catalog.refresh()
+    if plan is not None and not same_runs(plan, given.plan):
+        given = msgspec.structs.replace(given, plan=plan, pause=None)
+    elif plan is not None and _definitions(plan) != _definitions(given.plan):
+        ours = {"outcomes": plan.outcomes, "ended_early": plan.ended_early}
+        given = msgspec.structs.replace(given, plan=msgspec.structs.replace(given.plan, **ours))
+    return View(given, catalog, live=live)
+
+
+def given_in(folder: Folder) -> Given:
+    """Return the experiment last given in `folder`, or raise an `InputError` that says why not."""
     holds_store, above = _holds_store(folder), folder.root.parent
     is_tables = not holds_store and folder.root.name == layout.TABLES
     if is_tables and _holds_store(layout.open_folder(above)):
@@ -40,15 +54,7 @@ def open_view(folder: Folder, plan: Plan | None = None) -> View:
         )
     if given is None:
         raise InputError(f"{folder.root} holds no results. Give the --out of a `simsweep run`.")
-    live = layout.is_busy(folder)
-    catalog = Catalog(folder)
-    catalog.refresh()
-    if plan is not None and not same_runs(plan, given.plan):
-        given = msgspec.structs.replace(given, plan=plan, pause=None)
-    elif plan is not None and _definitions(plan) != _definitions(given.plan):
-        ours = {"outcomes": plan.outcomes, "ended_early": plan.ended_early}
-        given = msgspec.structs.replace(given, plan=msgspec.structs.replace(given.plan, **ours))
-    return View(given, catalog, live=live)
+    return given
 
 
 def last_given(folder: Folder) -> Given | None:

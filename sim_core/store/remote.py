@@ -104,6 +104,10 @@ class RemoteFolder(Folder):
     def is_locked(self, name: str) -> bool:
         return Lease(self._bucket, self._key(name), self.root).is_held()
 
+    def looks_locked(self, name: str) -> bool:
+        """Return whether the lease is held, which only takes reading it."""
+        return self.is_locked(name)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return RemoteFolder, (self.root, self._lent)
 

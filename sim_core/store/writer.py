@@ -1,7 +1,7 @@
 """Writes one job attempt's progress: data files first, then the commit that makes them count."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import msgspec
 import pyarrow as pa
@@ -103,12 +103,18 @@ def has_short_rows(rows: pa.RecordBatch | pa.Table) -> bool:
     return bool(rows.nbytes < SHORT_ROW_BYTES * len(rows))
 
 
-def read_shard(folder: Folder, shard: Shard) -> pa.RecordBatchReader:
-    """Return a shard's batches. Raises `Damaged`."""
+def read_shard(
+    folder: Folder, shard: Shard, columns: Container[str] | None = None
+) -> pa.RecordBatchReader:
+    """Return a shard's batches, with all columns or those of them named. Raises `Damaged`."""
     content = read_checked(folder, shard.name, shard.checksum)
     reader = pa.ipc.open_stream(content, options=pa.ipc.IpcReadOptions(use_threads=False))
     require_known(int(reader.schema.metadata[_FORMAT_KEY]), shard.name)
-    return reader
+    if columns is None:
+        return reader
+    wanted = [at for at, name in enumerate(reader.schema.names) if name in columns]
+    options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=wanted)
+    return pa.ipc.open_stream(content, options=options)
 
 
 def read_checkpoint(folder: Folder, saved: Checkpoint) -> bytes:

@@ -13,6 +13,7 @@ from sim_core.analysis.exports import as_json
 from sim_core.analysis.findings import Findings
 from sim_core.analysis.status import Summary, condition_means
 from sim_core.experiment.design import show
+from sim_core.report.wording import dollars
 from sim_core.store.records import Usage
 from sim_core.store.view import View
 from simsweep.cli.output import harmless
@@ -193,11 +194,6 @@ def grid(header: Sequence[str], rows: Sequence[Sequence[Any]], digits: int = 10)
 def count(number: int, noun: str) -> str:
     """Return a number with its noun."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def dollars(amount: float) -> str:
-    """Return a cost, with enough digits to show a small one."""
-    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.6f}".rstrip("0")
 
 
 def _spending(summary: Summary) -> list[str]:

@@ -1,174 +1,303 @@
 // The transcript browser. All that users and models wrote enters the page as text nodes.
 "use strict";
 
-const PAGE = 8;
-const PLAIN_PAGE = 20; // Where nobody called a model, a turn is one line.
-const PROMPT_LINES = 4;
+const PAGE = 10;
+const CONTROLS = ["run", "step", "agent", "search", "trouble", "prompts"];
 
 function element(name, className, ...children) {
   const made = document.createElement(name);
   if (className) made.className = className;
-  made.append(...children);
+  for (const child of children) if (child) made.append(child);
   return made;
 }
 
-const unless = (status) => (status === "ok" ? null : status);
-
-function rowsOf(table) {
-  const columns = Object.entries(table ?? {});
-  return table?.run.map((_, at) => Object.fromEntries(columns.map(([name, values]) => [name, values[at]]))) ?? [];
-}
-
-// Returns one entry per run, step and thread. A thread of one turn stays with those in no thread.
-function conversationsOf({ runs, tables }) {
-  const rows = rowsOf(tables.turns).sort((a, b) => a.run - b.run || a.step - b.step || a.turn - b.turn);
-  const keyOf = ({ run, step }, thread) => `${run} ${step} ${thread}`;
-  const lengths = new Map();
-  for (const row of rows) lengths.set(keyOf(row, row.thread), (lengths.get(keyOf(row, row.thread)) ?? 0) + 1);
-  const found = new Map();
-  for (const row of rows) {
-    const key = keyOf(row, lengths.get(keyOf(row, row.thread)) > 1 ? row.thread : 0);
-    if (!found.has(key)) found.set(key, { run: row.run, step: row.step, agent: -2, speakers: [], names: new Set(), parts: [], text: "" });
-    const { speakers, names, parts } = found.get(key);
-    names.add(row.name);
-    const group = runs[row.run].agents[row.agent]?.split("\n")[0];
-    const who = row.agent === null ? "The world's model" : `Agent ${row.agent}${group ? ` (${group})` : ""}`;
-    if (!speakers.includes(row.agent ?? -1)) speakers.push(row.agent ?? -1);
-    parts.push([who, row.answer, unless(row.status), row.prompt, row.name, speakers.indexOf(row.agent ?? -1)]);
-    found.get(key).text += `${row.prompt}\n${row.answer}\n`;
-  }
-  return [...found.values()];
-}
-
-// Returns one turn per run, step and agent. Its parts are [label, text, status unless it is ok].
-function turnsOf({ runs, tables }) {
-  const turns = new Map();
-  const each = (table, partsOf) => {
-    for (const row of rowsOf(tables[table])) {
-      const { run, step, agent } = row;
-      const key = `${run} ${step} ${agent}`;
-      if (!turns.has(key)) turns.set(key, { run, step, agent: agent ?? -1, parts: [] });
-      const turn = turns.get(key);
-      turn.parts.push(...partsOf(row, turn));
-    }
-  };
-  each("calls", (call, turn) => {
-    // A later call repeats the conversation so far.
-    const repeated = turn.earlier?.find((text) => call.prompt.startsWith(text))?.length ?? 0;
-    turn.earlier = [`${call.prompt}\n\n[assistant]\n${call.reply}`, call.prompt];
-    const said = [call.reply, call.tool_calls].filter(Boolean).join("\n");
-    return [["Saw", call.prompt.slice(repeated).trim() || call.prompt], ["Said", said || "(nothing)"]];
-  });
-  each("tool_calls", (use) => [["Used", `${use.tool} ${use.arguments} → ${use.error ?? use.result}`, unless(use.status)]]);
-  each("asks", (ask) => [
-    ["Asked", ask.instruction],
-    ["Code", ask.code ?? "(none)"],
-    ["Result", ask.error ?? ask.result ?? "(none)", unless(ask.status)],
-  ]);
-  each("surveys", (row) => [["Answered", `${row.question}: ${row.answer ?? "(no answer)"}`, unless(row.status)]]);
-  each("decisions", ({ action, reward, status }) => {
-    if (tables.turns && action === null && reward === null && status === "ok") return [];
-    const got = reward === null ? "" : `, for a reward of ${Number(reward.toPrecision(6))}`;
-    return [["Did", (action ?? "no action") + got, unless(status)]];
-  });
-  const ofAgents = [...turns.values()].filter((turn) => turn.parts.length);
-  for (const turn of ofAgents) {
-    turn.about = runs[turn.run].agents[turn.agent] ?? "";
-    turn.text = [turn.about, ...turn.parts.flatMap((part) => part.slice(1))].join("\n");
-  }
-  const all = [...conversationsOf({ runs, tables }), ...ofAgents];
-  return all.sort((a, b) => a.run - b.run || a.step - b.step || a.agent - b.agent);
-}
+const link = (className, href, text) => Object.assign(element("a", className, text), { href });
+const hashOf = (chosen) => `#${new URLSearchParams(chosen).toString() || "transcripts"}`;
+const agentValue = (agent) => (agent === EXPERIMENTER ? "experimenter" : agent);
+const badge = (status) => status && element("span", "badge", status);
 
 function marked(text, pattern) {
-  if (!pattern) return [text];
-  return text.split(pattern).map((piece, at) => (at % 2 ? element("mark", "", piece) : piece));
+  const pieces = pattern ? text.split(pattern, 2001) : [text];
+  const rest = text.slice(pieces.join("").length);
+  return [...pieces.map((piece, at) => (at % 2 ? element("mark", "", piece) : piece)), rest];
 }
 
-function partView([label, text, status], pattern) {
-  const block = (words) => element("pre", label.toLowerCase(), ...marked(words, pattern));
-  const lines = text.split("\n");
-  const cut = label === "Saw" && lines.length > PROMPT_LINES + 1 ? lines.length - PROMPT_LINES : 0;
-  const body = element("dd", "", block(lines.slice(cut).join("\n")));
-  if (status) body.firstChild.append(element("span", "badge", status));
-  if (cut) {
-    const earlier = lines.slice(0, cut).join("\n");
-    body.prepend(element("details", "", element("summary", "", `${cut} earlier lines`), block(earlier)));
-    body.firstChild.open = Boolean(pattern?.test(earlier));
+function fold(label, isOpen, ...content) {
+  return Object.assign(element("details", "", element("summary", "", label), ...content), { open: Boolean(isOpen) });
+}
+
+function partView(part, filter = {}) {
+  const { kind, label, text, status, aside } = part;
+  const pattern = filter.pattern && isFound(part, filter) ? filter.pattern : null;
+  const labelled = (name, words) => [name && element("span", "label", `${name}: `), ...marked(words, pattern)];
+  const message = (role, words) => element("div", "message", element("div", "label", role), ...marked(words, pattern));
+  if (kind === "prompt") {
+    const messages = (part.messages ?? messagesOf(text)).map(([role, words]) => message(role, words));
+    const isReworded = part.reply && readable(part.reply) !== part.reply;
+    return fold(label, pattern, ...messages, isReworded && message("the reply, as it came", part.reply));
   }
-  return [element("dt", "", label), body];
+  if (kind === "reasoning") return fold("Reasoning", pattern, message("", text));
+  if (kind === "code") return element("pre", "", ...marked(text, pattern));
+  const fields = kind === "said" && !label ? fieldsOf(text) : [[label, text]];
+  const lines = fields.map(([name, words]) => element("div", "", ...labelled(name, words)));
+  lines.at(-1).append(...[aside && element("span", "label", ` · ${aside}`), badge(status)].filter(Boolean));
+  return element("div", kind, ...lines);
 }
 
-function conversationView({ step, speakers, names, parts }, pattern) {
-  const speech = ([who, answer, status, prompt, name, seat]) => {
-    const label = names.size > 1 ? `${who}, ${name}` : who;
-    const asked = element("details", "", element("summary", "", label), element("pre", "", ...marked(prompt, pattern)));
-    asked.open = Boolean(pattern?.test(prompt));
-    const said = element("pre", "said", ...marked(answer, pattern));
-    if (status) said.append(element("span", "badge", status));
-    return element("div", seat % 2 ? "speech other" : "speech", asked, said);
-  };
+function conversationView({ run, step, voices }, filter) {
+  const speakers = [...new Set(voices.map((voice) => voice.agent))];
+  const isMixed = voices.some((voice) => voice.name !== voices[0].name);
+  const view = element("article", "moment conversation");
   const agents = speakers.filter((agent) => agent >= 0);
-  const few = agents.length > 1 && agents.length <= 5;
-  const among = few ? ` of agents ${agents.slice(0, -1).join(", ")} and ${agents.at(-1)}` : "";
-  const head = element("div", "", element("b", "", `Step ${step}, a conversation${among}`));
-  return element("article", "moment conversation", head, ...parts.map(speech));
-}
-
-function turnView(turn, pattern) {
-  if (turn.speakers) return conversationView(turn, pattern);
-  const who = turn.agent < 0 ? "the experimenter" : `agent ${turn.agent}`;
-  const plain = !turn.about.includes("\n");
-  const about = element(plain ? "span" : "p", "note about", ...marked(turn.about, pattern));
-  const head = element("div", "", element("b", "", `Step ${turn.step}, ${who} `), about);
-  return element("article", "moment", head, element("dl", "", ...turn.parts.flatMap((p) => partView(p, pattern))));
-}
-
-function browse(browser) {
-  const sample = dataOf(browser);
-  const turns = turnsOf(sample);
-  const size = sample.tables.calls || sample.tables.turns ? PAGE : PLAIN_PAGE;
-  const [run, step, agent, search, trouble, tally, back, on, list] = [
-    "run", "step", "agent", "search", "trouble", "tally", "back", "on", "moments",
-  ].map((id) => document.getElementById(id));
-  const valuesOf = (turn, key) => (key === "agent" && turn.speakers) || [turn[key]];
-  const offer = (select, key, nameOf) => {
-    const values = [...new Set(turns.flatMap((turn) => valuesOf(turn, key)))].sort((a, b) => a - b);
-    select.append(...values.map((value) => new Option(nameOf(value), value)));
-  };
-  offer(run, "run", (at) => sample.runs[at].name);
-  offer(step, "step", String);
-  offer(agent, "agent", (number) => (number < 0 ? "The experimenter" : `Agent ${number}`));
-
-  function show(first) {
-    const words = search.value.trim();
-    const pattern = words && new RegExp(`(${words.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "i");
-    const chosen = Object.entries({ run, step, agent }).filter(([, select]) => select.value !== "");
-    const found = turns.filter(
-      (turn) =>
-        chosen.every(([key, select]) => valuesOf(turn, key).includes(Number(select.value))) &&
-        (!trouble.checked || turn.parts.some((part) => part[2])) &&
-        (!pattern || pattern.test(turn.text)),
-    );
-    const shown = found.slice(first, first + size);
-    list.replaceChildren();
-    shown.forEach((turn, at) => {
-      if (turn.run !== shown[at - 1]?.run) {
-        const { name, id } = sample.runs[turn.run];
-        list.append(element("h3", "", `${name} `, element("span", "note", `run ${id}`)));
-      }
-      list.append(turnView(turn, pattern || null));
-    });
-    tally.value = found.length
-      ? `${first + 1} to ${first + shown.length} of ${found.length.toLocaleString("en")}`
-      : "Nothing on this page matches.";
-    back.disabled = first === 0;
-    on.disabled = first + size >= found.length;
-    back.onclick = () => show(first - size);
-    on.onclick = () => show(first + size);
+  const among = agents.length > 1 && agents.length <= 5 ? ` of agents ${agents.slice(0, -1).join(", ")} and ${agents.at(-1)}` : "";
+  const address = hashOf({ run: run.id, step, agent: agentValue(speakers[0]) });
+  view.append(element("div", "", link("place", address, `Step ${step}, a conversation${among}`)));
+  for (const { agent, name, parts } of voices) {
+    const group = run.agents[agent]?.split("\n")[0];
+    const who = agent < 0 ? "The world's model" : `Agent ${agent}${group ? ` (${group})` : ""}`;
+    const [behind, said] = [parts.slice(0, -1), parts.at(-1)];
+    const isFoundIn = (part) => filter.pattern && isFound(part, filter);
+    const isOpen = behind.some((part) => isFoundIn(part) && (part.kind === "prompt" || !isFoundIn(said)));
+    const views = behind.map((part) => partView(part, filter));
+    views[0].open = true;
+    const asked = fold(isMixed ? `${who}, ${name}` : who, isOpen, element("div", "parts", ...views));
+    view.append(element("div", speakers.indexOf(agent) % 2 ? "speech other" : "speech", asked, partView(said, filter)));
   }
-  for (const control of [run, step, agent, search, trouble]) control.oninput = () => show(0);
-  show(0);
+  return view;
 }
 
-document.querySelectorAll("#browser").forEach(browse);
+function turnView(turn, filter) {
+  const { run, step, agent, voices } = turn;
+  if (agent === undefined) return conversationView(turn, filter);
+  const address = hashOf({ run: run.id, step, agent: agentValue(agent) });
+  const place = link("place", address, `Step ${step}, ${agent < 0 ? "the experimenter" : `agent ${agent}`}`);
+  const [group, ...persona] = run.agents[agent]?.split("\n") ?? [];
+  const traits = element("p", "note about", persona.join("\n"));
+  const about = persona.length && (traits.textContent.length > 160 ? fold("Persona", false, traits) : traits);
+  const head = element("div", "", place, " ", element("span", "note", group), about);
+  return element("article", "moment", head, element("div", "parts", ...voices[0].parts.map((p) => partView(p, filter))));
+}
+
+function runView({ id, name, status, error }) {
+  const title = element("h3", "", `${name} `, link("", hashOf({ run: id }), `run ${id}`), status !== "done" && badge(status));
+  return element("div", "run-head", title, error && element("pre", "alert", error));
+}
+
+// The turns that match a filter. `turns` grows with each call of `more`, until it `isComplete`.
+class Listing {
+  turns = [];
+  keys = new Set();
+  isComplete = false;
+
+  // `pages` yields `turns` that may match, the `run` that was asked for, or an `excuse`.
+  constructor(filter, pages) {
+    Object.assign(this, { filter, pages });
+  }
+
+  more() {
+    this.reading ??= this.pages.next().then(
+      ({ value, done }) => this.add(value, done),
+      (error) => this.add({ excuse: error.message }, true),
+    );
+    return this.reading;
+  }
+
+  add({ turns = [], ...news }, isComplete) {
+    Object.assign(this, news, { isComplete, reading: null });
+    for (const turn of turns) {
+      if (!this.keys.has(turn.key) && matches(turn, this.filter)) this.turns.push(turn);
+      this.keys.add(turn.key);
+    }
+  }
+}
+
+// Returns the source of turns for a file, which holds all that it has.
+function heldIn(sample) {
+  let turns;
+  return async function* (filter) {
+    const run = sample.runs.find(({ id }) => id === filter.run);
+    if (filter.run && (!run || run.is_left_out)) {
+      return { run, excuse: `This file does not hold the turns of run ${filter.run}. “simsweep view” shows every run.` };
+    }
+    return { run, turns: (turns ??= turnsOf(sample)) };
+  };
+}
+
+class TranscriptBrowser {
+  chosen = {};
+  views = new Map();
+
+  constructor(runs, source) {
+    const byId = (id) => document.getElementById(id);
+    this.source = source;
+    this.controls = Object.fromEntries(CONTROLS.map((name) => [name, byId(name)]));
+    for (const id of ["transcripts", "tally", "back", "on", "moments"]) this[id] = byId(id);
+    this.offer(runs);
+    for (const [name, control] of Object.entries(this.controls)) control.oninput = () => this.edited(name);
+    this.back.onclick = () => this.turnPage(this.back, -PAGE);
+    this.on.onclick = () => this.turnPage(this.on, PAGE);
+    addEventListener("popstate", () => this.arrived());
+    addEventListener("click", (event) => {
+      const target = event.target.closest?.('a[href^="#run="]');
+      if (!target || event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      this.go(Object.fromEntries(new URLSearchParams(target.hash.slice(1))));
+      this.reveal();
+    });
+    this.arrived();
+  }
+
+  offer(runs) {
+    const { run: select } = this.controls;
+    if (document.activeElement === select) return;
+    const nameOf = ({ name, status }) => (status === "done" ? name : `${name} (${status})`);
+    select.replaceChildren(new Option("All", ""), ...runs.map((run) => new Option(nameOf(run), run.id)));
+    this.fillIn();
+  }
+
+  // Each entry of the history keeps its filters, also one whose address names another section.
+  arrived() {
+    const named = [...new URLSearchParams(location.hash.slice(1))].filter(([name]) => name === "from" || name in this.controls);
+    const isLink = !history.state && named.length > 0;
+    const chosen = history.state ?? (isLink ? Object.fromEntries(named) : this.chosen);
+    history.replaceState(chosen, "");
+    this.typingIn = null;
+    this.choose(chosen);
+    if (isLink) this.reveal();
+  }
+
+  // The letters of one word make one entry of the history.
+  edited(name) {
+    const { type, checked, value } = this.controls[name];
+    const { from, ...chosen } = { ...this.chosen, [name]: type === "checkbox" ? (checked ? "true" : "") : value };
+    if (!chosen[name]) delete chosen[name];
+    this.go(chosen, this.typingIn === name);
+    if (type !== "checkbox" && name !== "run") this.typingIn = name;
+  }
+
+  turnPage(button, by) {
+    if (button.ariaDisabled === "true") return;
+    const { from, ...chosen } = this.chosen;
+    this.go(this.first + by > 0 ? { ...chosen, from: String(this.first + by) } : chosen);
+    if (this.moments.getBoundingClientRect().top < 0) this.moments.parentElement.scrollIntoView();
+  }
+
+  go(chosen, replaces = false) {
+    this.typingIn = null;
+    this.choose(chosen);
+    history[replaces ? "replaceState" : "pushState"](chosen, "", hashOf(chosen));
+  }
+
+  async reveal() {
+    this.transcripts.focus({ preventScroll: true });
+    this.transcripts.scrollIntoView();
+    await this.showing;
+    this.transcripts.scrollIntoView();
+  }
+
+  fillIn() {
+    const { run } = this.chosen;
+    const { run: select } = this.controls;
+    if (run && ![...select.options].some((option) => option.value === run)) select.add(new Option(`run ${run}`, run));
+    for (const [name, control] of Object.entries(this.controls)) {
+      const value = this.chosen[name] ?? "";
+      if (control.type === "checkbox") control.checked = Boolean(value);
+      else if (control.value !== value) control.value = value;
+    }
+  }
+
+  choose(chosen) {
+    const [{ from, ...filters }, { from: _, ...before }] = [chosen, this.chosen];
+    this.chosen = chosen;
+    this.first = Math.max(Number.parseInt(from) || 0, 0);
+    this.fillIn();
+    if (!this.listing || hashOf(filters) !== hashOf(before)) {
+      this.views.clear();
+      this.list();
+    }
+    this.showing = this.show();
+  }
+
+  list() {
+    const { run = "", step = "", agent = "", search = "", trouble, prompts } = this.chosen;
+    const number = (text) => (text.trim() === "" ? null : /^\s*\d{1,9}\s*$/.test(text) ? Number(text) : NaN);
+    const isExperimenter = agent && "experimenter".startsWith(agent.toLowerCase());
+    const filter = { run, search, step: number(step), agent: isExperimenter ? EXPERIMENTER : number(agent) };
+    Object.assign(filter, { trouble: Boolean(trouble), prompts: Boolean(prompts), pattern: patternOf(search) });
+    this.listing = new Listing(filter, this.source(filter));
+    if ([filter.step, filter.agent].includes(NaN)) this.listing.add({ excuse: "Give steps and agents by their numbers." }, true);
+  }
+
+  // For the live view. A full page that others follow stays as it is under the reader's eyes.
+  catchUp() {
+    const { turns, isComplete } = this.listing;
+    if (isComplete && turns.length <= this.first + PAGE) {
+      this.list();
+      this.showing = this.show(false);
+    }
+  }
+
+  async show(asItComes = true) {
+    const { listing, chosen } = this;
+    this.moments.ariaBusy = true;
+    while (!listing.isComplete && listing.turns.length <= this.first + PAGE) {
+      await listing.more();
+      if (listing !== this.listing || chosen !== this.chosen) return;
+      if (asItComes && !listing.isComplete) this.draw();
+    }
+    if (this.first >= listing.turns.length) this.first = Math.max(Math.ceil(listing.turns.length / PAGE) - 1, 0) * PAGE;
+    this.draw();
+    this.moments.ariaBusy = false;
+  }
+
+  draw() {
+    const { first, listing: { turns, run, filter, isComplete, excuse } } = this;
+    const shown = turns.slice(first, first + PAGE);
+    const [before, views] = [this.views, new Map()];
+    // What has not changed is kept, with its folds and its focus.
+    const add = (key, content, make) => {
+      const [old, signature] = [before.get(key), JSON.stringify(content, (name, value) => (name === "words" ? undefined : value))];
+      const view = old?.signature === signature ? old.view : make();
+      if (old && view !== old.view) carryOver(old.view, view);
+      views.set(key, { signature, view });
+    };
+    const addRun = (of) => add(of.id, [of.status, of.error], () => runView(of));
+    if (run) addRun(run);
+    for (const turn of shown) {
+      if (!views.has(turn.run.id)) addRun(turn.run);
+      add(turn.key, [turn.voices, turn.run.agents[turn.agent]], () => turnView(turn, filter));
+    }
+    this.views = views;
+    arrange(this.moments, [...views.values()].map(({ view }) => view));
+
+    const hasNext = turns.length > first + PAGE;
+    const total = `${isComplete ? "" : "at least "}${turns.length.toLocaleString("en")}`;
+    const range = shown.length ? `${first + 1} to ${first + shown.length} of ${total}` : "";
+    const nothing = Object.keys(this.chosen).some((name) => name !== "run") ? "Nothing matches." : "No turn is recorded.";
+    const tally = excuse ?? (isComplete || hasNext ? range || nothing : `Searching… ${range}`);
+    if (this.tally.value !== tally) this.tally.value = tally;
+    // Not `disabled`, which would take the keyboard's focus away.
+    this.back.ariaDisabled = first === 0;
+    this.on.ariaDisabled = !hasNext;
+  }
+}
+
+// Puts `fresh` in the place of `old`, with the same folds open, tabs chosen and part in focus.
+function carryOver(old, fresh, setUp = () => {}) {
+  const twins = (selector) => {
+    const others = fresh.querySelectorAll(selector);
+    return [...old.querySelectorAll(selector)].slice(0, others.length).map((one, at) => [one, others[at]]);
+  };
+  const focused = twins("a, button, summary").find(([one]) => one === document.activeElement);
+  old.replaceWith(fresh);
+  setUp(fresh);
+  for (const [one, twin] of twins("details")) twin.open = one.open;
+  for (const [one, twin] of twins(".tabs button")) if (one.ariaPressed === "true") twin.click();
+  focused?.[1].focus({ preventScroll: true });
+}
+
+// Gives `parent` these children. It moves none that is in its place, which would lose the focus.
+function arrange(parent, children) {
+  for (const child of [...parent.children]) if (!children.includes(child)) child.remove();
+  children.forEach((child, at) => parent.children[at] === child || parent.insertBefore(child, parent.children[at] ?? null));
+}

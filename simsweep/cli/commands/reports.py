@@ -1,4 +1,8 @@
-"""`report`."""
+"""`report` and `view`."""
+
+import contextlib
+import sys
+from typing import Annotated
 
 import typer
 
@@ -17,5 +21,35 @@ def report(out: Out, as_json: Json = False) -> None:
 
         path = str(reporting.report(out))
         return output.Result(lambda: {"report": path}, lambda: path)
+
+    perform(command, as_json)
+
+
+@app.command()
+def view(
+    out: Out,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="The port. [default: a free one]")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Serve the report on this machine, live and with every transcript.
+
+    Prints its address, and serves until interrupted. It only reads the folder.
+    """
+    stdout = sys.stdout
+
+    def announce(url: str) -> None:
+        with contextlib.redirect_stdout(stdout):
+            output.emit(output.Result(lambda: {"url": url}, lambda: url), as_json)
+        output.say("Open that address in a browser. Ctrl-C ends the view, and no sweep.")
+
+    def command() -> output.Result:
+        from sim_core.store.layout import open_folder
+        from sim_core.viewing.server import serve
+
+        with contextlib.suppress(KeyboardInterrupt):
+            serve(open_folder(out), port, announce)
+        raise typer.Exit
 
     perform(command, as_json)

@@ -42,23 +42,23 @@ def test_a_reader_browses_searches_and_saves_with_no_error_and_no_request(lab, s
         page.goto(file.as_uri())
         assert page.inner_text("h1") == MARKUP
 
-        assert page.inner_text("#tally") == "1 to 8 of 48"
+        assert page.inner_text("#tally") == "1 to 10 of 48"
         page.click("#on")
-        assert page.inner_text("#tally") == "9 to 16 of 48"
+        assert page.inner_text("#tally") == "11 to 20 of 48"
         page.fill("#search", "zEBRA </script>")
         assert page.inner_text("#tally") == "1 to 8 of 8"
         page.select_option("#run", index=2)
         assert f"Zebra {MARKUP}" in page.inner_text(".moment .said")
-        assert page.locator(".moment .saw").last.inner_text().startswith("[user]")
+        assert page.locator(".moment summary").last.inner_text().startswith("Then: ")
         assert page.inner_text(".moment mark") == "Zebra </script>"
         assert page.inner_text(".moment .badge") == "repaired"
         page.fill("#search", "")
-        page.select_option("#step", "3")
-        page.select_option("#agent", "0")
+        page.fill("#step", "3")
+        page.fill("#agent", "0")
         (turn,) = page.locator(".moment").all_inner_texts()
         assert "Step 3, agent 0" in turn and f"motto: {MARKUP}" in turn
         page.check("#trouble")
-        assert page.inner_text("#tally") == "Nothing on this page matches."
+        assert page.inner_text("#tally") == "Nothing matches."
 
         page.click("#responses .tabs button >> nth=1")
         page.wait_for_selector("#responses .panel:not([hidden]) .heatmaplayer image")
@@ -91,10 +91,10 @@ def test_a_conversation_is_displayed_whole_and_its_markup_stays_text(sweep, serv
     with chromium() as browser:
         page = browser.new_page()
         page.goto((out / "report.html").as_uri())
-        page.select_option("#agent", "3")
+        page.fill("#agent", "3")
         (conversation,) = page.locator(".conversation").all()
         assert "a conversation of agents 2 and 3" in conversation.inner_text()
-        said = conversation.locator(".said").all_inner_texts()
+        said = conversation.locator(".speech > .said").all_inner_texts()
         assert said == [f"{agent}: {MARKUP}" for agent in (2, 3, 2)]
         conversation.locator("summary").first.click()
         assert LEVEL in conversation.inner_text() and not page.locator("img").count()

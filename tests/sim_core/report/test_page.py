@@ -215,7 +215,7 @@ def test_arms_part_at_the_fork_and_show_the_calls_that_they_share(sweep, server)
     assert f"boost Step 3: set {MULTIPLIER} to 1.9" in page.text
     sample = page.data('id="browser"')
     calls = sample["tables"]["calls"]
-    assert [s for r, s in zip(calls["run"], calls["step"], strict=True) if r == 3] == [
+    assert [s for r, s in zip(calls["run_id"], calls["step"], strict=True) if r == 3] == [
         *(1, 1, 2, 2, 3, 3)
     ]
     shown = simsweep.show(swept.out, sample["runs"][3]["id"])
