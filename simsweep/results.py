@@ -122,6 +122,25 @@ class Results:
 
         return _rows(sensitivity(self._snapshot(), metric, steps=_spelled(steps)))
 
+    def figures(
+        self, *, against: Location | None = None, weight: str | None = None
+    ) -> dict[str, Any]:
+        """Return the report's figures by their titles, as plotly figures like those that it saves.
+
+        `against` and `weight` add people's answers, as in `compare`.
+        """
+        from plotly.graph_objects import Figure
+
+        from sim_core.analysis.humans import people_in
+        from sim_core.report.outline import Outline
+        from sim_core.report.page import tables
+        from sim_core.report.rendering import for_paper
+        from sim_core.report.sections import sections_of
+
+        with tables(snapshot := self._snapshot()) as table:
+            sections = sections_of(Outline(snapshot), table, people_in(against, weight))
+        return {name: Figure(for_paper(one)) for name, one in sections.by_name().items()}
+
     def status(self) -> dict[str, Any]:
         """Return what `simsweep status --json` prints."""
         from sim_core.analysis.findings import Findings

@@ -16,14 +16,22 @@ def subject_of(audit: Audit) -> str:
     return f"{audit.metric}, {audit.by} {show(audit.level, 60)} minus {show(audit.baseline, 60)}"
 
 
+def losses_in(audit: Audit) -> str:
+    """Return the end of a sentence about an audit, if losses could explain some of its cells."""
+    names = [cell.variant for cell in audit.cells if cell.caveat and cell.diff is not None]
+    return f", but losses could explain the difference under {listed(names, 6)}" * bool(names)
+
+
 def sentences_of(audit: Audit) -> list[str]:
     """Return how many cells keep the sign, which do not, and whether the models knew the study."""
     first, *others = audit.cells
     found = [
-        f"The difference has its original sign in {audit.same_sign} of {len(audit.cells)} cells."
+        f"The difference has its original sign in {audit.same_sign} of {len(audit.cells)} cells"
+        f"{losses_in(audit)}."
         if first.diff
         else "The experiment itself gives no difference, so there is no sign to keep."
     ]
+    found += [f"Under {cell.variant}, {cell.caveat}." for cell in audit.cells if cell.caveat]
     diffs = {cell.variant: cell.diff for cell in others if cell.diff is not None and first.diff}
     for what, names in (
         ("It reverses", [name for name, diff in diffs.items() if diff * (first.diff or 0) < 0]),

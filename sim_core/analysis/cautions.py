@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sim_core.analysis.caveats import Loss, steps_of
 from sim_core.analysis.effects import Effect
 from sim_core.analysis.factors import CONDITION, LABEL
 from sim_core.analysis.naming import listed
@@ -15,6 +16,7 @@ MOST_NAMED = 6
 # Shares of unusable replies that are closer than this get no warning.
 NOTABLE_SHARE = 0.01
 
+DIFFERENT_STEPS = "The final values are of different steps, as the runs differ in length"
 _UNEVEN = "and differ between levels, which may bias the result"
 
 
@@ -43,50 +45,30 @@ def about_the_design(sample: Sample) -> Iterator[str]:
         yield f"{lacking:,} agent(s) have no {factor.name}, and are left out."
 
 
-def about_answers(sample: Sample, names: list[str]) -> Iterator[str]:
-    """Yield warnings of the agents that were asked, and have no value."""
-    if (agents := sample.entries.agents) is None:
-        return
-    used = sample.level >= 0
-    level, is_missing = sample.level[used], np.isnan(agents.values[used])
-    asked = np.bincount(level, None, len(names))
-    some = np.flatnonzero(asked)
-    refused = agents.refused[used]
-    for lost, what in (
-        (refused, "Refusals"),
-        (is_missing & ~refused, "Missing or invalid answers"),
-    ):
-        counts = np.bincount(level, lost, len(names)).astype(int)
-        if lost.any() and np.ptp(shares := counts[some] / asked[some]) >= NOTABLE_SHARE:
-            texts = [f"{counts[at]:,} of {asked[at]:,}" for at in some]
+def about_losses(losses: list[Loss], names: list[str], notable: float) -> Iterator[str]:
+    """Yield a warning of each loss, by level if their shares differ by more than `notable`."""
+    for loss in (loss for loss in losses if loss.lost.any()):
+        some, what = np.flatnonzero(loss.of), loss.cause[0].upper() + loss.cause[1:]
+        if np.ptp(shares := loss.shares[some]) > notable:
+            texts = [f"{loss.lost[at]:,} of {loss.of[at]:,}" for at in some]
             each = _by_level([names[at] for at in some], shares, texts)
             yield f"{what} are left out, {_UNEVEN}: {each}."
-        elif lost.any():
-            yield f"{what} are left out: {counts.sum():,} of {asked.sum():,}."
+        else:
+            yield f"{what} are left out: {loss.lost.sum():,} of {loss.of.sum():,}."
 
 
-def about_runs(sample: Sample, names: list[str], found: list[Effect]) -> Iterator[str]:
-    """Yield warnings of runs that are left out, and of replies that were unusable."""
+def about_last_steps(names: list[str], found: list[Effect]) -> Iterator[str]:
+    """Yield a warning if final values are of different steps."""
+    each = [
+        f"{steps_of(e)} at {name}" for name, e in zip(names, found, strict=True) if e.last_steps
+    ]
+    if len(each) > 1:
+        yield f"{DIFFERENT_STEPS}: {_listed(each)}."
+
+
+def about_replies(sample: Sample, names: list[str]) -> Iterator[str]:
+    """Yield a warning if the levels differ in how many replies were unusable."""
     snapshot, rows, level = sample.entries.snapshot, sample.runs, sample.level_of_run
-    planned = np.bincount(level)
-    failed, done = (
-        np.bincount(level, has[rows]).astype(int) for has in (snapshot.failed, snapshot.done)
-    )
-    valued = done if sample.is_of_respondents else [effect.n for effect in found]
-    for counts, what in (
-        (failed, "Failed runs"),
-        (planned - failed - done, "Unfinished runs"),
-        (done - valued, "Runs whose value is missing, NaN or infinite"),
-    ):
-        shares = counts / planned
-        if np.ptp(shares):
-            each = _by_level(
-                names, shares, [f"{c} of {n}" for c, n in zip(counts, planned, strict=True)]
-            )
-            yield f"{what} are left out, {_UNEVEN}: {each}."
-        elif counts.any():
-            yield f"{what} are left out: {counts.sum():,} of {planned.sum():,}."
-
     totals = np.transpose([np.bincount(level, counts) for counts in snapshot.replies[rows].T])
     asked = np.flatnonzero(totals[:, 0])
     uneven = []

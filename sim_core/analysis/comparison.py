@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sim_core.analysis import cautions
+from sim_core.analysis import cautions, caveats
 from sim_core.analysis.answers import split_metric
 from sim_core.analysis.correction import FEWEST_LABELS, Agreement, agreements, corrected
 from sim_core.analysis.effects import Effect
@@ -55,9 +55,14 @@ class Comparison:
     humans: list[Beside] = field(default_factory=list)
     within: tuple[str, Any] | None = None
 
+    @property
+    def drawn(self) -> str:
+        """What there must be more of for narrower intervals."""
+        return RESPONDENT if self.unit == RESPONDENT else "replicate"
+
     def as_json(self) -> list[dict[str, Any]]:
         """Return what `--json` prints."""
-        inner = ("draws_needed", "used", "blocked", "diff_range")
+        inner = ("draws_needed", "used", "blocked", "diff_range", "last_steps")
         return [
             {
                 **({"within": self.within[1]} if self.within else {}),
@@ -151,11 +156,24 @@ def _compared(
             with_range(effect, [of[at] for of in cells.values() if _counts(sample, of[at])])
             for at, effect in enumerate(found)
         ]
+    snapshot, runs, level = entries.snapshot, sample.runs, sample.level_of_run
+    done = np.bincount(level, snapshot.done[runs]).astype(int).tolist()
+    valued = done if sample.is_of_respondents else [effect.n for effect in found]
+    of_runs = caveats.lost_runs(snapshot, runs, level, valued)
+    of_answers = caveats.lost_answers(sample)
+    losses = [*of_runs, caveats.lost_replies(snapshot, runs, level), *of_answers]
+    used = entries.values[sample.level >= 0]
+    found = caveats.with_caveats(found, losses, names, sample.baseline, used)
+    if entries.measured.is_final:
+        has_value = np.isfinite(entries.values[runs])
+        found = caveats.with_last_steps(found, snapshot.steps[runs[has_value]], level[has_value])
     blocks = [factor.name for factor in sample.blocks]
     others = blocks + [name for name in sample.assigned if name != sample.factor.name]
     warnings += [
-        *cautions.about_runs(sample, names, found),
-        *cautions.about_answers(sample, names),
+        *cautions.about_losses(of_runs, names, 0),
+        *cautions.about_replies(sample, names),
+        *cautions.about_losses(of_answers, names, cautions.NOTABLE_SHARE),
+        *cautions.about_last_steps(names, found),
         *cautions.about_the_design(sample),
         *cautions.about_differences(names, found, others),
     ]

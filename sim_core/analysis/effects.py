@@ -40,7 +40,8 @@ class Effect:
 
     `n` counts its runs that have a value, `used` those in `diff`, and `draws` the draws of those.
     `p` is adjusted and `p_unadjusted` is not. `diff_range` has the least and greatest difference
-    of any block, if those are further apart than chance explains.
+    of any block, if those are further apart than chance explains. `caveat` says which losses could
+    explain the difference. `last_steps` spans its final values' steps, if runs differ in those.
     """
 
     n: int
@@ -61,6 +62,8 @@ class Effect:
     blocked: bool | None = None
     diff_range: tuple[float, float] | None = None
     why: str | None = None
+    caveat: str | None = None
+    last_steps: tuple[int, int] | None = None
 
     @property
     def sign_differs(self) -> bool:

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from sim_core.analysis.caveats import but, too_few
 from sim_core.analysis.comparison import Comparison, compare
 from sim_core.analysis.effects import Effect
 from sim_core.analysis.factors import position_in
@@ -13,13 +14,14 @@ from sim_core.experiment.mistakes import validate
 from sim_core.experiment.outcomes import Hypothesis
 from sim_core.experiment.paths import show
 
-SUPPORTED = "supported"
+SUPPORTED, CONTRADICTED = "supported", "contradicted"
 
 
 class HypothesisTest(NamedTuple):
     """One level against the baseline. `p` is adjusted within the family: fixed, or `exploratory`.
 
-    The `verdict` is supported, contradicted, not supported or untested.
+    The `verdict` is supported, contradicted, not supported or untested. `comparison` is the one
+    that it was taken from.
     """
 
     name: str
@@ -30,17 +32,27 @@ class HypothesisTest(NamedTuple):
     p: float | None = None
     warnings: list[str] = []
     expect: str = ""
+    comparison: Comparison | None = None
 
     def as_json(self) -> dict[str, Any]:
         """Return what `--json` prints."""
-        ends = {key: getattr(self.effect, key, None) for key in ("diff", "diff_low", "diff_high")}
-        shown = {k: v for k, v in self._asdict().items() if k not in ("effect", "expect")}
-        return shown | ends
+        own = ("name", "claim", "exploratory", "verdict", "p", "warnings")
+        of_effect = ("diff", "diff_low", "diff_high", "caveat")
+        return {key: getattr(self, key) for key in own} | {
+            key: getattr(self.effect, key, None) for key in of_effect
+        }
+
+    def lack(self) -> str:
+        """Return "2 replicates are too few to tell", if that is why it is undecided."""
+        if not (self.effect and self.comparison) or self.verdict in (SUPPORTED, CONTRADICTED):
+            return ""
+        return too_few(self.effect, self.comparison.drawn)
 
     def sentence(self) -> str:
         """Return the result in words."""
         effect, kind = self.effect, " (exploratory)" * self.exploratory
-        said = f"{self.name}{kind}: {self.verdict}. It expects {self.claim}."
+        said = f"{self.name}{kind}: {self.verdict}" + f", as {self.lack()}" * bool(self.lack())
+        said += f"{but(effect) if effect else ''}. It expects {self.claim}."
         if effect and effect.diff is not None:
             said += f" The difference is {effect.diff:+.4g}"
             if effect.diff_low is not None and self.p is not None:
@@ -121,6 +133,7 @@ def _tests(
             None,
             warnings,
             one.expect,
+            found,
         )
         for at in levels
     ]
@@ -140,7 +153,7 @@ def _adjusted(family: list[HypothesisTest]) -> list[HypothesisTest]:
     for test, own, p in zip(family, raw, holm([1 if p is None else p for p in raw]), strict=True):
         if own is not None and test.effect and test.effect.diff is not None:
             is_opposed = test.expect == ("lower" if test.effect.diff > 0 else "higher")
-            verdict = "not supported" if p >= ALPHA else "contradicted" if is_opposed else SUPPORTED
+            verdict = "not supported" if p >= ALPHA else CONTRADICTED if is_opposed else SUPPORTED
             test = test._replace(verdict=verdict, p=p)
         found.append(test)
     return found

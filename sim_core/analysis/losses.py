@@ -149,7 +149,7 @@ def _answers(folder: Folder, view: View) -> list[Answers]:
             rows.update(zip(*columns, strict=True))
     except Damaged:  # The next sweep names the file, and computes its rows again.
         return []
-    labels = {run.run_id: _label(run) for run in view.runs} if rows else {}
+    labels = {run.run_id: label_of(run) for run in view.runs} if rows else {}
     found = {label: defaultdict[str, Counter[str]](Counter) for label in labels.values()}
     for (run_id, question, status), number in rows.items():
         found[labels[run_id]][question][status] += number
@@ -160,6 +160,7 @@ def _answers(folder: Folder, view: View) -> list[Answers]:
     ]
 
 
-def _label(run: Run) -> str:
+def label_of(run: Run) -> str:
+    """Return the condition and the arm that a run's answers are counted under."""
     condition = run.condition
     return f"{condition.label}, arm {condition.arm}" if condition.arm else condition.label

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 LONGEST_NAME = 36
+LONGEST_WORD = 80  # A model's name, for one, is of no use without its end.
 
 
 def listed(items: Sequence[str], most: int = 12, joint: str = "and") -> str:
@@ -21,7 +22,7 @@ def quoted(name: str) -> str:
 def short_names(texts: Sequence[str], limit: int = LONGEST_NAME) -> list[str]:
     """Return names of about `limit` characters for levels, such as prompts, and no two alike."""
     texts = [" ".join(text.split()) for text in texts]
-    names = [shortened(text, limit) for text in texts]
+    names = [shortened(text, limit if " " in text else LONGEST_WORD) for text in texts]
     if len({*names}) < len(names):
         alike: dict[str, list[str]] = {}
         for name, text in zip(names, texts, strict=True):

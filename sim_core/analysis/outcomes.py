@@ -21,7 +21,7 @@ class RunOutcomes(NamedTuple):
     """`values` has an entry for each of the view's runs, NaN unless it is done and has a number.
 
     `counts` has how many steps went into each. Where it is a mean over `agents`, they have their
-    own values there.
+    own values there. It `is_final` if it is a metric's value at the run's last step.
     """
 
     metric: str
@@ -29,6 +29,7 @@ class RunOutcomes(NamedTuple):
     values: Reals
     counts: Codes
     agents: AgentValues | None = None
+    is_final: bool = False
 
 
 def outcomes(snapshot: Snapshot, metric: str | None, steps: str | None = None) -> RunOutcomes:
@@ -75,7 +76,7 @@ def outcomes(snapshot: Snapshot, metric: str | None, steps: str | None = None) -
                 "steps, and `record.every` says which of them are kept."
             )
     if metric in names:
-        return RunOutcomes(metric, f"final {metric}", snapshot.finals(metric), ones)
+        return RunOutcomes(metric, f"final {metric}", snapshot.finals(metric), ones, is_final=True)
     if metric == LENGTH and not spans:
         lengths = np.where(done, snapshot.steps, math.nan)
         return RunOutcomes(metric, "number of steps", lengths, ones)

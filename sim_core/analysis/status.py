@@ -130,6 +130,12 @@ def condition_means(view: View, most_conditions: int, most_metrics: int) -> Cond
     return ConditionMeans(header, rows, names, len(every) - len(names))
 
 
+def cause_of(error: str) -> str:
+    """Return the one line that says why a run failed."""
+    # A traceback ends with its cause, and a divergence goes on to show its prompts.
+    return error.partition("\n\n--- ")[0].strip().splitlines()[-1][:400]
+
+
 def usage_of(view: View) -> dict[str, Usage]:
     """Return each model's totals."""
     totals: dict[str, Usage] = {}
@@ -146,8 +152,6 @@ def failures_of(view: View) -> list[Failure]:
     by_cause: dict[str, list[str]] = {}
     for run in view.runs:
         if (progress := view.progress(run)) and progress.error:
-            # A traceback ends with its cause, and a divergence goes on to show its prompts.
-            lines = progress.error.partition("\n\n--- ")[0].strip().splitlines()
-            by_cause.setdefault(lines[-1][:400], []).append(run.run_id)
+            by_cause.setdefault(cause_of(progress.error), []).append(run.run_id)
     failures = [Failure(cause, len(ids), ids[0]) for cause, ids in by_cause.items()]
     return sorted(failures, key=lambda failure: -failure.runs)

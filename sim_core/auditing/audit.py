@@ -138,10 +138,12 @@ class Auditor:
         baseline, cells = found.levels[found.baseline], []
         for name, cell in self._cells.items():
             ends: tuple[Any, Any, Any] = (None, None, None)
+            caveat = None
             try:
                 own = self._compared(sweep, name, baseline)
                 effect = own.effects[position_in(own.levels, level, own.by)]
                 ends, problem = (effect.diff, effect.diff_low, effect.diff_high), effect.why
+                caveat = effect.caveat
                 for warning in (w for w in own.warnings if "left out" in w or "Invalid" in w):
                     self._notice(f"Under {name}: {warning}")
             except InputError as error:
@@ -150,7 +152,7 @@ class Auditor:
                 skipped = ", and is skipped" * cell.is_default
                 self._notice(f"The variant {name} gives no difference{skipped}: {problem}")
             if ends[0] is not None or not cell.is_default:
-                cells.append(AuditCell(name, *ends, cell.changes))
+                cells.append(AuditCell(name, *ends, cell.changes, caveat))
         return Audit(found.metric, found.by, level, baseline, cells, {}, self._base.design_hash())
 
     def _compared(self, sweep: SweepCoordinator, name: str, baseline: Any) -> Comparison:

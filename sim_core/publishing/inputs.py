@@ -70,6 +70,7 @@ class Inputs:
             data=data,
             otlp=None,
             design=with_texts(plan.design, self.cleaned),
+            descriptions=with_texts(plan.descriptions, self.cleaned),
             files={self._moved.get(name, name): key for name, key in plan.files.items()},
             origin=Origin(sets=sets, sweeps=sweeps),
         )

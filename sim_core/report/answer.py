@@ -4,56 +4,78 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sim_core.analysis.cautions import DIFFERENT_STEPS
 from sim_core.analysis.effects import ONE_REPLICATE, effects
+from sim_core.analysis.humans import People
 from sim_core.analysis.naming import listed
-from sim_core.report import claims, contrasts, indices, studies
+from sim_core.analysis.outcomes import LENGTH
+from sim_core.report import claims, contrasts, indices, studies, surveys
+from sim_core.report.calibration import calibrated
 from sim_core.report.contrasts import MOST_COMPARED, RESAMPLED, Contrast
 from sim_core.report.figures import Finding
 from sim_core.report.outline import Outline, Varied
-from sim_core.report.wording import count, number_format
+from sim_core.report.wording import count, number_format, span
 
-MOST_SENTENCES = 3
 _ONE_REPLICATE = f"There are no intervals, as {ONE_REPLICATE}."
 
 
 class AnswerSection(NamedTuple):
-    """`warnings` hold for every finding, and `notes` say how they were reached.
-
-    `clear` has the metrics in which a test found a difference.
-    """
+    """`warnings` hold for every metric's finding, and `notes` say how they were reached."""
 
     findings: list[Finding]
-    warnings: list[str]
-    notes: list[str]
-    clear: list[str] = []
+    warnings: list[str] = []
+    notes: list[str] = []
 
 
-def answer(outline: Outline) -> AnswerSection:
-    """Return a finding for each metric, the clear ones first."""
+def answer(outline: Outline, curves: list[Finding], people: People | None) -> AnswerSection:
+    """Return the findings, first those that the experiment is about. `curves` are of learning."""
+    snapshot = outline.snapshot
     if not outline.done.any():
-        return AnswerSection(
-            [Finding("No run has finished, so there is no answer yet", [])], [], []
-        )
-    leading = [*studies.hypotheses(outline), *studies.audits(outline), *studies.answers(outline)]
-    judged = [outcome.name for outcome, _ in outline.snapshot.plan.judges]
-    if not (metrics := [metric for metric in outline.metrics if metric not in judged]):
-        nothing = (
-            "The answers are free text"
-            if outline.snapshot.questions
-            else "The world reports no metrics"
-        )
-        return AnswerSection(leading or [Finding(nothing, [])], [], [])
+        return AnswerSection([Finding("No run has finished, so there is no answer yet", [])])
+    leading = surveys.beside_people(outline, people) if people else []
+    if outline.search:
+        # A search chooses its points by their results, so comparing them would mislead.
+        return AnswerSection([*leading, calibrated(outline)])
+    tested, how_fixed = studies.hypotheses(outline)
+    leading += [*tested, *studies.audits(outline)]
+    section = _of_metrics(outline)
+    findings = sorted(
+        [*surveys.answers(outline), *section.findings],
+        # An outcome keeps its place whatever came of it, so that the page picks no winner.
+        key=lambda f: (
+            rank := outline.rank(f.metric),
+            _place(outline, f) if rank < 2 else not f.clear,
+        ),
+    )
+    chosen = sum(outline.rank(finding.metric) < 2 for finding in findings)
+    nothing = "The answers are free text" if snapshot.questions else "The world reports no metrics"
+    every = [*leading, *findings[:chosen], *curves, *findings[chosen:]]
+    return section._replace(
+        findings=every or [Finding(nothing, [])], notes=how_fixed + section.notes
+    )
+
+
+def _place(outline: Outline, finding: Finding) -> int:
+    outcomes = list(outline.snapshot.outcomes)
+    return outcomes.index(finding.metric) if finding.metric in outcomes else len(outcomes)
+
+
+def _of_metrics(outline: Outline) -> AnswerSection:
+    snapshot = outline.snapshot
+    judged = [outcome.name for outcome, _ in snapshot.plan.judges]
+    metrics = [metric for metric in outline.metrics if metric not in judged]
     still = [metric for metric in metrics if metric in outline.unmoved]
+    moved = [metric for metric in metrics if metric not in still]
     saltelli = outline.sample.get("method") == "saltelli"
     # The points of a Saltelli sample are not independent, as comparing them would assume.
     compared = [varied for varied in outline.factors if not (saltelli and varied.sampled)]
-    findings, clear = [], []
-    for metric in (metric for metric in metrics if metric not in still):
-        own = [indices.apportioned(outline, metric)] if saltelli else []
+    if compared and _worlds_end_runs(outline):
+        moved.insert(1, LENGTH)
+    findings = []
+    for metric in moved:
+        own = [indices.apportioned(outline, metric)] if saltelli and metric in metrics else []
         own += [_compared(outline, metric, compared)] if compared else []
-        findings += own or [_estimated(outline, metric)]
-        clear += [metric] * any(finding.clear for finding in own)
-    findings.sort(key=lambda finding: not finding.clear)
+        findings += [f._replace(metric=metric) for f in own or [_estimated(outline, metric)]]
     notes = _method(outline, compared) + [indices.NOTE] * saltelli if findings else []
     shared = []
     if len(findings) > 1:
@@ -61,26 +83,31 @@ def answer(outline: Outline) -> AnswerSection:
         findings = [
             f._replace(warnings=[w for w in f.warnings if w not in shared]) for f in findings
         ]
-    if still:
+    findings += [
+        Finding(_unmoved(outline, metric).removesuffix("."), [], metric=metric)
+        for metric in still
+        if metric in snapshot.outcomes
+    ]
+    if still := [metric for metric in still if metric not in snapshot.outcomes]:
         several = outline.done.sum() > 1
         headline = "What did not change" if several else "How the run ended"
-        why = [] if several else [_ONE_REPLICATE]
-        findings.append(Finding(headline, [_unmoved(outline, metric) for metric in still], why))
+        sentences = [f"{_unmoved(outline, m)} {outline.meaning(m)}".strip() for m in still]
+        findings.append(Finding(headline, sentences, [] if several else [_ONE_REPLICATE]))
     if rest := [metric for metric in outline.all_metrics if metric not in outline.metrics]:
         notes.append(f"The tables have more metrics than this page: {listed(rest)}.")
     if rest := [varied.title for varied in outline.all_factors[len(outline.factors) :]]:
         notes.append(f"Too many factors vary to compare them all. Left out: {listed(rest)}.")
-    return AnswerSection(leading + findings, shared, notes, clear)
+    return AnswerSection(findings, shared, notes)
+
+
+def _worlds_end_runs(outline: Outline) -> bool:
+    """Return whether how long a run lasts is itself a result."""
+    horizons = {condition.spec.steps for condition in outline.snapshot.plan.conditions}
+    return len(horizons) == 1 and outline.is_length(LENGTH) and not outline.is_unmoved(LENGTH)
 
 
 def _method(outline: Outline, compared: list[Varied]) -> list[str]:
     notes = ["Each metric is taken at its run's last step. The run is the unit, never the agent."]
-    described = outline.snapshot.outcomes.values()
-    notes += [
-        f"{o.name} is {outline.public(o.description)}."
-        for o in described
-        if o.name in outline.metrics and not o.judge
-    ]
     if compared and outline.draws.max():
         notes.append(
             "Runs that share their random draws are compared in pairs. A difference is clear, and "
@@ -105,15 +132,16 @@ def _unmoved(outline: Outline, metric: str) -> str:
     known, final = values[np.isfinite(values)], outline.final(metric, "Final")
     if not len(known):
         return f"No finished run ends with a finite value of {metric}."
+    caveat = outline.caveat(outline.finals(metric))
     if scale := float(np.ptp(known)):
         mean = number_format(scale)(known.mean())
-        text = f"{final} differs between replicates only, and averages {mean}."
+        text = f"{final} differs between replicates only, and averages {mean}{caveat}."
         return " ".join([text, *_left_out(outline, metric)])
     ends = f"{final} is {number_format(0)(known[0])}"
     if len(known) < len(values):
         runs = f"{len(known):,} of {len(values):,} finished runs"
         return f"{ends} in {runs}, and no finite number in the rest."
-    return f"{ends} in all {len(values):,} finished runs." if len(values) > 1 else f"{ends}."
+    return ends + f" in all {len(values):,} finished runs" * (len(values) > 1) + f"{caveat}."
 
 
 def _left_out(outline: Outline, metric: str) -> list[str]:
@@ -136,8 +164,11 @@ def _estimated(outline: Outline, metric: str) -> Finding:
     if effect.mean_low is not None:
         interval = f"{write(effect.mean_low)} to {write(effect.mean_high)}"
         sentence = f"The 95% interval of that mean is {interval}. {sentence}"
-    headline = f"{outline.final(metric, 'Final')} averages {write(effect.mean)}"
-    return Finding(headline, [sentence], _left_out(outline, metric))
+    caveat, steps = outline.caveat(values), outline.snapshot.steps[np.isfinite(values)]
+    if outline.is_final(metric) and np.ptp(steps):
+        sentence += f" {DIFFERENT_STEPS}: {span(steps.min(), steps.max())}."
+    headline = f"{outline.final(metric, 'Final')} averages {write(effect.mean)}{caveat}"
+    return Finding(headline, [sentence], _left_out(outline, metric), caveat=caveat)
 
 
 def _compared(outline: Outline, metric: str, factors: list[Varied]) -> Finding:
@@ -156,15 +187,19 @@ def _compared(outline: Outline, metric: str, factors: list[Varied]) -> Finding:
     write = contrasts.writer(found, scale)
     table = contrasts.table(found, write) if found else None
     if not usable:
-        return Finding(
-            f"{outline.final(metric, 'Final')} ranges {extent}", [], warnings, None, table
-        )
+        caveat = claims.caveat(found)
+        headline = f"{outline.final(metric, 'Final')} ranges {extent}{caveat}"
+        return Finding(headline, [], warnings, table=table, caveat=caveat)
     sentences = [
         claims.sentence(outline.final(metric), one, outline.others(one.varied), write)
-        for one in usable[:MOST_SENTENCES]
+        for one in usable[: claims.MOST_SENTENCES]
     ]
-    figure, clear = contrasts.forest(metric, found, write), claims.weight(usable[0])[0]
-    return Finding(claims.headline(metric, usable), sentences, warnings, figure, table, clear)
+    headline, drawn = (
+        claims.headline(metric, usable),
+        contrasts.forest(metric, outline.final(metric), found),
+    )
+    clear, caveat = claims.stands(usable), claims.caveat(usable)
+    return Finding(headline, sentences, warnings, drawn, table, clear, caveat=caveat)
 
 
 def _warnings(outline: Outline, found: list[Contrast]) -> list[str]:

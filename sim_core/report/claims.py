@@ -4,11 +4,14 @@ import re
 
 import numpy as np
 
+from sim_core.analysis.caveats import but, steps_of, too_few
 from sim_core.analysis.effects import NO_VARIANCE, Effect
 from sim_core.analysis.inference import ALPHA
 from sim_core.analysis.naming import listed
 from sim_core.report.contrasts import RESAMPLED, Contrast
 from sim_core.report.wording import Writer, number_format, p_clause
+
+MOST_SENTENCES = 3
 
 
 def changes(one: Contrast) -> dict[int, float]:
@@ -23,25 +26,53 @@ def weight(one: Contrast) -> tuple[bool, float]:
     return one.is_clear(level) or _trends(one), abs(changes(one)[level])
 
 
+def stands(found: list[Contrast]) -> bool:
+    """Return whether some factor clearly matters, and losses could not explain that."""
+    return any(weight(one)[0] for one in found) and not caveat(found)
+
+
+def caveat(found: list[Contrast], *, brief: bool = False) -> str:
+    """Return the end of a sentence on these factors, if losses could explain what it says."""
+    clear = [one.effects[at] for one in found for at in changes(one) if one.is_clear(at)]
+    said = clear or [one.effects[at] for one in found for at in changes(one)]
+    said = said or [effect for one in found for effect in one.effects]
+    doubted = [effect for effect in said if effect.caveat]
+    if not doubted:
+        return ""
+    end = but(max(doubted, key=lambda effect: abs(effect.diff or 0)), brief=brief)
+    return end.replace(" explain that", " explain part of that", 1 * (len(doubted) < len(clear)))
+
+
 def headline(metric: str, found: list[Contrast]) -> str:
-    """Return the one line that says what a metric goes with."""
+    """Return the one line that says what a metric goes with, and whether losses could be why."""
+    return _claim(metric, found) + caveat(found, brief=True)
+
+
+def _claim(metric: str, found: list[Contrast]) -> str:
     by_verb: dict[str, list[str]] = {}
     for one in (one for one in found if weight(one)[0]):
         verb, what = _relation(one)
         by_verb.setdefault(verb, []).append(what)
     tested = [one.effects[at] for one in found for at in changes(one)]
     uneven = any(effect.diff_range for effect in tested)
+    most = max(tested, key=lambda effect: effect.draws)
     titles = [one.varied.title for one in found]
     if any(effect.sign_differs for effect in tested):
         return f"{metric} goes up or down, depending on how the factors are combined"
     if by_verb:
         opening = "In one replicate, " if any(map(_trends, found)) else "On average, " * uneven
+        if too_few(most) and most.draws > 1 and not opening:
+            opening = f"In only {most.draws} {found[0].unit}s, "
         clauses = (f"{verb} {listed(whats, 4)}" for verb, whats in by_verb.items())
         return f"{opening}{metric} {', and '.join(clauses)}"
     if uneven:
         return f"{metric} depends on how the factors are combined"
-    if all(effect.p is None for effect in tested) and not any(one.trend for one in found):
-        return f"{metric} by {listed(titles, 4)}: means, without a test"
+    has_trend = any(one.trend for one in found)
+    few = too_few(most, found[0].unit) * (not has_trend)
+    if all(effect.p is None for effect in tested) and not has_trend:
+        return f"{metric} by {listed(titles, 4)}: means, without a test" + f", as {few}" * bool(few)
+    if few:
+        return f"{few.capitalize()} whether {metric} changes with {listed(titles, 4, 'or')}"
     return f"{metric} shows no clear change with {listed(titles, 4, 'or')}"
 
 
@@ -52,24 +83,24 @@ def sentence(metric: str, one: Contrast, others: list[str], write: Writer) -> st
     opening = f"Over all values of {listed(others, 3)}, {metric}"
     opening = opening if others else re.sub(r"^final ", "Final ", metric)
     if all(not diff and one.effects[at].why == NO_VARIANCE for at, diff in changes(one).items()):
-        return f"{opening} averages the same whatever {title} is."
+        return f"{opening} averages the same whatever {title} is{but(effect)}."
     ours, theirs = (one.varied.quoted(one.names[at]) for at in (level, one.baseline))
     if effect.sign_differs and effect.diff_range:
         low, high = (write(end, True) for end in effect.diff_range)
         return (
             f"The difference in {metric} between {title} {ours} and {theirs} changes its sign. "
-            f"Depending on {listed(others, 3)}, it runs from {low} to {high}."
+            f"Depending on {listed(others, 3)}, it runs from {low} to {high}{but(effect)}."
         )
     if one.varied.is_named:
         theirs, ours = f"in {theirs}", f"in {ours}"
     else:
         theirs, ours = f"when {title} is {theirs}", f"when it is {ours}"
-    text = f"{opening} averages {write(base.mean)} {theirs}, "
-    text += f"and {write(effect.mean)} {ours}: "
+    text = f"{opening} averages {write(base.mean)} {theirs}{_when(base)}, "
+    text += f"and {write(effect.mean)} {ours}{_when(effect)}: "
     # Where runs are missing, the difference is of those that can be matched.
     apart = (effect.mean or 0) - (base.mean or 0)
     text += "a difference" if np.isclose(apart, effect.diff or 0) else "a matched difference"
-    text += f" of {write(effect.diff, True)}{_certainty(effect, write)}."
+    text += f" of {write(effect.diff, True)}{_certainty(effect, write)}{but(effect)}."
     if one.trend:
         rho, p = one.trend
         text += f" The rank correlation is {number_format(1)(rho, True)} ({p_clause(p)})."
@@ -108,9 +139,17 @@ def _relation(one: Contrast) -> tuple[str, str]:
     return "depends on", varied.title
 
 
+def _when(effect: Effect) -> str:
+    return f" (ending in {steps_of(effect)})" if effect.last_steps else ""
+
+
 def _among_levels(one: Contrast) -> str:
     levels = len(diffs := changes(one))
     clear = sum(map(one.is_clear, diffs))
+    effect = one.effects[_strongest(one)]
+    if few := too_few(effect, one.unit):
+        little = f" That rests on only {effect.draws} {one.unit}s."
+        return little if clear else f" {few.capitalize()} whether that is chance."
     if levels == 1:
         return "" if clear else " Chance could explain that."
     if not clear:

@@ -1,14 +1,20 @@
 """`compare` for each factor, and those comparisons as a figure and a table."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from sim_core.analysis.comparison import compare
+from sim_core.analysis import caveats
+from sim_core.analysis.cautions import DIFFERENT_STEPS
+from sim_core.analysis.comparison import Comparison, compare
 from sim_core.analysis.effects import NO_VARIANCE, Effect, effects
+from sim_core.analysis.factors import Factor
 from sim_core.analysis.inference import ALPHA, group_means, trend
-from sim_core.report import figures
-from sim_core.report.figures import Figure, ReportTable, literal, numbers
+from sim_core.analysis.naming import listed
+from sim_core.report import labels
+from sim_core.report.dot_plots import BASELINE, CLEAR, DOUBTED, UNCLEAR, Ends, dot_plot, mean_of
+from sim_core.report.figures import Figure, ReportTable
 from sim_core.report.outline import Outline, Varied
 from sim_core.report.wording import NONE, Writer, number_format, p_value, with_interval
 
@@ -23,6 +29,7 @@ class Contrast(NamedTuple):
     """A factor's levels against the one at `baseline`. `order` sorts them for showing.
 
     `trend` is a rank correlation and its p-value, for a sample that has no replicates to test by.
+    `unit` is what the tests count.
     """
 
     varied: Varied
@@ -32,6 +39,11 @@ class Contrast(NamedTuple):
     effects: list[Effect]
     warnings: list[str]
     trend: tuple[float, float] | None = None
+    unit: str = "replicate"
+
+    def name_of(self, level: int) -> str:
+        """Return a level's name with its factor's."""
+        return f"{self.varied.title} = {self.names[level]}"
 
     def differences(self) -> dict[int, float]:
         """Return the difference of each level that has one."""
@@ -53,11 +65,38 @@ def contrast(outline: Outline, metric: str, varied: Varied) -> Contrast | None:
     if len(varied.names) > MOST_COMPARED:
         return None
     found = compare(outline.snapshot, metric, varied.factor.name, power=False)
-    # The page has its own words for `diff_range`, and its reader has no --where.
-    warnings = [outline.public(warning) for warning in found.warnings if "--where" not in warning]
+    warnings = warnings_of(outline, found)
     if not any(effect.diff for effect in found.effects):  # The sentence says as much.
         warnings = [warning for warning in warnings if NO_VARIANCE not in warning]
-    return Contrast(varied, varied.names, varied.order, found.baseline, found.effects, warnings)
+    return Contrast(
+        varied,
+        varied.names,
+        varied.order,
+        found.baseline,
+        _public(outline, found.effects),
+        warnings,
+    )
+
+
+def as_contrast(outline: Outline, found: Comparison) -> Contrast:
+    """Return any comparison, which may be by the agents' attributes, without its warnings."""
+    swept = (
+        v for v in outline.factors if v.factor.name == found.by and v.factor.levels == found.levels
+    )
+    factor = Factor(found.by, found.by, found.levels, np.arange(len(found.levels)))
+    varied = next(swept, None) or outline.varied(factor)
+    shown, unit = _public(outline, found.effects), found.drawn
+    return Contrast(varied, varied.names, varied.order, found.baseline, shown, [], unit=unit)
+
+
+def warnings_of(outline: Outline, found: Comparison) -> list[str]:
+    """Return a comparison's warnings, less those for which the page has words of its own."""
+    own = ("--where", DIFFERENT_STEPS)
+    return [outline.public(w) for w in found.warnings if not any(words in w for words in own)]
+
+
+def _public(outline: Outline, found: list[Effect]) -> list[Effect]:
+    return [replace(e, caveat=outline.public(e.caveat)) if e.caveat else e for e in found]
 
 
 def _by_thirds(outline: Outline, metric: str, varied: Varied) -> Contrast:
@@ -73,6 +112,14 @@ def _by_thirds(outline: Outline, metric: str, varied: Varied) -> Contrast:
         point=np.repeat(points, replicates) if varied.sampled else None,
         power=False,
     )
+    snapshot, values = outline.snapshot, outline.finals(metric).ravel()
+    level, runs = np.repeat(part, replicates), np.arange(len(values))
+    losses = caveats.lost_runs(snapshot, runs, level, [effect.n for effect in found])
+    losses.append(caveats.lost_replies(snapshot, runs, level))
+    found = caveats.with_caveats(found, losses, names, 0, values)
+    if outline.is_final(metric):
+        known = np.isfinite(values)
+        found = caveats.with_last_steps(found, snapshot.steps[known], level[known])
     warnings = [f"There is no interval, as {why}." for why in {e.why: 0 for e in found} if why]
     correlation = None
     if varied.sampled and varied.at is not None and not outline.draws.max():
@@ -94,60 +141,78 @@ def writer(contrasts: list[Contrast], otherwise: float) -> Writer:
     return number_format(max(ends, default=0) or otherwise)
 
 
-def forest(metric: str, contrasts: list[Contrast], write: Writer) -> Figure | None:
-    """Return the differences from the baselines, one row to a level."""
-    rows: list[tuple[Contrast, int | None]] = []
-    room, cut = max(MOST_ROWS // len(contrasts), 2), False
+class Row(NamedTuple):
+    """A figure's row: the level `at` of the contrast `of`, or else that contrast's heading."""
+
+    label: str
+    of: int
+    at: int | None
+
+
+def rows_of(contrasts: list[Contrast], shown: list[list[int]] | None = None) -> list[Row]:
+    """Return a row for each level that is `shown`, by default for as many as there is room for."""
+    rows = []
+    for of, one in enumerate(contrasts):
+        levels = one.order[: _room(contrasts)] if shown is None else shown[of]
+        if len(contrasts) > 1 and levels:
+            rows.append(Row(f"<b>{labels.row(one.varied.title)}</b>", of, None))
+        rows += [
+            Row(labels.row(one.names[at] if len(one.names) > 1 else "all"), of, at) for at in levels
+        ]
+    return rows
+
+
+def by_what(contrasts: list[Contrast]) -> str:
+    """Return the end of a figure's title."""
+    titles = [one.varied.title for one in contrasts if len(one.names) > 1]
+    return f", by {listed(titles, 4)}" * bool(titles)
+
+
+def _room(contrasts: list[Contrast]) -> int:
+    return max(MOST_ROWS // len(contrasts), 2)
+
+
+def forest(metric: str, what: str, contrasts: list[Contrast]) -> list[Figure]:
+    """Return the differences in `what` from the baselines, one row to a level."""
+    shown, cut = [], False
     for one in contrasts:
         diffs = one.differences()
-        largest = sorted(diffs, key=lambda at: -abs(diffs[at]))[:room]
+        largest = sorted(diffs, key=lambda at: -abs(diffs[at]))[: _room(contrasts)]
         cut |= len(largest) < len(diffs)
-        if diffs:
-            rows += [(one, None)] * (len(contrasts) > 1)
-            rows += [(one, at) for at in one.order if at in largest or at == one.baseline]
-    if not rows:
-        return None
-    names = [
-        f"<b>{literal(one.varied.title, 22)}</b>"
-        if at is None
-        else literal(one.names[at] + " (baseline)" * (at == one.baseline), 24)
-        for one, at in rows
-    ]
-    data: list[figures.Json] = []
-    for clear, colour in ((True, figures.CATEGORIES[0]), (False, figures.GREY)):
-        own = {
-            y: one.effects[at]
-            for y, (one, at) in enumerate(rows)
-            if at is not None and at != one.baseline and one.is_clear(at) == clear
-        }
-        ends = [(e.diff, e.diff_low, e.diff_high) for e in own.values()]
-        diff, low, high = np.array(ends, float).reshape(-1, 3).T
-        marker = {"color": colour if clear else "#fff", "line": {"color": colour, "width": 1.5}}
-        data.append(
-            {
-                "x": numbers(diff),
-                "y": list(own),
-                "text": [literal(with_interval(write, *end, signed=True)) for end in ends],
-                "hoverinfo": "text",
-                "mode": "markers",
-                "marker": marker | {"size": 9},
-                "error_x": figures.bars(diff, low, high, colour),
-            }
-        )
-    bases = [y for y, (one, at) in enumerate(rows) if at == one.baseline]
-    square = {"color": figures.GREY, "size": 6, "symbol": "square"}
-    data.append({"x": [0] * len(bases), "y": bases, "mode": "markers", "marker": square})
-    data[-1]["hoverinfo"] = "skip"
-    zero = {"zeroline": True, "zerolinecolor": "#8a94a0"}
-    title = contrasts[0].varied.title if len(contrasts) == 1 else "level"
-    layout = {
-        "xaxis": figures.axis("difference in final value", **zero),
-        "yaxis": figures.row_axis(title, names),
-    }
-    note = "Only the largest differences are drawn." * cut
-    return Figure(
-        f"{metric}: difference from the baseline", data, layout, note, figures.height_for(names)
-    )
+        shown.append([at for at in one.order if diffs and (at in largest or at == one.baseline)])
+    rows = rows_of(contrasts, shown)
+    series: dict[str, dict[int, Ends]] = {BASELINE: {}, CLEAR: {}, UNCLEAR: {}, DOUBTED: {}}
+    for y, (_, of, at) in enumerate(rows):
+        if at == contrasts[of].baseline:
+            series[BASELINE][y] = 0, None, None
+        elif at is not None:
+            e = contrasts[of].effects[at]
+            kind = DOUBTED if e.caveat else CLEAR if contrasts[of].is_clear(at) else UNCLEAR
+            series[kind][y] = e.diff, e.diff_low, e.diff_high
+    title = f"{metric}: difference from the baseline{by_what(contrasts)}"
+    names, note = [row.label for row in rows], "Only the largest differences are drawn. " * cut
+    if any(effect.last_steps for one in contrasts for effect in one.effects):
+        note += f"{DIFFERENT_STEPS}."
+    found = dot_plot(title, f"difference in {what}", names, series, of_differences=True)
+    return [figure._replace(note=note.strip()) for figure in found]
+
+
+def means(
+    title: str,
+    what: str,
+    contrasts: list[Contrast],
+    beside: tuple[str, str, list[list[float | None]]] | None = None,
+) -> list[Figure]:
+    """Return each level's mean. `beside` names these and other means, and has the others."""
+    rows = rows_of(contrasts)
+    levels = {y: (of, at) for y, (_, of, at) in enumerate(rows) if at is not None}
+    ours, theirs, others = beside or ("", "", [])
+    series = {ours: {y: mean_of(contrasts[of].effects[at]) for y, (of, at) in levels.items()}}
+    if others:
+        series[theirs] = {y: (others[of][at], None, None) for y, (of, at) in levels.items()}
+    cut = len(levels) < sum(len(one.names) for one in contrasts)
+    found = dot_plot(title + by_what(contrasts), what, [row.label for row in rows], series)
+    return [figure._replace(note="Only the first levels are drawn." * cut) for figure in found]
 
 
 def table(contrasts: list[Contrast], write: Writer, counted: str = "Runs") -> ReportTable:
@@ -159,10 +224,10 @@ def table(contrasts: list[Contrast], write: Writer, counted: str = "Runs") -> Re
             difference = with_interval(write, effect.diff, effect.diff_low, effect.diff_high, True)
             rows.append(
                 [
-                    f"{one.varied.title} = {one.names[at]}",
+                    one.name_of(at),
                     f"{effect.n:,}",
                     with_interval(write, effect.mean, effect.mean_low, effect.mean_high),
-                    "baseline" if at == one.baseline else difference,
+                    "baseline" if at == one.baseline else difference + " *" * bool(effect.caveat),
                     NONE if effect.effect_size is None else number_format(1)(effect.effect_size),
                     p_value(None if effect.sign_differs else effect.p),
                 ]
@@ -179,4 +244,6 @@ def table(contrasts: list[Contrast], write: Writer, counted: str = "Runs") -> Re
         f"The effect size is the difference, in standard deviations of {counted.lower()} within a "
     )
     note += "condition."
+    if any(effect.caveat for one in contrasts for effect in one.effects):
+        note += " Losses could explain a difference that has a *."
     return ReportTable(header, rows, note)

@@ -3,8 +3,6 @@
 Importing plotly itself would take longer than the whole report.
 """
 
-import html
-import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sim_core.actions import Array
+from sim_core.report.labels import entry, literal, width_of
 
 Json = dict[str, Any]
 
@@ -30,38 +29,60 @@ CATEGORIES = (
 MARKERS = ("circle", "square", "diamond", "triangle-up", "cross", "x", "triangle-down", "star")
 GREY = "#6b7480"
 MOST_LINES = len(CATEGORIES)
+MOST_TICKS = 12
 # Viridis, but for its palest end, which a line on white cannot use.
 _ORDERED = np.array([(68, 1, 84), (62, 74, 137), (38, 130, 142), (53, 183, 121), (181, 210, 40)])
 
 
 class Figure(NamedTuple):
-    """`title` and `note` are plain text. Text within `data` and `layout` has been `literal`."""
+    """Text within `data` and `layout` has been `literal`, and all other text is plain.
+
+    `note` goes with it everywhere, and `caption` where it is seen without its page. One that has
+    a `row_axis` gives the least `row_height`, in pixels.
+    """
 
     title: str
     data: list[Json]
     layout: Json
     note: str = ""
-    height: int = 340
+    caption: str = ""
+    row_height: int = 0
+
+
+class RunLink(NamedTuple):
+    """A link to a run's transcript, which may follow something that was `said` in it."""
+
+    text: str
+    run_id: str
+    said: str = ""
 
 
 class ReportTable(NamedTuple):
-    """Cells of plain text. The first `labels` columns are words, and the rest numbers."""
+    """Cells of plain text, or of links. The first `labels` columns are words, the rest numbers."""
 
     header: list[str]
-    rows: list[list[str]]
+    rows: Sequence[Sequence[str | list[RunLink]]]
     note: str = ""
     labels: int = 1
 
 
 class Finding(NamedTuple):
-    """What happened to one metric. It is `clear` if a test found a difference."""
+    """What happened to one `metric`. It is `clear` if a test found a difference that stands.
+
+    `caveat` is the end of a sentence, if losses could explain it. `label` says what kind of finding
+    it is, and `meaning` what the metric is.
+    """
 
     headline: str
     sentences: list[str]
     warnings: list[str] = []
-    figure: Figure | None = None
+    figures: list[Figure] = []
     table: ReportTable | None = None
     clear: bool = False
+    metric: str = ""
+    caveat: str = ""
+    label: str = ""
+    meaning: str = ""
 
 
 class Figures(NamedTuple):
@@ -74,13 +95,6 @@ class Figures(NamedTuple):
 def as_json(value: Any) -> bytes:
     """Return JSON that can stand inside a script element, whatever its texts hold."""
     return msgspec.json.encode(value).replace(b"<", rb"\u003c")
-
-
-def literal(text: str, width: int = 0) -> str:
-    """Return `text` so that plotly, which reads some HTML, shows it as it is."""
-    longest = max(map(len, text.split()), default=0)
-    lines = textwrap.wrap(text, max(width, min(longest, 26))) if width else [text]
-    return "<br>".join(html.escape(line, quote=False) for line in lines)
 
 
 def numbers(values: ArrayLike) -> list[Any]:
@@ -100,32 +114,40 @@ def colours(number: int, *, ordered: bool) -> list[str]:
 
 def axis(title: str, **more: Any) -> Json:
     """Return a numeric axis."""
-    return {"title": {"text": literal(title, 44)}, "type": "linear", **more}
+    return {"title": {"text": literal(title, 32)}, "type": "linear", **more}
 
 
-def named_axis(title: str, names: Sequence[str], width: int = 16, **more: Any) -> Json:
+def value_axis(title: str, **more: Any) -> Json:
+    """Return the numeric axis beside a `row_axis`, which leaves it little of a phone's width."""
+    return axis("", tickangle=0, nticks=4, **more) | {"title": {"text": literal(title, 20, 44)}}
+
+
+def named_axis(title: str, names: Sequence[str], **more: Any) -> Json:
     """Return an axis on which 0, 1, ... are `names`, which plotly cannot mistake for dates."""
-    ticks = list(range(0, len(names), -(-len(names) // 30)))
-    text = [literal(names[tick], width) for tick in ticks]
-    plain = {"range": [-0.5, len(names) - 0.5], "showgrid": False}
+    ticks = list(range(0, len(names), -(-len(names) // MOST_TICKS)))
+    text = [literal(names[tick]) for tick in ticks]
+    plain = {"range": [-0.5, len(names) - 0.5], "showgrid": False, "autotickangles": [0, 90]}
     return axis(title, tickvals=ticks, ticktext=text, **plain | more)
 
 
-def row_axis(title: str, names: Sequence[str]) -> Json:
-    """Return an axis with a row for each of `names`, from the top. They are `literal` already."""
-    rows = {"tickvals": list(range(len(names))), "ticktext": names}
+def fit_side_by_side(names: Sequence[str]) -> bool:
+    """Return whether a `named_axis` has room for these names, on a phone too."""
+    return len(names) * (max(map(width_of, names)) + 1) <= 32
+
+
+def row_axis(rows: Sequence[str]) -> Json:
+    """Return an axis with these labels, from the top. They are `literal` already."""
+    ticks = {"tickvals": list(range(len(rows))), "ticktext": list(rows)}
     bare = {"showline": False, "ticks": "", "ticklabelstandoff": 8}
-    return axis(title, **rows, **bare, range=[len(names) - 0.5, -0.5])
-
-
-def height_for(names: Sequence[str]) -> int:
-    """Return the height of a figure that has these names on its `row_axis`."""
-    return max(170, 76 + len(names) * (23 + 8 * max(name.count("<br>") for name in names)))
+    return axis("", **ticks, **bare, range=[len(rows) - 0.5, -0.5])
 
 
 def legend(title: str) -> Json:
-    """Return the part of a layout that shows a legend."""
-    return {"showlegend": True, "legend": {"title": {"text": literal(title, 44)}}}
+    """Return the part of a layout that shows a legend, whole and under the figure."""
+    place = {"xref": "container", "yref": "container", "x": 0.01, "y": 0, "yanchor": "bottom"}
+    whole = {"orientation": "h", "traceorder": "normal", "tracegroupgap": 0, "maxheight": 2000}
+    heading = {"text": entry(title), "side": "top"}
+    return {"showlegend": True, "legend": place | whole | {"title": heading}}
 
 
 def coinciding(lines: Sequence[ArrayLike]) -> str:

@@ -19,6 +19,7 @@ class Described(NamedTuple):
     path: str
     values: str
     in_full: dict[str, str]
+    meaning: str = ""
 
 
 class Heading(NamedTuple):
@@ -38,6 +39,7 @@ def heading(outline: Outline) -> Heading:
     agents = [sum(group.count for group in spec.groups) for spec in specs]
     steps = outline.snapshot.steps[outline.snapshot.done].tolist()
     steps = steps or [spec.steps for spec in specs]
+    swept = [v for v in outline.swept if not (outline.search and v.factor.path == "seed")]
     seeds = {spec.seed for spec in specs}
     facts = {
         "World": ", ".join({module.name: None for spec in specs for module in spec.modules}),
@@ -53,7 +55,7 @@ def heading(outline: Outline) -> Heading:
         name=plan.name,
         question=outline.public(plan.origin.question),
         facts={name: value for name, value in facts.items() if value},
-        varied=[_described(outline, varied) for varied in outline.swept],
+        varied=[_described(outline, varied) for varied in swept],
     )
 
 
@@ -63,7 +65,7 @@ def _described(outline: Outline, varied: Varied) -> Described:
         "" if varied.is_named else str(varied.factor.path),
     )
     values = listed(list(map(varied.quoted, names)), MOST_LEVELS)
-    if varied.continuous:
+    if varied.continuous or outline.search:
         values = f"{count(len(names), 'value')} from {names[0]} to {names[-1]}"
     if varied.sampled:
         method = outline.sample.get("method", "")
@@ -79,7 +81,8 @@ def _described(outline: Outline, varied: Varied) -> Described:
                 in_full[name] = (
                     text if len(text) <= LONGEST_VALUE else shortened(text, LONGEST_VALUE)
                 )
-    return Described(varied.title, path, values, in_full)
+    meaning = outline.public(outline.snapshot.plan.descriptions.get(path, ""))
+    return Described(varied.title, path, values, in_full, meaning)
 
 
 def _interventions(outline: Outline, arms: Varied) -> dict[str, str]:

@@ -1,16 +1,22 @@
 """Whether the results can be trusted: failures, unusable replies, and what the models cost."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sized
 from typing import NamedTuple
 
 from sim_core.analysis.naming import listed, shortened
-from sim_core.analysis.status import Summary
-from sim_core.report.figures import ReportTable
+from sim_core.analysis.status import Summary, cause_of
+from sim_core.experiment.spec import Run
+from sim_core.policies.generation import CUT_OFF_ADVICE
+from sim_core.report.figures import ReportTable, RunLink
+from sim_core.report.invalid_replies import MOST_CALLS, MOST_RUNS, Rejected, rejected_replies
 from sim_core.report.outline import Outline
-from sim_core.report.wording import count, share
+from sim_core.report.wording import count, share, spread
 from sim_core.store.records import Usage
 
 MOST_ROWS = 20
+MOST_FAILURES, MOST_LINKS = 100, 50
+MOST_EXAMPLES = 3
 
 
 class Health(NamedTuple):
@@ -50,7 +56,8 @@ def health(outline: Outline, summary: Summary) -> Health:
         fine.append("No model was called.")
     alerts += [sentence.replace("`", "") for sentence in summary.losses.sentences()]
     tables = {
-        "Why runs failed": _failures(outline, summary),
+        "Why runs failed": _failures(outline),
+        "Why replies were invalid": _rejections(outline, summary),
         "Where the trouble is": _trouble(outline),
         "Survey answers": _surveys(outline, summary),
         "Models": _models(outline, summary),
@@ -58,11 +65,61 @@ def health(outline: Outline, summary: Summary) -> Health:
     return Health(" ".join([*alerts, *fine]), alerts, {k: t for k, t in tables.items() if t.rows})
 
 
-def _failures(outline: Outline, summary: Summary) -> ReportTable:
-    rows = [[outline.public(f.cause), f.run_id, f"{f.runs:,}"] for f in summary.failures]
-    return ReportTable(
-        ["Cause", "One of the runs", "Runs"], rows[:MOST_ROWS], _rest(rows, "causes"), 2
+def _failures(outline: Outline) -> ReportTable:
+    """Return the failed runs by condition and cause."""
+    found: dict[tuple[int, str], list[Run]] = defaultdict(list)
+    for row, progress in enumerate(outline.snapshot.progress):
+        if progress and progress.error:
+            found[row // outline.done.shape[1], cause_of(progress.error)].append(
+                outline.view.runs[row]
+            )
+    # Every cause gets a row before any gets its second.
+    seen, ranks = Counter[str](), {}
+    for key in found:
+        ranks[key], seen[key[1]] = seen[key[1]], seen[key[1]] + 1
+    shown = sorted(sorted(found, key=ranks.__getitem__)[:MOST_FAILURES])
+    rows: list[list[str | list[RunLink]]] = [
+        [
+            outline.name_of(at),
+            outline.public(cause),
+            [RunLink(f"replicate {r.replicate}", r.run_id) for r in found[at, cause][:MOST_LINKS]],
+        ]
+        for at, cause in shown
+    ]
+    listed_runs = sum(min(len(found[key]), MOST_LINKS) for key in shown)
+    total = sum(map(len, found.values()))
+    note = f"These are {listed_runs:,} of {total:,} runs. The column runs.error has them all."
+    header = [outline.unit.capitalize(), "Cause", "Transcripts"]
+    return ReportTable(header, rows, note * (listed_runs < total), 3)
+
+
+def _rejections(outline: Outline, summary: Summary) -> ReportTable:
+    kinds = rejected_replies(outline, summary.losses)
+    position = {id(c): at for at, c in enumerate(outline.snapshot.plan.conditions)} if kinds else {}
+
+    def example(one: Rejected) -> RunLink:
+        where = f"{outline.name_of(position[id(one.run.condition)])}, step {one.step:,}"
+        return RunLink(where, one.run.run_id, shortened(one.text, 240) or "(nothing)")
+
+    rows: list[list[str | list[RunLink]]] = [
+        [
+            shortened(some[0].why, 240),
+            [
+                example(one)
+                for one in spread([*{o.text: o for o in some[::-1]}.values()][::-1], MOST_EXAMPLES)
+            ],
+            f"{len(some):,}",
+            f"{sum(one.was_last for one in some):,}",
+        ]
+        for some in kinds[:MOST_ROWS]
+    ]
+    note = (
+        f"The counts are of a sample: about {MOST_CALLS:,} calls at most, in up to {MOST_RUNS} of "
+        "the runs with the most trouble. After a last try, the model was not asked again."
     )
+    if any(usage.cut_off for usage in summary.models.values()):
+        note += f" {CUT_OFF_ADVICE}"
+    return ReportTable(["Why", "Examples", "Replies", "Last tries"], rows, note, 2)
 
 
 def _trouble(outline: Outline) -> ReportTable:

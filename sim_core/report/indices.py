@@ -5,8 +5,8 @@ import numpy as np
 from sim_core.analysis.naming import listed
 from sim_core.analysis.sensitivity import Index, describe, sensitivity
 from sim_core.errors import InputError
-from sim_core.report import figures
-from sim_core.report.figures import Figure, Finding, ReportTable, literal, numbers
+from sim_core.report import figures, labels
+from sim_core.report.figures import Figure, Finding, ReportTable, numbers
 from sim_core.report.outline import Outline
 from sim_core.report.wording import number_format, with_interval
 
@@ -55,7 +55,10 @@ def apportioned(outline: Outline, metric: str) -> Finding:
         where = outline.public(describe(given))
         headline = f"At {where}: {headline}"
         sentences.append("The numbers below also have the other settings that were sampled.")
-    return Finding(headline, sentences, warnings, _bars(metric, ranked), _table(outline, known))
+    caveat, table = outline.caveat(outline.finals(metric)), _table(outline, known)
+    return Finding(
+        headline + caveat, sentences, warnings, [_bars(metric, ranked)], table, caveat=caveat
+    )
 
 
 def _total(index: Index) -> str:
@@ -72,15 +75,19 @@ def _bars(metric: str, ranked: list[Index]) -> Figure:
         value, low, high = np.array(ends, float).T
         bar = {"type": "bar", "orientation": "h", "name": name, "marker": {"color": colour}}
         where = {"x": numbers(value), "y": list(range(len(shown))), "hovertemplate": "%{x:.3f}"}
-        data.append(bar | where | {"error_x": figures.bars(value, low, high, "#222")})
-    names = [literal(index.parameter, 24) for index in shown]
+        data.append(
+            bar | where | {"error_x": figures.bars(value, low, high, figures.CATEGORIES[6])}
+        )
+    names = [labels.row(index.parameter) for index in shown]
     layout = {
-        "xaxis": figures.axis("share of the variance"),
-        "yaxis": figures.row_axis("parameter", names) | {"showgrid": False},
+        "xaxis": figures.value_axis(f"share of the variance in {metric}"),
+        "yaxis": figures.row_axis(names) | {"showgrid": False},
         "bargap": 0.3,
     } | figures.legend("")
     note = f"These are the first {MOST_BARS} of {len(ranked)}." * (len(ranked) > MOST_BARS)
-    return Figure(f"{metric}: Sobol indices", data, layout, note, 110 + 46 * len(shown))
+    return Figure(
+        f"{metric}: Sobol indices", data, layout, note, "Error bars are 95% intervals.", 46
+    )
 
 
 def _table(outline: Outline, indices: list[Index]) -> ReportTable:

@@ -1,4 +1,4 @@
-"""Each group's return per episode over the steps, from an outside env's table of episodes."""
+"""Learning curves: each group's return per episode in an outside env, or else a metric."""
 
 from collections.abc import Callable
 
@@ -8,12 +8,33 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from sim_core.analysis.inference import Codes, Reals
+from sim_core.report.figures import Figures, Finding
 from sim_core.report.outline import Outline
+from sim_core.report.wording import number_format
 
 MOST_GROUPS = 4
 MOST_POINTS = 25
 
 _TABLES = ("gymnasium_episodes", "pettingzoo_episodes")
+
+
+def learning(outline: Outline, over_time: Figures) -> tuple[list[Finding], Figures]:
+    """If some policy learnt, return the trajectories that show it as findings, and the others."""
+    if "policies" not in outline.view.catalog.tables:
+        return [], over_time
+    rest = dict(over_time.by_metric)
+    curves = [name for name in rest if name not in outline.snapshot.metrics] or [*rest][:1]
+    found = []
+    for name in curves:
+        figures, headline = rest.pop(name), f"How {name} changes with learning"
+        lines = [trace for trace in figures[0].data if trace.get("showlegend", True)]
+        if len(lines) == 1 and len(values := [y for y in lines[0]["y"] if np.isfinite(y)]) > 1:
+            write = number_format(max(values) - min(values))
+            headline = f"With learning, {name} goes from {write(values[0])} to {write(values[-1])}"
+        caveat = outline.caveat(np.where(outline.done, 0, np.nan))
+        own = Finding(headline + caveat, over_time.notes, figures=figures, metric=name)
+        found.append(own._replace(caveat=caveat, label="Learning curve"))
+    return found, over_time._replace(by_metric=rest)
 
 
 def returns_by_group(

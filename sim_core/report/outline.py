@@ -1,14 +1,18 @@
 """An experiment as the report sees it: what varies, under which names, and the runs' outcomes."""
 
 import math
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sim_core.analysis import caveats
+from sim_core.analysis.effects import Effect
 from sim_core.analysis.factors import ARM, CONDITION, LABEL, Factor
 from sim_core.analysis.inference import Codes, Reals, codes
-from sim_core.analysis.naming import listed, quoted, short_names
+from sim_core.analysis.naming import listed, quoted, short_names, shortened
+from sim_core.analysis.outcomes import LENGTH
 from sim_core.analysis.snapshot import Snapshot
 from sim_core.experiment.paths import show
 from sim_core.report.wording import rounded, without_paths
@@ -64,12 +68,14 @@ class Outline:
     """`factors` are those whose effects are shown, and `swept` all that differ between conditions.
 
     `setting` numbers the conditions that differ in more than their seed. `draws` has, by condition
-    and replicate, a number that is equal for runs which share their random numbers.
+    and replicate, a number that is equal for runs which share their random numbers. `search`
+    is what `calibrate` noted, if these are its runs.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self.view, plan = snapshot, snapshot.view, snapshot.plan
         self.sample: dict[str, Any] = plan.design.get("sample", {})
+        self.search: dict[str, Any] = plan.design.get("calibration", {})
         *columns, self._conditions = map(self.varied, snapshot.factors)
         self.swept = [varied for varied in columns if len(varied.names) > 1]
         settings = [varied for varied in self.swept if varied.factor.path != "seed"]
@@ -81,8 +87,11 @@ class Outline:
         self.draws = codes(snapshot.seeds)[:, None] * plan.replicates + np.arange(plan.replicates)
         self.done: NDArray[np.bool_] = snapshot.done.reshape(self.draws.shape)
         self.all_metrics = snapshot.metrics if self.done.any() else []
-        self.unmoved = {*filter(self._is_unmoved, self.all_metrics[: 10 * MOST_METRICS])}
-        self.metrics = sorted(self.all_metrics[: 10 * MOST_METRICS], key=self.unmoved.__contains__)
+        self.unmoved = {*filter(self.is_unmoved, self.all_metrics[: 10 * MOST_METRICS])}
+        self.metrics = sorted(
+            self.all_metrics[: 10 * MOST_METRICS],
+            key=lambda metric: (self.rank(metric), metric in self.unmoved),
+        )
         del self.metrics[MOST_METRICS:]
 
     def public(self, text: str) -> str:
@@ -90,6 +99,52 @@ class Outline:
         return without_paths(
             text, str(self.snapshot.folder.root), self.snapshot.plan.plugins.folder
         )
+
+    def rank(self, metric: str) -> int:
+        """Return 0 for what a hypothesis is about, 1 for an outcome, 2 for what the title names.
+
+        Any other metric has 3.
+        """
+        plan = self.snapshot.plan
+        words = re.escape(metric.partition("=")[0]).replace("_", "[_ ]")
+        signs = (
+            any(given["metric"] == metric for given in plan.hypotheses.values()),
+            metric in self.snapshot.outcomes,
+            metric not in self.unmoved and re.search(rf"\b{words}\b", plan.origin.question, re.I),
+        )
+        return next((rank for rank, is_so in enumerate(signs) if is_so), len(signs))
+
+    def meaning(self, metric: str) -> str:
+        """Return what a metric, an outcome or a question is, if that is known."""
+        snapshot, described = self.snapshot, self.snapshot.plan.descriptions
+        name = metric if metric in snapshot.questions else metric.partition("=")[0]
+        if outcome := snapshot.outcomes.get(metric):
+            of = self.meaning(outcome.of) if outcome.of not in snapshot.outcomes else ""
+            return f"{metric} is {self.public(outcome.description)}. {of}".strip()
+        if metric not in snapshot.metrics and name in snapshot.questions:
+            first, *others = snapshot.questions[name]
+            which = "One form of the question" if others else "The question"
+            return f"{which} is “{shortened(self.public(first.question), 400)}”"
+        text = described.get(metric) or described.get(re.sub(r"_\d+$", "", metric), "")
+        if self.is_length(metric):
+            text = "The number of steps that a run lasted"
+        return f"{metric}: {self.public(text).removesuffix('.')}." * bool(text)
+
+    def caveat(self, values: Reals) -> str:
+        """Return the end of a sentence about all runs' `values`, if much is lost among them."""
+        snapshot, level = self.snapshot, np.zeros(self.done.size, np.intp)
+        runs, valued = np.arange(len(level)), int(np.isfinite(values).sum())
+        losses = caveats.lost_runs(snapshot, runs, level, [valued])
+        losses.append(caveats.lost_replies(snapshot, runs, level))
+        return caveats.but(*caveats.with_caveats([Effect(valued)], losses, [""], 0, values.ravel()))
+
+    def is_length(self, metric: str) -> bool:
+        """Return whether a name stands for how long a run lasted."""
+        return metric == LENGTH and metric not in self.snapshot.metrics
+
+    def is_final(self, metric: str) -> bool:
+        """Return whether a metric is taken at its run's last step."""
+        return metric not in self.snapshot.outcomes and not self.is_length(metric)
 
     def combined(self, factors: list[Varied]) -> Codes:
         """Number the conditions by their levels of these factors."""
@@ -110,7 +165,7 @@ class Outline:
         """Return the titles of the factors but these."""
         return [v.title for v in self.all_factors if all(v is not one for one in shown)]
 
-    def _is_unmoved(self, metric: str) -> bool:
+    def is_unmoved(self, metric: str) -> bool:
         """Return whether a metric ends the same in all runs, or in all that share their draws."""
         values = self.finals(metric)
         known = np.isfinite(values)
@@ -122,11 +177,13 @@ class Outline:
 
     def final(self, metric: str, word: str = "final") -> str:
         """Return a metric's name after `word`, and an outcome's by itself."""
-        return metric if metric in self.snapshot.outcomes else f"{word} {metric}"
+        return f"{word} {metric}" if self.is_final(metric) else metric
 
     def finals(self, metric: str) -> Reals:
         """Return final values by condition and replicate, with NaN for all that is no number."""
         values = self.snapshot.finals(metric)
+        if self.is_length(metric):
+            values = np.where(self.snapshot.done, self.snapshot.steps, np.nan)
         return np.where(np.isfinite(values), values, np.nan).reshape(self.draws.shape)
 
     def varied(self, factor: Factor) -> Varied:

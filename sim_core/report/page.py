@@ -14,17 +14,17 @@ import jinja2
 import pyarrow.dataset as ds
 from markupsafe import Markup
 
+from sim_core.analysis.humans import People
 from sim_core.analysis.snapshot import Snapshot
 from sim_core.analysis.status import summarise
 from sim_core.errors import InputError
-from sim_core.report.answer import answer
 from sim_core.report.figures import CATEGORIES, as_json
 from sim_core.report.heading import heading
 from sim_core.report.health import health
 from sim_core.report.outline import Outline
 from sim_core.report.pictures import galleries
-from sim_core.report.responses import responses
-from sim_core.report.trajectories import trajectories
+from sim_core.report.rendering import drawn
+from sim_core.report.sections import sections_of
 from sim_core.report.transcripts import transcripts
 from sim_core.store.datasets import dataset
 
@@ -32,11 +32,11 @@ _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("figures", "pictures", "turns", "transcripts", "live", "page")
 
 
-def page(snapshot: Snapshot, version: str) -> bytes:
+def page(snapshot: Snapshot, version: str, people: People | None = None) -> bytes:
     """Return the report. Raises `InputError`."""
     outline = Outline(snapshot)
     with tables(snapshot) as table:
-        sections = findings(outline, table) | {"transcripts": transcripts(outline, table)}
+        sections = findings(outline, table, people) | {"transcripts": transcripts(outline, table)}
     return with_scripts(markup(sections | {"version": version}))
 
 
@@ -49,15 +49,13 @@ def tables(snapshot: Snapshot) -> Iterator[Callable[[str], ds.Dataset]]:
         )
 
 
-def findings(outline: Outline, table: Callable[[str], ds.Dataset]) -> dict[str, Any]:
+def findings(
+    outline: Outline, table: Callable[[str], ds.Dataset], people: People | None = None
+) -> dict[str, Any]:
     """Return what the templates show, but for the transcripts. Raises `InputError`."""
-    found = answer(outline)
-    outline.metrics.sort(key=lambda metric: metric not in found.clear)
     return {
         "heading": heading(outline),
-        "answer": found,
-        "trajectories": trajectories(outline, table),
-        "responses": responses(outline),
+        **sections_of(outline, table, people)._asdict(),
         "galleries": galleries(outline, table),
         "health": health(outline, summarise(outline.snapshot.folder, outline.view)),
     }
@@ -126,5 +124,6 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
+    environment.filters["drawn"] = drawn
     environment.filters["json"] = lambda value: Markup(as_json(value).decode())
     return environment

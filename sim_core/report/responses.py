@@ -2,16 +2,19 @@
 
 import numpy as np
 
+from sim_core.analysis.cautions import DIFFERENT_STEPS
 from sim_core.analysis.inference import Codes, Reals
 from sim_core.analysis.naming import listed, shortened
-from sim_core.report import figures
-from sim_core.report.figures import MOST_LINES, Figure, Figures, Json, literal, numbers
+from sim_core.report import figures, labels
+from sim_core.report.figures import MOST_LINES, Figure, Figures, Json, numbers
+from sim_core.report.labels import literal
 from sim_core.report.means import Means, means_of
 from sim_core.report.outline import Outline, Varied
 from sim_core.report.wording import number_format, spread
 
 MOST_DOTS = 1000
 MOST_SIDE = 100
+MOST_ROWS = 40
 MOST_CURVES = 8
 PARTS = 8
 
@@ -19,18 +22,25 @@ PARTS = 8
 def responses(outline: Outline) -> Figures:
     """Return figures of the metrics whose final values differ."""
     metrics = [metric for metric in outline.metrics if metric not in outline.unmoved]
-    if not outline.factors:
+    if not outline.factors or outline.search:
         return Figures({}, [])
     notes = ["Each metric is taken at its run's last step."]
+    if len(np.unique(outline.snapshot.steps[outline.snapshot.done])) > 1:
+        notes.append(f"{DIFFERENT_STEPS}.")
+    bars = "Bars are 95% intervals of the mean."
     if not all(varied.continuous for varied in outline.factors):
-        bars = "Bars are 95% intervals of the mean." if outline.draws.max() else ""
-        notes.append(bars or "With one replicate, there are no intervals.")
+        notes.append(bars if outline.draws.max() else "With one replicate, there are no intervals.")
     judges = outline.snapshot.plan.judges
     if labelled := [o.name for o, judge in judges if judge.labels and o.name in metrics]:
         notes.append(f"Here, the verdicts on {listed(labelled, 6)} are not corrected by labels.")
     if len(outline.all_factors) > MOST_CURVES:
         notes.append(f"Only the first {MOST_CURVES} factors have figures.")
-    return Figures({metric: _figures(outline, metric) for metric in metrics}, notes)
+
+    def captioned(figure: Figure) -> Figure:
+        has_bars = any(trace.keys() & {"error_x", "error_y"} for trace in figure.data)
+        return figure._replace(caption=" ".join(n for n in notes if has_bars or n != bars))
+
+    return Figures({m: [*map(captioned, _figures(outline, m))] for m in metrics}, notes)
 
 
 def _figures(outline: Outline, metric: str) -> list[Figure]:
@@ -96,7 +106,8 @@ def _over(outline: Outline, *shown: Varied) -> str:
 
 
 def _curve(outline: Outline, metric: str, across: Varied, lines: Varied | None = None) -> Figure:
-    order = spread(across.order, MOST_SIDE)
+    in_rows = _is_wordy(across)
+    order = spread(across.order, MOST_ROWS if in_rows else MOST_SIDE)
     place = np.full(len(across.names), -1)
     place[order] = range(len(order))
     place = place[across.factor.codes]
@@ -117,12 +128,12 @@ def _curve(outline: Outline, metric: str, across: Varied, lines: Varied | None =
     for number, (level, colour) in enumerate(zip(levels, colours, strict=True)):
         group = np.where(lines.factor.codes == level, place, -1) if lines else place
         means = _means(outline, metric, group, len(order))
-        dodge = 0 if across.at is not None else 0.4 * ((number + 0.5) / len(levels) - 0.5)
+        dodge = 0 if across.at is not None else 0.6 * ((number + 0.5) / len(levels) - 0.5)
         trace = {
             "x": numbers(x + dodge),
             "y": numbers(means.mean),
             "text": [literal(across.names[at]) for at in order],
-            "name": literal(lines.names[level]) if lines else "mean",
+            "name": labels.entry(lines.names[level]) if lines else "mean",
             "mode": "markers" if across.at is None else "lines+markers",
             "marker": {"color": colour, "size": 8, "symbol": figures.MARKERS[number]},
             "line": {"color": colour, "width": 2.2},
@@ -133,13 +144,27 @@ def _curve(outline: Outline, metric: str, across: Varied, lines: Varied | None =
     notes += ["There are no bars, as the levels were tried at sampled points."] * scattered
     if len(order) < len(across.names):
         notes.append(f"These are {len(order)} of {len(across.names):,} levels.")
-    named = figures.named_axis(across.title, [across.names[at] for at in order])
-    layout = {
-        "xaxis": named if across.at is None else _number_axis(across) | {"showgrid": False},
-        "yaxis": figures.axis(outline.final(metric)),
-    } | (figures.legend(lines.title) if lines else {})
+    names, what = [across.names[at] for at in order], outline.final(metric)
+    layout = figures.legend(lines.title) if lines else {}
+    if in_rows:
+        data = list(map(_transposed, data))
+        layout |= {
+            "xaxis": figures.value_axis(what),
+            "yaxis": figures.row_axis([*map(labels.row, names)]),
+        }
+    elif across.at is None:
+        layout |= {"xaxis": figures.named_axis(across.title, names), "yaxis": figures.axis(what)}
+    else:
+        layout |= {"xaxis": _number_axis(across) | {"showgrid": False}, "yaxis": figures.axis(what)}
     title = f"{metric} against {across.title}" + (f", by {lines.title}" if lines else "")
-    return Figure(title, data, layout, " ".join(filter(None, notes)))
+    note, row_height = " ".join(filter(None, notes)), (20 + 12 * len(levels)) * in_rows
+    return Figure(title, data, layout, note, row_height=row_height)
+
+
+def _transposed(trace: Json) -> Json:
+    other = {"x": "y", "y": "x", "error_y": "error_x"}
+    turned = {other.get(key, key): value for key, value in trace.items()}
+    return turned | {"hovertemplate": trace["hovertemplate"].replace("%{y", "%{x")}
 
 
 def _dots(x: Reals, y: Reals, name: str) -> Json:
@@ -203,8 +228,11 @@ def _map(outline: Outline, metric: str, across: Varied, up: Varied) -> list[Figu
         }
         layout = {"xaxis": _number_axis(across), "yaxis": _number_axis(up)}
         return [Figure(title, [dots], layout, f"{note}A dot is one condition's mean.{sampled}")]
+    if _is_wordy(across) and not (_is_wordy(up) and len(up.names) >= len(across.names)):
+        across, up = up, across
     (column, columns), (row, rows) = _side(across), _side(up)
-    if max(len(columns), len(rows)) > MOST_SIDE:
+    most_columns = figures.MOST_LINES if _is_wordy(across) else MOST_SIDE
+    if len(columns) > most_columns or len(rows) > (MOST_ROWS if up.at is None else MOST_SIDE):
         return []
     cells = _averages(means, row * len(columns) + column, len(rows) * len(columns))
     write = number_format(float(np.nanmax(cells) - np.nanmin(cells)))
@@ -220,12 +248,26 @@ def _map(outline: Outline, metric: str, across: Varied, up: Varied) -> list[Figu
         text = np.reshape([write(cell) for cell in cells], (len(rows), -1)).tolist()
         heat |= {"text": text, "texttemplate": "%{text}", "xgap": 2, "ygap": 2}
     bare: Json = {"showline": False, "ticks": ""}
-    layout = {
-        "xaxis": figures.named_axis(across.title, columns, **bare),
-        "yaxis": figures.named_axis(up.title, rows, **bare),
-    }
+    data, layout = [heat], {"yaxis": figures.named_axis(up.title, rows, **bare)}
+    if _is_wordy(across):  # Its columns go by letters, which a legend explains.
+        key = {"x": [None], "y": [None], "mode": "markers", "marker": {"color": "rgba(0,0,0,0)"}}
+        letters = list("ABCDEFGH"[: len(columns)])
+        data += [
+            key | {"name": labels.entry(f"{a}: {b}")} for a, b in zip(letters, columns, strict=True)
+        ]
+        columns, layout = letters, layout | figures.legend(across.title)
+    layout["xaxis"] = figures.named_axis(across.title, columns, **bare)
+    if _is_wordy(up):
+        heat["showscale"] = not small
+        layout["yaxis"] = figures.row_axis([*map(labels.row, rows)]) | {"showgrid": False}
+        layout["yaxis"]["title"] = {"text": literal(up.title, 14)}
+        layout["xaxis"]["title"] = figures.value_axis(across.title)["title"]
     note += _over(outline, across, up) + " A blank cell has no value." * bool(np.isnan(cells).any())
-    return [Figure(title, [heat], layout, note.strip())]
+    return [Figure(title, data, layout, note.strip(), row_height=36 * _is_wordy(up))]
+
+
+def _is_wordy(varied: Varied) -> bool:
+    return varied.at is None and not figures.fit_side_by_side(varied.names)
 
 
 def _side(varied: Varied) -> tuple[Codes, list[str]]:

@@ -1,46 +1,28 @@
-"""The findings on hypotheses, surveys, judges and audits."""
+"""The findings on hypotheses and audits."""
 
-import contextlib
+from itertools import groupby
 
-import numpy as np
-
-from sim_core.analysis.audits import current_audits, sentences_of, subject_of
-from sim_core.analysis.comparison import Comparison, compare
-from sim_core.analysis.effects import Effect
-from sim_core.analysis.factors import Factor
-from sim_core.analysis.hypotheses import SUPPORTED, tested
-from sim_core.analysis.respondents import GROUP, assigned_in
-from sim_core.errors import InputError
-from sim_core.report import claims, contrasts, figures
-from sim_core.report.contrasts import MOST_COMPARED, Contrast
-from sim_core.report.figures import Figure, Finding, ReportTable, literal, numbers
-from sim_core.report.outline import MOST_FACTORS, MOST_METRICS, Outline
-from sim_core.report.wording import Writer, number_format, with_interval
-from sim_core.store.records import Audit
-
-MOST_SENTENCES = 3
+from sim_core.analysis.audits import current_audits, losses_in, sentences_of, subject_of
+from sim_core.analysis.caveats import but
+from sim_core.analysis.hypotheses import SUPPORTED, HypothesisTest, tested
+from sim_core.report import contrasts, labels
+from sim_core.report.dot_plots import CLEAR, DOUBTED, UNCLEAR, Ends, dot_plot
+from sim_core.report.figures import Finding, ReportTable
+from sim_core.report.outline import Outline
+from sim_core.report.wording import number_format, with_interval
+from sim_core.store.records import Audit, AuditCell
 
 
-def hypotheses(outline: Outline) -> list[Finding]:
-    """Return a finding for the hypotheses that were fixed, and one for the exploratory ones."""
+def hypotheses(outline: Outline) -> tuple[list[Finding], list[str]]:
+    """Return a finding for each hypothesis, and notes on how they were fixed."""
     tests, notes = tested(outline.snapshot)
     found = []
-    for kind in ("fixed in advance", "exploratory"):
-        if not (own := [test for test in tests if test.exploratory == (kind == "exploratory")]):
-            continue
-        supported = sum(test.verdict == SUPPORTED for test in own)
-        headline = f"Hypotheses, {kind}: {supported} of {len(own)} supported"
-        sentences = [outline.public(test._replace(warnings=[]).sentence()) for test in own]
-        warnings = [outline.public(warning) for test in own for warning in test.warnings]
-        rows = {f"{n + 1}. {test.name}": test.effect or Effect(0) for n, test in enumerate(own)}
-        figure = _intervals(f"Hypotheses, {kind}", "difference from the baseline", rows, "diff")
-        said = (
-            notes[-1:]
-            if kind == "exploratory"
-            else notes[: len(notes) - any(t.exploratory for t in tests)]
-        )
-        found.append(Finding(headline, sentences + said, [*dict.fromkeys(warnings)], figure))
-    return found
+    for exploratory, kind in ((False, "fixed in advance"), (True, "exploratory")):
+        family = [test for test in tests if test.exploratory == exploratory]
+        label = f"Hypotheses, {kind}: {_tally(family)}"
+        by_name = groupby(family, lambda test: test.name)
+        found += [_tested(outline, list(own))._replace(label=label) for _, own in by_name]
+    return found, notes
 
 
 def audits(outline: Outline) -> list[Finding]:
@@ -48,109 +30,63 @@ def audits(outline: Outline) -> list[Finding]:
     return [_audited(outline, audit) for audit in current_audits(outline.view)]
 
 
-def answers(outline: Outline) -> list[Finding]:
-    """Return a finding for each question and judge, by all that was swept or assigned."""
-    snapshot, plan = outline.snapshot, outline.snapshot.plan
-    swept = [varied.factor.name for varied in outline.factors if not varied.continuous]
-    several = any(len(c.spec.groups) > 1 for c in plan.conditions)
-    of_agents = [*swept, *assigned_in(plan), *[GROUP] * several][:MOST_FACTORS]
-    metrics = [(name, of_agents) for name in snapshot.answer_metrics[:MOST_METRICS]]
-    metrics += [(o.name, of_agents if judge.per_agent else swept) for o, judge in plan.judges]
-    found = []
-    for metric, factors in metrics:
-        with contextlib.suppress(InputError):  # No finished run has a value.
-            every = (compare(snapshot, metric, by, power=False) for by in factors)
-            compared = [one for one in every if 1 < len(one.levels) <= MOST_COMPARED]
-            found.append(
-                _compared(
-                    outline, compared or [compare(snapshot, metric, "condition", power=False)]
-                )
-            )
-    return found
+def _tally(tests: list[HypothesisTest]) -> str:
+    supported = [test for test in tests if test.verdict == SUPPORTED]
+    doubted = sum(bool(test.effect and test.effect.caveat) for test in supported)
+    losses = f", but losses could explain {'that' if len(supported) == 1 else doubted}"
+    return f"{len(supported)} of {len(tests)} supported" + losses * bool(doubted)
 
 
-def _compared(outline: Outline, found: list[Comparison]) -> Finding:
-    first, each = found[0], [_as_contrast(outline, one) for one in found]
-    means = [effect.mean for one in found for effect in one.effects if effect.mean is not None]
-    write = contrasts.writer(each, float(np.ptp(means)) if means else 0)
-    usable = sorted(filter(claims.changes, each), key=claims.weight, reverse=True)
-    sentences = [
-        claims.sentence(first.metric, one, [c.varied.title for c in each if c is not one], write)
-        for one in usable[:MOST_SENTENCES]
-    ]
-    sentences += [_what_it_is(outline, first), *dict.fromkeys(one.unit_note for one in found)]
-    sentences += [_agreement(first)] * first.is_corrected
-    warnings = [outline.public(w) for one in found for w in one.warnings if "--where" not in w]
-    rows = {
-        f"{one.varied.title} = {one.names[at]}" if len(one.names) > 1 else "all": one.effects[at]
-        for one in each
-        for at in one.order[: max(contrasts.MOST_ROWS // len(each), 2)]
-    }
-    headline = f"{first.metric} averages {write(first.effects[0].mean)}"
-    return Finding(
-        claims.headline(first.metric, usable) if usable else headline,
-        list(filter(None, sentences)),
-        [
-            warning
-            for warning in dict.fromkeys(warnings)
-            if usable or "only one level" not in warning
-        ],
-        _intervals(f"{first.metric}: means, with 95% intervals", first.description, rows, "mean"),
-        contrasts.table(each, write, "Runs" if first.unit == "run" else "Answers"),
-        bool(usable) and claims.weight(usable[0])[0],
+def _tested(outline: Outline, tests: list[HypothesisTest]) -> Finding:
+    """Return the finding on one hypothesis, which has a test for each level."""
+    first, found = tests[0], tests[0].comparison
+    headline = f"{first.name}: {_tally(tests)}"
+    if len(tests) == 1:
+        claim = first.claim.replace(" to be ", " is ", 1) if found else f"there is {first.claim}"
+        headline = f"{first.verdict.capitalize()}: the hypothesis that {claim}"
+        if few := first.lack():
+            headline = f"{few.capitalize()} whether {claim}"
+        headline += but(first.effect, brief=True) if first.effect else ""
+    warnings = [outline.public(warning) for test in tests for warning in test.warnings]
+    finding = Finding(
+        outline.public(headline),
+        [outline.public(test._replace(warnings=[]).sentence()) for test in tests],
+        [*dict.fromkeys(warnings)],
     )
-
-
-def _as_contrast(outline: Outline, found: Comparison) -> Contrast:
-    swept = (
-        v for v in outline.factors if v.factor.name == found.by and v.factor.levels == found.levels
-    )
-    factor = Factor(found.by, found.by, found.levels, np.arange(len(found.levels)))
-    varied = next(swept, None) or outline.varied(factor)
-    return Contrast(varied, varied.names, varied.order, found.baseline, found.effects, [])
-
-
-def _what_it_is(outline: Outline, found: Comparison) -> str:
-    snapshot = outline.snapshot
-    if outcome := snapshot.outcomes.get(found.metric):
-        return f"{found.metric} is {outline.public(outcome.description)}."
-    name = found.metric if found.metric in snapshot.questions else found.metric.partition("=")[0]
-    first, *others = snapshot.questions[name]
-    which = "One form of the question" if others else "The question"
-    return f"{which} is “{outline.public(first.question)}”"
-
-
-def _agreement(found: Comparison) -> str:
-    labels = sum(one.labelled for one in found.agreements)
-    agreeing = sum(one.labelled * (one.agreement or 0) for one in found.agreements)
-    return (
-        f"The judge agrees with {agreeing / (labels or 1):.0%} of a person's {labels:,} labels, by "
-        "which the means and intervals are corrected."
+    if found is None:
+        return finding
+    one = contrasts.as_contrast(outline, found)
+    return finding._replace(
+        figures=contrasts.means(f"{first.name}: {found.description}", found.description, [one]),
+        metric=found.metric,
+        caveat=next((but(t.effect) for t in tests if t.effect and t.effect.caveat), ""),
     )
 
 
 def _audited(outline: Outline, audit: Audit) -> Finding:
     cells = sorted(audit.cells, key=lambda cell: (cell.diff is None, -(cell.diff or 0)))
-    rows = {
-        cell.variant: Effect(0, diff=cell.diff, diff_low=cell.diff_low, diff_high=cell.diff_high)
-        for cell in cells
-    }
+    series: dict[str, dict[int, Ends]] = {CLEAR: {}, UNCLEAR: {}, DOUBTED: {}}
+    for y, cell in enumerate(cells):
+        is_clear = (cell.diff_low or 0) * (cell.diff_high or 0) > 0
+        series[DOUBTED if cell.caveat else CLEAR if is_clear else UNCLEAR][y] = _ends(cell)
     write = number_format(max((abs(cell.diff or 0) for cell in cells), default=0))
     table = [
-        [
-            cell.variant,
-            outline.public(", ".join(cell.changes)),
-            _ends(write, rows[cell.variant], "diff"),
-        ]
-        for cell in audit.cells
+        [c.variant, outline.public(", ".join(c.changes)), with_interval(write, *_ends(c), True)]
+        for c in audit.cells
     ]
+    subject, rows = outline.public(subject_of(audit)), [labels.row(c.variant) for c in cells]
+    title = f"Specification curve of {audit.metric}, by {audit.by}"
     return Finding(
-        f"Audit: {_conclusion(audit)}",
+        f"Audit: {_conclusion(audit)}{losses_in(audit)}",
         [outline.public(sentence) for sentence in sentences_of(audit)],
-        [],
-        _intervals("Specification curve", outline.public(subject_of(audit)), rows, "diff"),
-        ReportTable(["Variant", "Changes", "Difference (95% interval)"], table, labels=2),
+        figures=dot_plot(title, subject, rows, series, of_differences=True),
+        table=ReportTable(["Variant", "Changes", "Difference (95% interval)"], table, labels=2),
+        metric=audit.metric,
     )
+
+
+def _ends(cell: AuditCell) -> Ends:
+    return cell.diff, cell.diff_low, cell.diff_high
 
 
 def _conclusion(audit: Audit) -> str:
@@ -161,37 +97,3 @@ def _conclusion(audit: Audit) -> str:
         return f"the difference in {audit.metric} does not always keep its sign"
     where = " wherever it could be measured" * (measured < len(audit.cells))
     return f"the difference in {audit.metric} keeps its sign{where}"
-
-
-def _intervals(title: str, axis: str, rows: dict[str, Effect], of: str) -> Figure | None:
-    """Return a figure with a row for each effect, that shows its `mean` or its `diff`."""
-    ends = np.array([_values(effect, of) for effect in rows.values()], float).reshape(-1, 3).T
-    if np.isnan(ends[0]).all():
-        return None
-    write, colour = number_format(float(np.nanmax(np.abs(ends)))), figures.CATEGORIES[0]
-    names = [literal(name, 24) for name in rows]
-    points = {
-        "x": numbers(ends[0]),
-        "y": list(range(len(rows))),
-        "text": [literal(_ends(write, effect, of)) for effect in rows.values()],
-        "hoverinfo": "text",
-        "mode": "markers",
-        "marker": {"color": colour, "size": 9},
-        "error_x": figures.bars(ends[0], ends[1], ends[2], colour),
-    }
-    zero = (
-        {"zeroline": True, "zerolinecolor": "#8a94a0", "rangemode": "tozero"}
-        if of == "diff"
-        else {}
-    )
-    layout = {"xaxis": figures.axis(axis, **zero), "yaxis": figures.row_axis("", names)}
-    return Figure(title, [points], layout, height=figures.height_for(names))
-
-
-def _values(effect: Effect, of: str) -> list[float | None]:
-    return [getattr(effect, of + end) for end in ("", "_low", "_high")]
-
-
-def _ends(write: Writer, effect: Effect, of: str) -> str:
-    value, low, high = _values(effect, of)
-    return with_interval(write, value, low, high, of == "diff")

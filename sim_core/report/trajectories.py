@@ -12,8 +12,8 @@ import pyarrow.dataset as ds
 
 from sim_core.analysis.inference import Codes, Reals
 from sim_core.analysis.naming import listed
-from sim_core.report import figures
-from sim_core.report.figures import MOST_LINES, Figure, Figures, Json, literal, numbers
+from sim_core.report import figures, labels
+from sim_core.report.figures import MOST_LINES, Figure, Figures, Json, numbers
 from sim_core.report.learning_curves import returns_by_group
 from sim_core.report.means import Means, means_of
 from sim_core.report.outline import MOST_METRICS, Outline, Varied
@@ -48,7 +48,7 @@ def trajectories(outline: Outline, table: Callable[[str], ds.Dataset]) -> Figure
     """Return figures of the metrics that change over time."""
     metrics = [name for name in outline.snapshot.metrics if name not in outline.snapshot.outcomes]
     shown = [name for name in outline.metrics if name in metrics] or metrics[:MOST_METRICS]
-    if not (outline.metrics and shown):
+    if outline.search or not (outline.metrics and shown):
         return Figures({}, [])
     rows = _rows(outline)
     steps, stride = _steps(outline, rows)
@@ -87,7 +87,8 @@ def trajectories(outline: Outline, table: Callable[[str], ds.Dataset]) -> Figure
         notes.append(f"These are a random {len(rows):,} of {outline.done.sum():,} finished runs.")
     notes += [f"One step in {stride:,} is shown."] * (stride > 1)
     notes += [f"Only the first {MOST_SPLITS} factors are shown."] * (len(splits) > MOST_SPLITS)
-    return Figures(found, notes)
+    caption = " ".join(notes)
+    return Figures({m: [f._replace(caption=caption) for f in of] for m, of in found.items()}, notes)
 
 
 def _rows(outline: Outline) -> Codes:
@@ -187,7 +188,7 @@ def _figure(
         low = np.where(steps < split.shared_until, np.nan, middle.low) if bands else middle.low
         bands.append(figures.band(steps, low, middle.high, colour, str(number)))
         means.append(middle.mean)
-        line: Json = {"name": literal(name), "legendgroup": str(number), "legendrank": number}
+        line: Json = {"name": labels.entry(name), "legendgroup": str(number), "legendrank": number}
         line["hovertemplate"] = "step %{x}: %{y:.4~g}"
         end = int(np.searchsorted(steps, series.ends[own].max()))
         few = len(steps) <= 12 or np.isfinite(middle.mean).sum() == 1
@@ -205,7 +206,7 @@ def _figure(
     title = f"{metric}, by {split.title}" if split.title else metric
     note = f"{split.note} {figures.coinciding(means)}".strip()
     # The first line is drawn last, so that the steps which arms share have the control's colour.
-    return Figure(title, [*bands, *reversed(lines)], layout, note, 360)
+    return Figure(title, [*bands, *reversed(lines)], layout, note)
 
 
 def _quartiles(values: Reals) -> Means:

@@ -1,6 +1,7 @@
 """Writes a folder's report, and knows when the one there is still right."""
 
 import contextlib
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -8,10 +9,15 @@ from sim_core.analysis.snapshot import Snapshot
 from sim_core.store.frames import checksum
 from sim_core.store.records import RELEASE
 
+if TYPE_CHECKING:
+    from sim_core.analysis.humans import People
+
 REPORT = "report.html"
 
 
-def write_report(snapshot: Snapshot, *, unless_current: bool = False) -> None:
+def write_report(
+    snapshot: Snapshot, people: "People | None" = None, *, unless_current: bool = False
+) -> None:
     """Write `REPORT`, or leave it `unless_current`. Raises `InputError` and `StoreUnwritable`."""
     folder, view, progress = snapshot.folder, snapshot.view, snapshot.progress
     shown = msgspec.json.encode(
@@ -24,4 +30,4 @@ def write_report(snapshot: Snapshot, *, unless_current: bool = False) -> None:
             return
     from sim_core.report.page import page
 
-    folder.replace(REPORT, page(snapshot, RELEASE) + stamp)
+    folder.replace(REPORT, page(snapshot, RELEASE, people) + stamp)

@@ -201,13 +201,17 @@ class Registration(Struct, frozen=True):
 
 
 class AuditCell(Struct, frozen=True):
-    """The difference under one variant of an experiment. `changes` are its values by path."""
+    """The difference under one variant of an experiment. `changes` are its values by path.
+
+    `caveat` says which losses could explain it.
+    """
 
     variant: str
     diff: float | None
     diff_low: float | None
     diff_high: float | None
     changes: dict[str, Any]
+    caveat: str | None = None
 
 
 class Audit(Struct, frozen=True):

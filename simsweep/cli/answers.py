@@ -61,6 +61,7 @@ def comparison_page(every: list["Comparison"]) -> str:
             parts.append("The difference changes its sign, so no one p-value describes it.")
             parts += [f"{_cells_table(found)}\n\nOn average:"] if found.cells else []
         parts.append(_effects_table(found))
+        parts += filter(None, ["\n".join(_caveats(found))])
         parts += [_columns_table(found, of) for of in (found.agreements, found.humans) if of]
     return "\n\n".join([*parts, wrapped(_notes(every))])
 
@@ -76,8 +77,22 @@ def _effects_table(found: "Comparison") -> str:
         if at == found.baseline:
             row[3:] = ["baseline", *[""] * (len(row) - 4)]
         rows.append([NOTHING if cell is None else cell for cell in row])
-    header += [f"{_drawn(found)} needed"] if found.detect else []
+    header += [f"{found.drawn}s needed"] if found.detect else []
     return grid(header, rows, digits=4) + rest(len(found.levels))
+
+
+def _caveats(found: "Comparison") -> list[str]:
+    """Return a sentence for each difference that losses could explain, or that is too uncertain."""
+    from sim_core.analysis.caveats import but, too_few
+    from sim_core.analysis.inference import ALPHA
+
+    lines = []
+    for level, effect in zip(found.levels[:MOST_ROWS], found.effects, strict=False):
+        what, value = ("mean", effect.mean) if len(found.levels) == 1 else ("diff", effect.diff)
+        few = too_few(effect, found.drawn) * ((effect.p or 0) >= ALPHA)
+        if value is not None and (end := but(effect) or f", but {few}" * bool(few)):
+            lines.append(wrapped([f"At {show(level, 60)}, the {what} is {value:.4g}{end}."]))
+    return lines
 
 
 def _cells_table(found: "Comparison") -> str:
@@ -115,7 +130,8 @@ def _notes(every: list["Comparison"]) -> list[str]:
         notes.append("Means and intervals are corrected by the labels, which `agreement` is with.")
     if found.humans:
         notes.append(
-            "`sd ratio` is the simulated spread over people's, and `distance` is Wasserstein's."
+            "`sd ratio` is the simulated spread over people's, and `distance` is Wasserstein's. "
+            "`simsweep report DIR --against FILE` draws both."
         )
     if not (tested := [effect for effect in found.effects if effect.p is not None]):
         return notes
@@ -131,14 +147,10 @@ def _notes(every: list["Comparison"]) -> list[str]:
         "p is not adjusted across the tables." * (len(every) > 1),
         f"The effect size is in standard deviations of a {found.unit}.",
         "A true difference as large as `detectable` is found 80% of the time.",
-        f"So is one of {found.detect:g}, with the {_drawn(found)} that each level needs."
+        f"So is one of {found.detect:g}, with the {found.drawn}s that each level needs."
         if found.detect
-        else f"--detect DIFF says how many {_drawn(found)} a smaller one needs.",
+        else f"--detect DIFF says how many {found.drawn}s a smaller one needs.",
     ]
-
-
-def _drawn(found: "Comparison") -> str:
-    return "replicates" if found.unit == "run" else "respondents"
 
 
 def sensitivity_page(found: "Sensitivity") -> str:

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from msgspec.structs import replace
+
 from sim_core.dry_run.trial import tried
 from sim_core.errors import InputError
 from sim_core.experiment.mistakes import dotted
@@ -12,6 +14,7 @@ from sim_core.resolve.parameters import parameters_in
 from sim_core.resolve.reading import Reading
 from sim_core.rounds.calibration import Calibrated, Calibration, SearchRange, read_range
 from sim_core.store.layout import open_folder
+from sim_core.sweep.coordinator import SweepCoordinator
 from simsweep.cli.folders import default_out, refuse_unrelated
 from simsweep.cli.output import Result, say
 from simsweep.cli.pages import count, grid
@@ -30,7 +33,7 @@ def calibrate_sweep(request: RunRequest, loss: str, given: list[str], runs: int)
 
     def plan_with(rows: list[dict[str, Any]]) -> Plan:
         with reading.resolving(table(rows)) as (resolved, _):
-            return resolved.plan
+            return _noted(resolved.plan, loss)
 
     if len({one.path for one in ranges}) < len(ranges):
         raise InputError("--range is given twice for one path.")
@@ -53,7 +56,12 @@ def calibrate_sweep(request: RunRequest, loss: str, given: list[str], runs: int)
     folder = open_folder(request.out or usual.with_name(f"{usual.name}-calibration"))
     if request.out is None:
         refuse_unrelated(folder, request.file, plan)
-    sweep = carry_out(request, folder, plan, notices, search)
+
+    def conclude(sweep: SweepCoordinator) -> None:
+        if search.result:
+            sweep.take_up(_noted(sweep.view.given.plan, loss, search.result))
+
+    sweep = carry_out(request, folder, _noted(plan, loss), notices, search, conclude)
     ran, found = result_of(sweep, for_python=False), search.result
     if found is None:
         return ran._replace(exit_code=ran.exit_code or 1)
@@ -62,6 +70,12 @@ def calibrate_sweep(request: RunRequest, loss: str, given: list[str], runs: int)
     if request.for_python:
         say(_page(found, loss, made, root))
     return Result(lambda: data, lambda: _page(found, loss, made, root), ran.exit_code)
+
+
+def _noted(plan: Plan, loss: str, found: Calibrated | None = None) -> Plan:
+    """Return the plan with what the report must know: that it is a search, and what that found."""
+    search = {"minimize": loss} | (found._asdict() if found else {})
+    return replace(plan, design=plan.design | {"calibration": search})
 
 
 def _typed(ranges: list[SearchRange], plan: Plan, whole: set[str]) -> list[SearchRange]:

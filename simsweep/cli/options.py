@@ -35,6 +35,12 @@ class Remedy(enum.StrEnum):
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The experiment file.")]
 Out = Annotated[str, typer.Argument(metavar="DIR", help="A sweep's output folder.")]
+Against = Annotated[
+    str | None, typer.Option(metavar="FILE", help="People's answers, to set beside these.")
+]
+Weight = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The people's weights, in that file.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value to standard output.")]
 ForPython = Annotated[bool, typer.Option("--for-python", hidden=True)]
 Workers = Annotated[

@@ -1,37 +1,24 @@
 // Draws each figure as it comes into view, switches between metrics, and saves figures as SVG.
 "use strict";
 
-const FONT = { family: "Inter, system-ui, Helvetica, Arial, sans-serif", size: 12, color: "#3a4452" };
-const AXIS = {
-  automargin: true,
-  zeroline: false,
-  showline: true,
-  linecolor: "#c9d0d8",
-  gridcolor: "#edf0f3",
-  ticks: "outside",
-  ticklen: 4,
-  tickcolor: "#c9d0d8",
-  exponentformat: "power",
-  minexponent: 5,
-  separatethousands: true,
-  title: { standoff: 10, font: { size: 13 } },
-};
-const TEMPLATE = {
-  layout: {
-    font: FONT,
-    margin: { l: 8, r: 12, t: 14, b: 8 },
-    xaxis: AXIS,
-    yaxis: AXIS,
-    showlegend: false,
-    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", title: { side: "top" }, tracegroupgap: 0 },
-    hovermode: "closest",
-    hoverlabel: { bgcolor: "#fff", font: FONT, namelength: -1 },
-  },
-};
+// A figure comes in the colours of paper. These of them are the page's, and follow its theme.
+const THEMED = { "#ffffff": "--paper", "#1b2430": "--ink", "#222222": "--ink", "#6b7480": "--soft", "#c9d0d8": "--edge", "#edf0f3": "--grid" };
+const DARK = matchMedia("screen and (prefers-color-scheme: dark)");
 // On a touch screen, a drag must scroll the page.
 const DRAG = matchMedia("(pointer: coarse)").matches ? false : "zoom";
 
-const dataOf = (element) => JSON.parse(element.querySelector("script").textContent);
+const dataOf = (element, reviver) => JSON.parse(element.querySelector("script").textContent, reviver);
+
+function themed(key, value) {
+  if (!DARK.matches || !key.endsWith("color") || !/^#[0-9a-f]{6}$/.test(value)) return value;
+  if (value in THEMED) return getComputedStyle(document.body).getPropertyValue(THEMED[value]).trim();
+  const [r, g, b] = [1, 3, 5].map((at) => parseInt(value.slice(at, at + 2), 16));
+  const paler = Math.max(0, 1 - (0.3 * r + 0.6 * g + 0.1 * b) / 125) * 0.6;
+  return `rgb(${[r, g, b].map((part) => Math.round(part + (255 - part) * paler))})`;
+}
+
+// Lines that were broken only to fit a phone are whole on paper.
+const unbroken = (key, value) => (typeof value === "string" ? value.replaceAll("<BR>", "") : value);
 
 function download(name, address) {
   const link = document.createElement("a");
@@ -40,25 +27,34 @@ function download(name, address) {
   link.click();
 }
 
+function paint(figure) {
+  const plot = figure.querySelector(".plot");
+  const { data, layout } = dataOf(figure, themed);
+  if (plot.offsetWidth > 480) layout.xaxis.title.text = unbroken("", layout.xaxis.title.text);
+  const config = { displayModeBar: false, showTips: false, typesetMath: false };
+  const size = { width: plot.offsetWidth || plot.layout.width, height: plot.offsetHeight || plot.layout.height };
+  Plotly.react(plot, data, { ...layout, ...size, dragmode: DRAG }, config);
+}
+
 function draw(figure) {
   const plot = figure.querySelector(".plot");
   if (plot.data || !plot.offsetWidth) return;
-  const { data, layout } = dataOf(figure);
-  const config = { displayModeBar: false, showTips: false, typesetMath: false };
-  Plotly.newPlot(plot, data, { ...layout, template: TEMPLATE, dragmode: DRAG }, config);
+  paint(figure);
   new ResizeObserver(() => {
-    const width = plot.offsetWidth;
-    if (width && Math.abs(width - plot.querySelector("svg").clientWidth) > 1) Plotly.Plots.resize(plot);
+    if (plot.offsetWidth && plot.offsetWidth !== plot.layout?.width) paint(figure);
   }).observe(plot);
 }
 
 async function save(figure) {
-  const { data, layout, height } = dataOf(figure);
-  const size = { format: "svg", width: 720, height: height + 60 };
-  const address = await Plotly.toImage({ data, layout: { ...layout, template: TEMPLATE } }, size);
+  const { data, layout, paper } = dataOf(figure, unbroken);
+  const size = { format: "svg", width: paper.width, height: paper.height };
+  const address = await Plotly.toImage({ data, layout: { ...layout, ...paper } }, size);
   download(figure.querySelector(".title").textContent, address);
 }
 
+DARK.addEventListener("change", () => {
+  for (const plot of document.querySelectorAll(".chart .js-plotly-plot")) paint(plot.parentElement);
+});
 const nearView = new IntersectionObserver(
   (entries) => entries.forEach((entry) => entry.isIntersecting && draw(entry.target)),
   { rootMargin: "1200px" },

@@ -9,7 +9,7 @@ import typer
 
 from sim_core.errors import InputError
 from simsweep.cli import output
-from simsweep.cli.options import Json, Out, perform
+from simsweep.cli.options import Against, Json, Out, Weight, perform
 
 app = typer.Typer()
 
@@ -97,12 +97,8 @@ def compare(
     within: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Compare for each value of this column.")
     ] = None,
-    against: Annotated[
-        str | None, typer.Option(metavar="FILE", help="People's answers, to set beside these.")
-    ] = None,
-    weight: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The people's weights, in that file.")
-    ] = None,
+    against: Against = None,
+    weight: Weight = None,
     as_json: Json = False,
 ) -> None:
     """Give means and their differences, with 95% intervals."""

@@ -7,19 +7,19 @@ from typing import Annotated
 import typer
 
 from simsweep.cli import output
-from simsweep.cli.options import Json, Out, perform
+from simsweep.cli.options import Against, Json, Out, Weight, perform
 
 app = typer.Typer()
 
 
 @app.command()
-def report(out: Out, as_json: Json = False) -> None:
+def report(out: Out, against: Against = None, weight: Weight = None, as_json: Json = False) -> None:
     """Write DIR/report.html: the answer, figures and transcripts."""
 
     def command() -> output.Result:
         from simsweep import reporting
 
-        path = str(reporting.report(out))
+        path = str(reporting.report(out, against=against, weight=weight))
         return output.Result(lambda: {"report": path}, lambda: path)
 
     perform(command, as_json)

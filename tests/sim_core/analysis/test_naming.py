@@ -13,7 +13,7 @@ START = "You are playing a game with three others. "
         (["calm", "very\n wild", ""], ["calm", "very wild", '""']),
         ([START, "none"], ["You are playing a game with three…", "none"]),
         ([START + "Give.", START + "Keep.", "no"], ["…others. Give.", "…others. Keep.", "no"]),
-        (["x" * 50 + "1", "x" * 50 + "2"], ["…" + "x" * 12 + "1", "…" + "x" * 12 + "2"]),
+        (["x" * 90 + "1", "x" * 90 + "2"], ["…" + "x" * 12 + "1", "…" + "x" * 12 + "2"]),
         (["a b", "a\nb"], ["#1 a b", "#2 a b"]),
     ],
 )

@@ -151,8 +151,8 @@ def test_labelled_conditions_go_by_their_labels(page_of):
 @pytest.mark.parametrize(
     ("method", "replicates", "said"),
     [
-        ("lhs", 1, "In one replicate, y rises with a Over"),
-        ("lhs", 2, "y rises with a Over"),
+        ("lhs", 1, "In one replicate, y rises with a y: difference"),
+        ("lhs", 2, "y rises with a y: difference"),
         ("saltelli", 1, "a accounts for more of y than any other parameter"),
     ],
 )
