@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 # The lock file is made by uv, and uv installs it several times faster than pip does.
 UV := uv==0.13.15
 
-.PHONY: install demo lint test test-slow test-all lock chaos validate bench
+.PHONY: install demo lint test test-slow test-all docs reference lock chaos validate bench
 
 install: $(INSTALLED)
 
@@ -35,7 +35,14 @@ test: install
 test-slow: install
 	$(BIN)/pytest -q -n 2 --dist loadgroup --durations=10 -m slow
 
-test-all: lint test test-slow
+test-all: lint docs test test-slow
+
+docs: install
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . site
+	@echo "The manual is at site/index.html."
+
+reference: install
+	$(BIN)/python -m docs.generate
 
 chaos: install
 	$(BIN)/python -m benchmarks.chaos

@@ -82,6 +82,7 @@ if TYPE_CHECKING:
     from simsweep.flow import sweep_flow as sweep_flow
     from simsweep.library import available as available
     from simsweep.library import new as new
+    from simsweep.library import schema as schema
     from simsweep.publishing import bundle as bundle
     from simsweep.publishing import plan as plan
     from simsweep.publishing import replay as replay
@@ -156,7 +157,7 @@ _HOMES = {
     "sim_core.router.router": ("EnvRouter",),
     "simsweep.api": ("Experiment", "audit", "calibrate", "check", "run"),
     "simsweep.flow": ("sweep_flow",),
-    "simsweep.library": ("available", "new"),
+    "simsweep.library": ("available", "new", "schema"),
     "simsweep.publishing": ("bundle", "plan", "replay"),
     "simsweep.reporting": ("report",),
     "simsweep.results": (

@@ -1,7 +1,8 @@
-"""What comes with simsweep: its worlds, policies and examples."""
+"""What comes with simsweep: its worlds, policies, examples and manual."""
 
+import json
 import os
-import shutil
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from sim_core.errors import InputError, brief, suggest
 
 DEFAULT_EXAMPLE = "free-riding"
 EXPERIMENT = "experiment.yaml"
+SCHEMA = "simsweep.schema.json"
 
 
 def available() -> dict[str, list[dict[str, Any]]]:
@@ -32,7 +34,8 @@ def available() -> dict[str, list[dict[str, Any]]]:
 def new(name: str | os.PathLike[str], template: str | None = None) -> Path:
     """Copy an example into the folder `name`, and return the path of its experiment file.
 
-    A `name` that ends in .yaml is the file itself. No existing file is overwritten.
+    A `name` that ends in .yaml is the file itself. No existing file is overwritten. The file names
+    a JSON Schema, which is written beside it for editors.
     """
     target, examples = Path(name), _examples()
     template = template or (target.stem if target.stem in examples else DEFAULT_EXAMPLE)
@@ -49,17 +52,37 @@ def new(name: str | os.PathLike[str], template: str | None = None) -> Path:
             raise InputError(f"{copy} exists already. Choose another name.")
         file.parent.mkdir(parents=True, exist_ok=True)
         for source, copy in copies.items():
-            shutil.copyfile(source, copy)
+            content = source.read_bytes()
+            copy.write_bytes(_naming_the_schema(content) if source.suffix == ".yaml" else content)
+        if not file.with_name(SCHEMA).exists():
+            file.with_name(SCHEMA).write_text(json.dumps(schema(), indent=1) + "\n")
     except OSError as error:
         raise InputError(f"Cannot write {file}: {error.strerror}.") from None
     return file
 
 
-def _examples() -> dict[str, Path]:
+def schema() -> dict[str, Any]:
+    """Return the JSON Schema of an experiment file, with the installed worlds and policies."""
+    from simsweep.file_schema import file_schema
+
+    return file_schema()
+
+
+def shipped(name: str) -> Path:
+    """Return a folder that is inside the package once installed, and beside it in a checkout."""
     package = Path(__file__).parent
-    # Inside the package once installed, and beside it in a checkout.
-    root = package / "examples" if (package / "examples").is_dir() else package.parent / "examples"
-    return {file.parent.name: file.parent for file in sorted(root.glob(f"*/{EXPERIMENT}"))}
+    return package / name if (package / name).is_dir() else package.parent / name
+
+
+def _naming_the_schema(experiment: bytes) -> bytes:
+    """Add the comment that editors look for, apart from the opening one, which is the title."""
+    comment = f"\n# yaml-language-server: $schema={SCHEMA}\n".encode()
+    return re.sub(rb"\A(#.*\n)*", lambda title: title[0] + comment, experiment, count=1)
+
+
+def _examples() -> dict[str, Path]:
+    files = sorted(shipped("examples").glob(f"*/{EXPERIMENT}"))
+    return {file.parent.name: file.parent for file in files}
 
 
 def _describe(cls: Any) -> dict[str, Any]:

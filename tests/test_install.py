@@ -29,7 +29,7 @@ def call(*line, cwd=None):
 def repository(tmp_path_factory):
     """The working tree as a repository of its own, so that uncommitted changes are tested too."""
     copy = tmp_path_factory.mktemp("repository")
-    ignored = shutil.ignore_patterns(".git", ".venv", ".*_cache", "results", "__pycache__")
+    ignored = shutil.ignore_patterns(".git", ".venv", ".*_cache", "results", "site", "__pycache__")
     shutil.copytree(ROOT, copy, ignore=ignored, dirs_exist_ok=True)
     call("git", "init", "--quiet", cwd=copy)
     call("git", "add", "--all", cwd=copy)
@@ -70,3 +70,5 @@ def test_installed_elsewhere_it_runs_beside_the_users_tasks_and_flows(source, re
     assert finished.code == 0, finished.err
     assert [run["answer"] for run in lab.rows("runs")] == [42]
     assert lab.spawn(venv / "bin/simsweep", "new", "study").finish().code == 0
+    manual = Path(lab.spawn(venv / "bin/simsweep", "docs").finish().out.strip())
+    assert manual.is_relative_to(venv) and (manual / "reference/keys.md").is_file()

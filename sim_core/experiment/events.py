@@ -53,14 +53,18 @@ class DataFile(Section):
     """A file that the experiment names, and its `encoding` if that is not to be detected."""
 
     file: Words
+    """Its path, from the experiment file's folder."""
     encoding: Encoding | None = None
+    """Any of Python's encodings, such as `cp1251`."""
 
 
 class Clock(Section):
     """The simulated time of step 1, and how far each step moves it."""
 
     start: str = "2000-01-01T00:00:00"
+    """The time of step 1."""
     tick: str = "1d"
+    """The length of a step: a number and `s`, `m`, `h`, `d` or `w`."""
 
     @field_validator("start")
     @classmethod
@@ -85,22 +89,31 @@ class Clock(Section):
 
 
 class Question(Section):
-    """One question of a survey. With no `options`, `scale` or `number`, its answer is free text.
-
-    It is put only where its `condition`, which the file calls `if`, holds.
-    """
+    """One question of a survey. With no `options`, `scale` or `number`, its answer is free text."""
 
     model_config = DEFERRED | ConfigDict(serialize_by_alias=True)
 
     question: Words
+    """Its wording, which is a template."""
     options: Annotated[list[str], Field(max_length=MAX_OPTIONS)] | None = None
+    """The answer is one of these."""
     several: bool = False
+    """The agent says yes or no to each of the `options`, and the answer is a JSON list."""
     shuffle: bool = False
+    """Each agent gets the `options` in an order of its own, which `surveys.option_order`
+    records."""
     letters: bool = False
+    """The `options` are listed as A, B and so on, and the agent answers with a letter. The table
+    still has the option."""
     scale: tuple[int, int] | None = None
+    """The answer is a whole number from the first of these to the second, as in `[1, 7]`."""
     labels: dict[int, Words] = {}
+    """Names for points of the `scale`. They follow the wording, as in "(1 = never, 7 = surely)"."""
     number: tuple[float, float] | None = None
+    """The answer is any number from the first of these to the second."""
     condition: Words | None = Field(None, alias="if")
+    """A Jinja condition, such as `answers.vote == 'reject'` or `persona.age > 17`. Where it does
+    not hold, the question is skipped."""
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> "Question":
@@ -147,23 +160,34 @@ def _as_groups(to: Any) -> Any:
 
 
 class Event(Section):
-    """Something that happens before the decisions of step `at`, or after the last step.
-
-    `order` has a survey's questions as they were written, where that matters.
-    """
+    """A `set`, `tell`, `ask` or `survey`, which happens before the decisions of step `at`."""
 
     at: Annotated[int, Field(ge=1), BeforeValidator(_as_step)]
+    """The step. A survey may also be at the `end`. In an arm of a fork, the default is the fork's
+    step."""
     set: Annotated[dict[str, Any], Field(min_length=1)] | None = None
+    """New values for parameters of modules and policies, by dotted path."""
     tell: Words | None = None
+    """A template whose text goes into every later prompt."""
     ask: Words | None = None
+    """An instruction in plain language, which a model carries out by writing code that calls
+    tools."""
     survey: Annotated[dict[str, Question], Field(min_length=1)] | None = None
+    """Questions for the model agents, each under a name of your choice."""
     to: Annotated[Any, AfterValidator(_as_groups)] = None
+    """With `tell` or `survey`: the group, or a list of groups. By default, everyone."""
     readonly: bool = False
+    """With `ask`: whether it is barred from changing anything."""
     variables: dict[str, Any] = {}
+    """With `ask`: the values that `{name}` stands for in the instruction."""
     summary: bool = False
+    """With `ask`: whether one more call puts the result into words."""
     intro: Words | None = None
+    """With `survey`: a template whose text comes before every question, such as a vignette."""
     remember: bool = False
+    """With `survey`: whether each question shows the agent's earlier questions and answers."""
     order: list[str] = []
+    """With `survey`: the order of the questions, where that matters. By default, as written."""
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> "Event":
@@ -205,6 +229,10 @@ class AskLimits(Section):
     """What one try at an `ask` may use, and how many more tries follow an error."""
 
     retries: Annotated[int, Field(ge=0, le=20)] = 2
+    """How many more tries follow an error."""
     seconds: Annotated[float, Field(gt=0, le=600)] = 2
+    """The processor time of one try."""
     memory_mb: Annotated[int, Field(ge=1, le=8000)] = 100
+    """The memory of one try, in megabytes."""
     tool_calls: Annotated[int, Field(ge=1, le=10**8)] = 10_000
+    """The calls of tools in one try."""

@@ -17,8 +17,12 @@ class Fork(Section):
     """Arms that part at step `at`. `resample` adds one that differs only in its model samples."""
 
     at: Annotated[int, Field(ge=1)]
+    """The first step in which the arms differ, from 1 to `steps`."""
     arms: Annotated[dict[str, list[dict[str, Any]]], Field(max_length=MAX_ARMS)] = {}
+    """Up to 100 lists of events, each under a name of your choice. The arm `control`, which changes
+    nothing, is always added."""
     resample: bool = False
+    """Adds the arm `resampled`, which changes nothing but draws fresh replies from the models."""
 
 
 class Arm(NamedTuple):

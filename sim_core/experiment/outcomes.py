@@ -43,27 +43,49 @@ def spans_in(text: str) -> Spans:
 
 
 class OutcomeKeys(Section):
-    """One outcome as it is written. Just one of the `KINDS` is given."""
+    """One number for each run. Its kind is `judge`, `sql`, `function` or a summary of a metric."""
 
     max: Words | None = None
+    """The highest value of this metric."""
     min: Words | None = None
+    """The lowest value of this metric."""
     sum: Words | None = None
+    """The sum of this metric over the steps."""
     mean: Words | None = None
+    """The mean of this metric over the steps."""
     argmax: Words | None = None
+    """The first step in which this metric is highest."""
     argmin: Words | None = None
+    """The first step in which this metric is lowest."""
     rmse: Words | None = None
+    """The root mean square difference between this metric and `target`."""
     sql: Words | None = None
+    """A query that gives `run_id` and a number, with one row for each run."""
     function: Words | None = None
+    """`file.py:name`, a function that gets the run's tables and returns a number."""
     steps: str | int | None = None
+    """With a metric: the steps to use, such as `10`, `10:20`, `10:`, or `-100:` for the last
+    100."""
     target: Any = None
+    """With `rmse`: a table with the columns `step` and the metric's name, or those values in
+    place."""
     judge: Words | None = None
+    """A question that a model answers about the run's transcript."""
     options: Annotated[list[str], Field(min_length=2, max_length=MAX_OPTIONS)] | None = None
+    """With `judge`: the answers, which count as 0, 1 and so on. By default, `[no, yes]`."""
     scale: tuple[int, int] | None = None
+    """With `judge`, in place of `options`: the lowest and highest whole number."""
     model: Words | None = None
+    """With `judge`: a key of `models`. By default `judge`, else `default`, else the only one."""
     per: Literal["run", "agent"] = "run"
+    """With `judge`: whether the whole run is judged, or each agent's part."""
     group: Words | None = None
+    """With `per: agent`: the group whose agents are judged. By default, all."""
     reason: bool = False
+    """With `judge`: whether to ask for a reason first, which is then in `calls.reply`."""
     labels: Any = None
+    """With `judge`: a table of a person's verdicts on some runs, by which the judge is
+    corrected."""
 
     @property
     def kind(self) -> str:
@@ -97,12 +119,19 @@ class Hypothesis(Section):
     """What a comparison is expected to show: of `level`, or else of every one but the baseline."""
 
     metric: Words
+    """A metric, outcome or question, as for `compare`."""
     by: Words
+    """The column whose levels are compared."""
     expect: Literal["higher", "lower", "different"]
+    """How the level is expected to stand against the baseline."""
     baseline: Any = None
+    """The level to compare with. By default `control`, or else the first."""
     level: Any = None
+    """The level that this is expected of. By default, each but the baseline is tested."""
     where: dict[str, Any] = {}
+    """Uses only the conditions or agents that have these values, by column."""
     steps: str | int | None = None
+    """Takes the mean over these steps, and not the final value."""
 
     @model_validator(mode="after")
     def _names_steps(self) -> "Hypothesis":
@@ -112,18 +141,23 @@ class Hypothesis(Section):
 
 
 class Until(Section):
-    """The widest 95% interval of a condition's mean of `outcome` is to have this half-width."""
+    """How narrow the 95% interval of each condition's mean is to become."""
 
     outcome: Words
+    """An outcome, or a metric's final value."""
     half_width: Annotated[float, Field(gt=0)]
+    """Replicates are added until every condition's mean is known to within this much."""
 
 
 class Replicates(Section):
     """Replicates that are added `until` the result is precise."""
 
     min: Annotated[int, Field(ge=2)] = 10
+    """The replicates of the first round, and the fewest that a later round adds."""
     max: int
+    """The most replicates."""
     until: Until
+    """The precision to reach."""
 
     @model_validator(mode="after")
     def _has_room(self) -> "Replicates":

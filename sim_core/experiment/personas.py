@@ -24,15 +24,26 @@ class Draw(Section):
     """How one attribute of a persona is drawn. A number outside its `bounds` is drawn again."""
 
     choices: Annotated[list[str | int | float], Field(min_length=1)] | None = None
+    """One of these. A plain list is short for this."""
     weights: list[_Spread] | None = None
+    """With `choices`: how likely each is."""
     integer: tuple[int, int] | None = None
+    """A whole number in `[low, high]`."""
     uniform: tuple[float, float] | None = None
+    """A real number in `[low, high]`."""
     normal: tuple[float, _Spread] | None = None
+    """A normal distribution's `[mean, sd]`."""
     lognormal: tuple[float, _Spread] | None = None
+    """The `[mean, sd]` of the logarithm."""
     gamma: tuple[_Positive, _Positive] | None = None
+    """A gamma distribution's `[shape, scale]`."""
     beta: tuple[_Positive, _Positive] | None = None
+    """A beta distribution's `[a, b]`."""
     poisson: Annotated[float, Field(ge=0, le=1e12)] | None = None
+    """A Poisson distribution's mean."""
     bounds: tuple[float | None, float | None] | None = None
+    """A number is drawn again until it lies in `[low, high]`. Either end may be `null`, and at
+    least 1% of draws must fit."""
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> "Draw":
@@ -102,17 +113,22 @@ def _rounded(number: float) -> str:
 
 
 class Personas(Section):
-    """A table's rows, in order or `sample`d, attributes to `draw`, and treatments to `assign`.
-
-    Prompts list the attributes in `show`: by default, all that are not assigned.
-    """
+    """The attributes of a group's agents: from a table, drawn at random, or assigned."""
 
     file: Words | None = None
+    """A table with a row for each agent."""
     encoding: Encoding | None = None
+    """The file's encoding, if it is not to be detected."""
     sample: bool = False
+    """Whether each replicate draws its own rows. They are drawn with replacement only if there are
+    too few."""
     draw: dict[_Name, Draw] = {}
+    """Attributes that are drawn at random, each from a list or a distribution."""
     assign: dict[_Name, Annotated[list[str | int | float | bool], Field(min_length=1)]] = {}
+    """Treatments, each with its levels. Agents are assigned to their combinations at random."""
     show: list[str] | None = None
+    """The attributes that a prompt lists under "About you". By default, all but the assigned
+    ones."""
 
     @model_validator(mode="after")
     def _has_a_source(self) -> "Personas":

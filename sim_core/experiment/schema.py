@@ -87,17 +87,24 @@ class Price(Section):
     """US dollars per million tokens."""
 
     input: NonNegative
+    """The price of the prompt's tokens."""
     output: NonNegative
+    """The price of the reply's tokens, reasoning included."""
     cached_input: NonNegative | None = None
+    """The price of tokens that are read from the provider's cache."""
     cache_write: NonNegative | None = None
+    """The price of tokens that are written to that cache."""
 
 
 class Limits(Section):
     """What one model may be sent, over all jobs of the sweep."""
 
     concurrency: Count = 32
+    """The most calls in flight. Each is an open file, so this must fit under `ulimit -Hn`."""
     rpm: Positive | None = None
+    """The most requests per minute. They are paced evenly, with no bursts."""
     tpm: Positive | None = None
+    """The most tokens per minute, paced in the same way."""
 
 
 def reserved_in_extra_body(options: dict[str, Any]) -> list[str]:
@@ -106,23 +113,43 @@ def reserved_in_extra_body(options: dict[str, Any]) -> list[str]:
 
 
 class Model(Section):
-    """Everything needed to call a model but its key, so it can be stored and sent to jobs."""
+    """Everything needed to call a model, except its key, which stays in the environment."""
 
     model: Annotated[str, Field(min_length=1)]
+    """A litellm name, `PROVIDER/NAME`. For an OpenAI-compatible server, write `openai/NAME`."""
     api_base: Annotated[str | list[str], AfterValidator(_plain_addresses)] | None = None
+    """The server's address, or a list of several servers of one model. By default, the
+    provider's."""
     api_base_env: Variable | None = None
+    """In place of `api_base`, the environment variable that holds an address with a token in it."""
     api_key_env: Variable | None = None
+    """The name of the environment variable that holds the key. Without it, a server at `api_base`
+    is sent no key, and a provider is sent the key in its usual variable."""
     headers_env: dict[str, Variable] = {}
+    """Secret headers, each with the variable that holds its value: `{X-Token: MY_TOKEN}`."""
     temperature: NonNegative | None = None
+    """Sent with every request. Most thinking models refuse it."""
     max_tokens: Count | None = None
+    """The most tokens in a reply. It must also cover a thinking model's reasoning."""
     response_schema: bool = True
+    """Whether to send a JSON schema of the answer. A server that rejects it is asked again without
+    it."""
     options: dict[str, Any] = {}
+    """Further parameters of the request, such as `{top_p: 0.9}`."""
     price: Price | None = None
+    """What tokens cost. By default, the price in litellm's table. With no price, costs are null."""
     limits: Limits = Limits()
+    """How fast the model may be called."""
     timeout: Seconds = 600
+    """Seconds to wait for a reply. A request that takes longer is sent again, and may be billed
+    twice."""
     patience: NonNegative | None = None
+    """Seconds without a reply from a failing model before the sweep pauses: 300 by default. With
+    `batch`, the seconds that the command waits for a batch: 25 hours by default."""
     transport: Literal["auto", "litellm", "direct"] = "auto"
+    """The client that sends the requests. `auto` takes the fastest that sends the same request."""
     batch: bool = False
+    """Whether to use OpenAI's or Anthropic's batch API, which costs half and may take a day."""
 
     @model_validator(mode="before")
     @classmethod
@@ -181,61 +208,100 @@ class Group(Section):
     """Agents that share a policy. Without `count`, a file of personas gives one for each row."""
 
     count: Annotated[int, Field(ge=0, le=MAX_AGENTS)] = 1
+    """How many agents there are, which may be 0. With a file of personas, the default is its
+    rows."""
     policy: dict[str, Any]
+    """How they decide: a policy's name, or `{type: NAME}` with its parameters."""
     personas: Personas | None = None
+    """Who they are: the name of a table with a row for each agent, or the longer form."""
     isolation: Literal["process", "ray"] | None = None
+    """Runs the policy in a process or Ray task of its own, which is restarted if it crashes."""
     plays: Annotated[list[str], Field(min_length=1)] | None = None
+    """In a PettingZoo env, the names of the agents that this group plays, such as `agent_*`."""
 
 
 class Record(Section):
     """Which rows are kept."""
 
     decisions: bool = True
+    """Whether the table `decisions` gets a row for each agent and step."""
     every: Count = 1
+    """`decisions` and `metrics` keep every Nth step, and the last."""
 
 
 class Budget(Section):
     """The most that one output folder may ever spend."""
 
     usd: NonNegative | None = None
+    """The most US dollars. Each model then needs `max_tokens` and a price."""
     calls: Annotated[int, Field(ge=0, le=2**53)] | None = None
+    """The most requests, retries and failures included."""
 
 
 class Traces(Section):
     """Where spans go, besides the table `spans`."""
 
     otlp: Address | None = None
+    """The HTTP address of an OpenTelemetry collector, such as `http://127.0.0.1:4318`."""
 
 
 class Operation(Section):
     """The keys that are the same for every condition."""
 
     name: str | None = None
+    """What summaries and Prefect call the experiment. By default, the file's name."""
     replicates: Annotated[int, Field(ge=1, le=MAX_RUNS)] = 1
+    """How often each condition is run, or a rule that adds runs until the result is precise."""
     sweep: Sweep | None = None
+    """The conditions to compare."""
     budget: Budget = Budget()
+    """The most that may be spent on models."""
     run_timeout: Seconds | None = None
+    """Seconds that a run may compute before it fails. Waiting for models does not count, and a
+    resumed run starts the clock anew."""
     traces: Traces = Traces()
+    """Where else the timings of runs and calls go."""
     plugins: list[str] = []
+    """Python files with your own modules and policies, and any data files that they open."""
     outcomes: Annotated[dict[str, OutcomeKeys], Field(max_length=MAX_OUTCOMES)] = {}
+    """Numbers that are worked out from each finished run, each under a name of your choice."""
     ended_early: Literal["hold", "leave_out"] | None = None
+    """How analyses treat a run that the world ended before `steps`: `hold` its last values, or
+    `leave_out` the run."""
     variants: Annotated[dict[str, Changes], Field(max_length=MAX_VARIANTS)] = {}
+    """Changes that should not matter, each a name with values by dotted path. `audit` tries them,
+    and `run` leaves them out."""
     hypotheses: Annotated[dict[str, Hypothesis], Field(max_length=MAX_OUTCOMES)] = {}
+    """The comparisons that you commit to before the first call, each under a name of your
+    choice."""
 
 
 class Experiment(Operation):
     """One condition's whole file."""
 
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Together with the replicate's number, it fixes every random draw."""
     steps: Annotated[int, Field(ge=1, le=MAX_STEPS)]
+    """The steps of a run, which are numbered from 1. A world may end a run sooner. It is required,
+    except in a survey and for the world `function`."""
     agents: dict[str, Group] = {}
+    """The groups of agents, each under a name of your choice. Agents are numbered from 0, group by
+    group. A world that asks for no actions needs none."""
     models: dict[str, Model] = {}
+    """The language models, each under a name of your choice."""
     record: Record = Record()
+    """Which rows the tables keep."""
     clock: Clock | None = None
+    """Simulated time, which prompts then tell."""
     events: list[Event] = []
+    """Interventions and surveys, each at a step."""
     environment: dict[str, dict[str, Any]]
+    """The world: its modules by name, each with its parameters. At most one of them takes actions.
+    A name alone is one module with its defaults. It is required, except in a survey."""
     fork: Fork | None = None
+    """Arms that share a past, and then part."""
     ask: AskLimits = AskLimits()
+    """The limits of the code that a model writes for an `ask`."""
 
     @field_validator("environment")
     @classmethod

@@ -19,10 +19,15 @@ class SampleRange(Section):
     """What one path is sampled from: the numbers from `low` to `high`, or `choices`."""
 
     low: End | None = None
+    """The lowest value."""
     high: End | None = None
+    """The highest value."""
     integer: bool = False
+    """Whether the values are whole numbers, with both ends included."""
     log: bool = False
+    """Whether the values are uniform in their logarithm."""
     choices: Annotated[list[Any], Field(min_length=1)] | None = None
+    """In place of `low` and `high`, values that are each as likely."""
 
     @model_validator(mode="before")
     @classmethod
@@ -62,19 +67,28 @@ class Sample(Section):
     """Points drawn from ranges. Without a `seed` of its own, it has the experiment's."""
 
     method: Literal["random", "lhs", "sobol", "saltelli"] = "lhs"
+    """How the points are spread. `lhs` is a Latin hypercube."""
     n: Annotated[int, Field(ge=1)]
+    """The number of points. `saltelli` makes `n` * (ranges + 2) of them."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    """The seed of the points. By default, the experiment's."""
     ranges: Annotated[dict[str, SampleRange], Field(min_length=1, max_length=MAX_PATHS)]
+    """By dotted path, `[low, high]` or the longer form."""
 
 
 class Sweep(Section):
     """The conditions to compare. Designs given together are crossed."""
 
     grid: ByPath | None = None
+    """Lists of values by dotted path. Every combination is a condition."""
     zip: ByPath | None = None
+    """Equally long lists by dotted path. Their first values are the first condition, and so on."""
     table: Any = None
+    """A table with a row for each condition and dotted paths as headers, or those rows in place."""
     sample: Sample | None = None
+    """Points that are drawn from ranges."""
     exclude: Annotated[list[ByPath], Field(max_length=MAX_EXCLUSIONS)] = []
+    """Rules that each drop the conditions that have all of the rule's values."""
 
     @field_validator("table")
     @classmethod

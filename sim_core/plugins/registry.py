@@ -24,11 +24,13 @@ from sim_core.policies.learner import Learner
 from sim_core.policies.membership import Membership
 from sim_core.policies.model_policy import ModelPolicy
 from sim_core.policies.policy import Policy
+from sim_core.policies.sampling import SamplingPolicy
 from sim_core.store.schemas import TABLES
 from sim_core.worlds.function import Function
+from sim_core.worlds.indexed import Indexed
 from sim_core.worlds.mesa import Mesa
 
-_INTERFACES = {Policy.__module__, Learner.__module__, ModelPolicy.__module__}
+_INTERFACES = {base.__module__ for base in (Policy, Learner, ModelPolicy, SamplingPolicy, Indexed)}
 # Built-ins that give way to a user's class of the same name.
 _YIELDING = ("conversation", "reflective", "mesa", "function")
 

@@ -34,10 +34,15 @@ class TrainedSource(Section):
     """Which of an earlier sweep's trained policies to take. `group` defaults to one's own."""
 
     out: Words
+    """The output folder of the training."""
     group: Words | None = None
+    """The group that was trained. By default, the one of the same name."""
     condition: Words | None = None
+    """The condition's label, if that sweep has several."""
     arm: Words | None = None
+    """The arm, if that sweep has a fork."""
     replicate: Annotated[int, Field(ge=0)] | None = None
+    """The replicate. By default, each run takes the one of its own number, or the only one."""
 
 
 class Trained(NamedTuple):

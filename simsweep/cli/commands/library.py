@@ -1,4 +1,4 @@
-"""`new` and `list`."""
+"""`new`, `list`, `schema` and `docs`."""
 
 from typing import Annotated, Any
 
@@ -45,5 +45,33 @@ def list_(as_json: Json = False) -> None:
 
         found: dict[str, Any] = library.available()
         return output.Result(lambda: found, lambda: library_page(found))
+
+    perform(command, as_json)
+
+
+@app.command()
+def schema(as_json: Json = False) -> None:
+    """Print the experiment file's JSON Schema, for editors."""
+
+    def command() -> output.Result:
+        import json
+
+        from simsweep import library
+
+        found = library.schema()
+        return output.Result(lambda: found, lambda: json.dumps(found, indent=1))
+
+    perform(command, as_json)
+
+
+@app.command()
+def docs(as_json: Json = False) -> None:
+    """Print the folder of the manual, which is in Markdown."""
+
+    def command() -> output.Result:
+        from simsweep import library
+
+        folder = str(library.shipped("docs"))
+        return output.Result(lambda: {"docs": folder}, lambda: folder)
 
     perform(command, as_json)
