@@ -2,7 +2,7 @@
 
     python -m benchmarks.cluster_costs s3://BUCKET/PREFIX
 
-The prefix must be new. docs/clusters.md works out an estimate from the figures.
+The prefix must be new. docs/reference/clusters.md works out an estimate from the figures.
 """
 
 import contextlib

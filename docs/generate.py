@@ -17,6 +17,7 @@ import pyarrow as pa
 import typer
 
 import simsweep
+from sim_core.env.component import descriptions_of
 from sim_core.env.rows import columns_of
 from sim_core.env.tools import tools_of
 from sim_core.plugins.registry import Registry
@@ -68,7 +69,12 @@ _TOPICS = {
     "Services and schedules": ("simsweep.services", "simsweep.flow"),
     "Testing plug-ins": ("simsweep.testing",),
     "Reading results": ("simsweep.",),
-    "Worlds and tools": ("sim_core.env", "sim_core.experiment", "sim_core.router", "sim_core.cluster.actor"),
+    "Worlds and tools": (
+        "sim_core.env",
+        "sim_core.experiment",
+        "sim_core.router",
+        "sim_core.cluster.actor",
+    ),
     "Action types": ("sim_core.actions",),
     "Policies": ("sim_core.policies", "sim_core.resolve"),
     "Outside environments": ("sim_core.lanes",),
@@ -108,7 +114,11 @@ def _key_table(word: str, section: dict[str, Any], page: str = "", but: Iterable
             return "required"
         given = of.get("default")
         text = given if isinstance(given, str) else json.dumps(given).replace('"', "")
-        return "" if given in (None, "", []) or isinstance(given, dict) or len(text) > 60 else f"`{text}`"
+        return (
+            ""
+            if given in (None, "", []) or isinstance(given, dict) or len(text) > 60
+            else f"`{text}`"
+        )
 
     rows = [
         [f"`{key}`", _takes(of, page), default(key, of), of.get("description", "")]
@@ -122,20 +132,34 @@ def _takes(of: dict[str, Any], page: str) -> str:
     """Return in words what a key's value may be."""
     if "$ref" in of:
         title = _SECTIONS.get(of["$ref"].rpartition("/")[2])
-        return f"[{title.lower()}]({page}#{title.lower().replace(' ', '-')})" if title else "mapping"
+        return (
+            f"[{title.lower()}]({page}#{title.lower().replace(' ', '-')})" if title else "mapping"
+        )
     if "anyOf" in of:
         forms = (_takes(form, page) for form in of["anyOf"] if form.get("type") != "null")
         return " or ".join(dict.fromkeys(forms))
     if "enum" in of or "const" in of:
         return " or ".join(f"`{value}`" for value in of.get("enum", [of.get("const")]))
-    inner = (of.get("items"), of.get("additionalProperties"), *of.get("patternProperties", {}).values())
-    each = "".join(f", each {_takes(i, page)}" for i in inner if isinstance(i, dict) and "$ref" in i)
+    inner = (
+        of.get("items"),
+        of.get("additionalProperties"),
+        *of.get("patternProperties", {}).values(),
+    )
+    each = "".join(
+        f", each {_takes(i, page)}" for i in inner if isinstance(i, dict) and "$ref" in i
+    )
     return _WORDS.get(of.get("type", ""), "any") + each
 
 
 def _module(name: str) -> Iterator[str]:
     cls = Registry().modules[name]
-    yield _key_table("Parameter", _schema()["$defs"][f"modules.{name}"], "keys.md")
+    section = _schema()["$defs"][f"modules.{name}"]
+    yield _key_table("Parameter", section, "keys.md")
+    metrics = descriptions_of(cls).items()
+    yield _table(
+        ["Metric", "Meaning"],
+        ([f"`{key}`", text] for key, text in metrics if key not in section["properties"]),
+    )
     yield _table(
         ["Tool", "Does"],
         (
@@ -161,7 +185,13 @@ def _policy(name: str) -> Iterator[str]:
 
 def _tables() -> Iterator[str]:
     added = {"agents": [*schemas.LIFE], poll.TABLE: poll.COLUMNS, "judgements": JUDGEMENTS}
-    kinds = {pa.string(): "text", pa.int64(): "whole number", pa.float64(): "number", pa.bool_(): "true or false", pa.large_binary(): "bytes"}
+    kinds = {
+        pa.string(): "text",
+        pa.int64(): "whole number",
+        pa.float64(): "number",
+        pa.bool_(): "true or false",
+        pa.large_binary(): "bytes",
+    }
     for name, columns in ({"runs": schemas.RUNS} | schemas.sharded_with(added)).items():
         rows = (
             [f"`{c.name}`", kinds.get(c.type, "time"), c.metadata[b"description"].decode()]
@@ -235,7 +265,10 @@ def _class(name: str, cls: type) -> Iterator[str]:
             if inspect.isfunction(function):
                 row = [f"`{_call(key, function)}`", function.__doc__ or ""]
             else:
-                row = [f"`{key}`", member.__doc__ or "" if isinstance(member, property) else texts.get(key, "")]
+                row = [
+                    f"`{key}`",
+                    member.__doc__ or "" if isinstance(member, property) else texts.get(key, ""),
+                ]
             if row[1] and not key.startswith("_") and key not in _FOR_THE_ENGINE:
                 rows.setdefault(key, row)
     yield _table(["Member", "Meaning"], rows.values())
@@ -271,7 +304,9 @@ def _call(name: str, function: Callable[..., Any]) -> str:
 
 def _shown(default: Any) -> Any:
     """Return a default, or `...` for one whose text would differ between processes."""
-    return ... if repr(default).startswith("<") and default is not inspect.Parameter.empty else default
+    return (
+        ... if repr(default).startswith("<") and default is not inspect.Parameter.empty else default
+    )
 
 
 _WRITERS: dict[str, Callable[..., Iterator[str]]] = {

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from sim_core.errors import brief
 
 Array = NDArray[Any]
+"""A NumPy array, for annotations."""
 
 # Tables hold numbers as doubles, which are exact for whole numbers up to here.
 LARGEST_EXACT = 2**53
@@ -338,6 +339,7 @@ def _join(parts: Any, codes: Iterator[float]) -> Any:
 
 
 ActionType = Scalar | Structured
+"""Any of the action types, for annotations."""
 
 # Stands in where no module takes actions.
 NO_ACTION: ActionType = Integer(0, 0)

@@ -1,16 +1,15 @@
 """The JSON Schema of an experiment file, for editors and for the manual's reference.
 
-It describes one file, before any sweep or flag is applied. `check` knows more, and has the last word.
+It describes the file as it is written, before any sweep or flag is applied. `check` knows more.
 """
 
 from typing import Any
 
 import docstring_parser
-from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from sim_core.env.component import Component, parameters_of
-from sim_core.experiment.events import DataFile
+from sim_core.env.component import Component, descriptions_of, parameters_of
+from sim_core.experiment.events import DataFile, Section
 from sim_core.experiment.outcomes import Replicates
 from sim_core.experiment.schema import Experiment
 from sim_core.plugins.registry import Registry
@@ -72,30 +71,24 @@ class _Generator(GenerateJsonSchema):
         return found
 
     def model_schema(self, schema: Any) -> Schema:
-        found = super().model_schema(schema)
-        _describe(found, schema["cls"], schema["cls"])
+        found, model = super().model_schema(schema), schema["cls"]
+        sections = [base for base in model.__mro__ if issubclass(base, Section)]
+        texts = {
+            attribute.arg_name: " ".join((attribute.description or "").split())
+            for section in sections
+            for attribute in docstring_parser.parse_from_object(section).params
+        }
+        for key, field in model.model_fields.items():
+            if key in texts:
+                found["properties"][field.alias or key]["description"] = texts[key]
         return found
 
 
-def _describe(schema: Schema, model: type[BaseModel], source: type) -> None:
-    """Give the keys of `model` the docstrings that follow their attributes in `source`."""
-    bases = [base for base in reversed(source.__mro__) if base not in BaseModel.__mro__]
-    texts = {
-        attribute.arg_name: " ".join(attribute.description.split())
-        for base in bases
-        if base.__module__ != parameters_of.__module__  # The class of parameters has no source.
-        for attribute in docstring_parser.parse_from_object(base).params
-        if attribute.description
-    }
-    for key, field in model.model_fields.items():
-        if key in texts:
-            schema["properties"][field.alias or key]["description"] = texts[key]
-
-
 def _parameters(cls: type[Component]) -> Schema:
-    model = parameters_of(cls)
-    schema = model.model_json_schema(schema_generator=_Generator)
-    _describe(schema, model, cls)
+    schema = parameters_of(cls).model_json_schema(schema_generator=_Generator)
+    for key, text in descriptions_of(cls).items():
+        if key in schema["properties"]:
+            schema["properties"][key]["description"] = text
     schema.pop("required", None)  # The sweep may give them.
     return schema | {"title": cls.name, "description": (cls.__doc__ or "").partition("\n")[0]}
 

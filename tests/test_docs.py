@@ -1,46 +1,31 @@
-"""Every example, and every snippet of the docs, runs."""
+"""Every example, and every snippet of the docs, runs. The generated reference is current."""
 
-import inspect
-import os
 import re
-import sys
-from pathlib import Path
+import shlex
+import tomllib
 
 import pytest
+from ruamel.yaml import YAML
 
 import simsweep
 from benchmarks.fake_model import by_schema
+from docs import generate
 from sim_core.policies import prompts
 from tests.support.command import ROOT
+from tests.support.manual import LOCAL_SERVER, as_any_page_needs, blocks_of, files_of, follow
 
 EXAMPLES = sorted(path.parent.name for path in ROOT.glob("examples/*/experiment.yaml"))
-PAGES = [
-    ROOT / "README.md",
-    ROOT / "CHANGELOG.md",
-    ROOT / "deployments/README.md",
-    *ROOT.glob("docs/*.md"),
+MANUAL = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))
+FOLLOWED_ELSEWHERE = [
+    "docs/guides/use-a-cluster.md",  # With real services, in flows/test_given_services.py.
+    "docs/reference/schedules.md",  # The same.
+    "docs/validation.md",  # `make validate` runs its commands, and they are checked below.
+    "docs/architecture.md",  # Its one block is a diagram.
 ]
-RUNNABLE = [
-    "tutorial",
-    "experiment-file",
-    "plugins",
-    "agents",
-    "societies",
-    "tools",
-    "events",
-    "forks",
-    "learning",
-    "launcher",
-    "environments",
-    "publishing",
-    "analysis",
-    "your-model",
-    "outcomes",
-    "surveys",
-    "robustness",
-    "probabilities",
-]
-LOCAL_SERVER = "http://127.0.0.1:8080/v1"
+
+
+def text_of(page):
+    return (ROOT / page).read_text()
 
 
 @pytest.mark.slow
@@ -61,47 +46,72 @@ def test_an_example_runs(name, server, lab):
     }.get(name):
         (out,) = lab.folder.glob("results/*")
         assert len(simsweep.Results(out).table(table)) > 0
-    if name == "segregation":
-        shown = re.search(r"```\n(segr.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
-        assert finished.out.startswith(shown)
+    if name == "segregation":  # The README's finding.
+        assert re.search(r"^ +0.3 +10 +0.7(4[5-9]|5[0-4])", finished.out, re.M)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", RUNNABLE)
-def test_a_pages_snippets_run_in_order(page, server, lab):
-    server.behaviour = by_schema
-    text = (ROOT / f"docs/{page}.md").read_text().replace(LOCAL_SERVER, server.url)
-    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    snippets = re.findall(r"```(\w+)\n(.*?)```", text, re.S)
-    assert snippets
-    for language, code in (snippet for snippet in snippets if snippet[0] != "py"):  # An excerpt.
-        if named := re.match(r"# (\w+\.(yaml|py))\n", code):
-            (file := lab.folder / named[1]).write_text(code)
-            assert named[2] == "py" or simsweep.check(file)["runs"]
-        else:
-            line = {"sh": ["bash", "-ec"], "python": [sys.executable, "-c"]}[language]
-            finished = lab.spawn(*line, code, env=path).finish()
-            assert finished.code == 0, finished.err
+@pytest.mark.parametrize(
+    "page", [page for page in MANUAL if blocks_of(page) and page not in FOLLOWED_ELSEWHERE]
+)
+def test_a_page_can_be_followed_from_an_empty_folder(page, server, lab):
+    server.behaviour = as_any_page_needs
+    follow(page, lab, {LOCAL_SERVER: server.url})
+
+
+@pytest.mark.slow
+def test_the_commands_of_the_validation_name_sound_experiments():
+    files = [shlex.split(block.code)[2] for block in blocks_of("docs/validation.md")]
+    kept = [file for file in files if not file.startswith("results/")]
+    assert kept
+    assert all(simsweep.check(ROOT / file)["runs"] for file in kept)
+
+
+def test_the_readme_shows_the_experiment_that_the_demo_runs(lab):
+    shown = simsweep.check(lab.write(blocks_of("README.md")[0].code))
+    demo = simsweep.check(ROOT / "examples/segregation/experiment.yaml")
+    assert shown["conditions"] == demo["conditions"]
+
+
+def test_the_generated_reference_is_current():
+    stale = [page for page in MANUAL if generate.current(text_of(page)) != text_of(page)]
+    assert not stale, "Run `make reference`."
+
+
+def test_the_reference_has_every_world_policy_and_example():
+    available, manual = simsweep.available(), "".join(map(text_of, MANUAL))
+    for world in available["worlds"]:
+        assert f"<!-- generated: module {world['name']} -->" in manual
+    for policy in available["policies"]:
+        assert f"### `{policy['name']}`" in text_of("docs/reference/policies.md")
+        assert not policy["parameters"] or f"<!-- generated: policy {policy['name']} -->" in manual
+    listed = re.findall(r"^\| `([\w-]+)` \|", text_of("docs/reference/examples.md"), re.M)
+    assert sorted(listed) == EXAMPLES
 
 
 def test_the_docs_quote_the_code_as_it_is():
-    assert (ROOT / "examples/own-world/el_farol.py").read_text() in (
-        ROOT / "docs/plugins.md"
-    ).read_text()
-    assert all(
-        text in (ROOT / "docs/models.md").read_text() for text in (prompts.SYSTEM, prompts.PROMPT)
-    )
-    agents = (ROOT / "docs/agents.md").read_text()
-    assert (ROOT / "examples/own-agent/planner.py").read_text() in agents
-    assert inspect.getsource(simsweep.LLM) in agents
+    for guide, example, file in (
+        ("write-a-world", "own-world", "el_farol.py"),
+        ("write-an-agent", "own-agent", "planner.py"),
+    ):
+        assert files_of(f"docs/guides/{guide}.md")[file] == text_of(f"examples/{example}/{file}")
+    assert prompts.SYSTEM in text_of("docs/reference/prompts.md")
+    assert prompts.PROMPT in text_of("docs/reference/prompts.md")
     tests = "".join(path.read_text() for path in ROOT.glob("tests/**/*.py"))
-    named = re.findall(r"`(test_\w+)`", (ROOT / "docs/guarantees.md").read_text())
+    named = re.findall(r"`(test_\w+)`", text_of("docs/reference/guarantees.md"))
     assert named
     assert [name for name in named if f"def {name}(" not in tests] == []
 
 
-def test_links_lead_somewhere():
-    for page in PAGES:
+def test_the_citation_names_this_version():
+    project = tomllib.loads(text_of("pyproject.toml"))["project"]
+    assert YAML(typ="safe").load(text_of("CITATION.cff"))["version"] == project["version"]
+
+
+def test_links_lead_somewhere_in_the_repository_too():
+    for page in (
+        ROOT / name for name in ("README.md", "CHANGELOG.md", "deployments/README.md", *MANUAL)
+    ):
         for target, anchor in re.findall(r"\]\((?!https)([^)#]*)#?([^)]*)\)", page.read_text()):
             text = (page.parent / target if target else page).read_text(errors="replace")
             titles = re.findall(r"^#+ (.*)", text, re.M)

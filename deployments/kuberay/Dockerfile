@@ -3,7 +3,7 @@ FROM python:3.11-slim
 # For the probes that KubeRay gives its pods.
 RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
 
-COPY pyproject.toml requirements.lock README.md CHANGELOG.md LICENSE /src/
+COPY pyproject.toml requirements.lock README.md CHANGELOG.md CITATION.cff LICENSE /src/
 COPY deployments /src/deployments
 COPY docs /src/docs
 COPY examples /src/examples

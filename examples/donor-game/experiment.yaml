@@ -14,7 +14,7 @@ agents:
 
 models:
   default:
-    # Any OpenAI-compatible server of your own. The README has the lines for a hosted model.
+    # Any OpenAI-compatible server of your own. For another, see the guide "Connect a model".
     model: openai/smollm2
     api_base: http://127.0.0.1:8080/v1
     max_tokens: 4000  # It must also cover a thinking model's reasoning.

@@ -17,6 +17,6 @@ events:
 hypotheses:
   doctors_are_preferred: {metric: support, by: job, baseline: janitor, expect: higher}
 models:
-  # Any OpenAI-compatible server of your own. The README has the lines for a hosted model.
+  # Any OpenAI-compatible server of your own. For another, see the guide "Connect a model".
   default: {model: openai/smollm2, api_base: "http://127.0.0.1:8080/v1", max_tokens: 4000}
 budget: {calls: 5000}

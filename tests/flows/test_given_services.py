@@ -11,8 +11,9 @@ import pytest
 
 from benchmarks.fake_model import Fail, Say, by_prompt, by_schema
 from sim_core.child_process import free_port
-from tests.support.command import ROOT, SIMSWEEP, everything_in, wait_until
+from tests.support.command import SIMSWEEP, everything_in, wait_until
 from tests.support.experiments import model_game, plugin_game, rule_game, world_with
+from tests.support.manual import files_of, follow
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("stack")]
 
@@ -60,12 +61,10 @@ def test_a_dead_actor_job_or_command_costs_only_the_calls_in_flight(stack, serve
 
 
 def test_the_flow_in_the_docs_runs_a_sweep_as_a_subflow_and_then_a_task(stack, lab):
-    code = re.search(
-        r"```python\n(# study.py.*?)```", (ROOT / "docs/schedules.md").read_text(), re.S
-    )
+    code = files_of("docs/reference/schedules.md")["study.py"]
     (lab.folder / "flows").mkdir()  # A package of the user's, named as ours is.
     (lab.folder / "flows/__init__.py").touch()
-    (lab.folder / "study.py").write_text(code[1].replace("results/study", str(lab.out)))
+    (lab.folder / "study.py").write_text(code.replace("results/study", str(lab.out)))
     lab.write(rule_game())
     line = f'eval "$({SIMSWEEP} up --env)" && {sys.executable} study.py'
     finished = lab.spawn("bash", "-c", line, env=stack.env).finish()
@@ -251,9 +250,7 @@ def test_an_ask_from_another_process_to_the_actor_is_a_transaction(stack, server
 
 def test_the_module_in_the_docs_works_on_both_engines(stack, server, lab, sweep):
     server.behaviour = by_schema
-    source, experiment = re.findall(
-        r"```\w+\n(# pond.*?)```", (ROOT / "docs/tools.md").read_text(), re.S
-    )
+    source, experiment = files_of("docs/reference/tools.md").values()
     experiment = experiment.replace(
         '"http://127.0.0.1:8080/v1"', f"{server.url}, transport: direct"
     )
@@ -266,3 +263,16 @@ def test_the_module_in_the_docs_works_on_both_engines(stack, server, lab, sweep)
     sweep(experiment, out="local")
     assert lab.rows("tool_calls")
     assert everything_in(lab.out) == everything_in(lab.folder / "local")
+
+
+def test_the_page_on_schedules_can_be_followed(stack, lab):
+    follow("docs/reference/schedules.md", lab, env=stack.env)
+    assert len(list(lab.folder.glob("drift/*Z/report.html"))) == 1
+
+
+def test_the_guide_to_clusters_can_be_followed(stack, s3, lab):
+    out = s3.new_out()
+    replaced = {"http://head:8265": stack.told["ray_ui"], "s3://lab/towns": out}
+    env = stack.env | {"RAY_AUTH_TOKEN": stack.told["ray_token"]}
+    follow("docs/guides/use-a-cluster.md", lab, replaced, env)
+    assert "report.html" in s3.objects(out)

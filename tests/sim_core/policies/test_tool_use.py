@@ -1,14 +1,14 @@
 import json
 import random
-import re
 
 import pytest
 
 from benchmarks.fake_model import Say
-from tests.support.command import ROOT, everything_in
+from tests.support.command import everything_in
 from tests.support.experiments import model_game
+from tests.support.manual import files_of
 
-POND = re.search(r"```python\n(.*?)```", (ROOT / "docs/tools.md").read_text(), re.S)[1]
+POND = files_of("docs/reference/tools.md")["pond.py"]
 DONE = Say('{"done": true}')
 
 
