@@ -37,6 +37,7 @@ _WORDS = {
     "array": "list",
     "object": "mapping",
 }
+_FIRST = ("environment", "agents", "steps", "sweep", "replicates", "seed", "models", "budget")
 # The sections of the file, by their names in the schema.
 _SECTIONS = {
     "Group": "A group",
@@ -102,30 +103,29 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _keys() -> Iterator[str]:
-    yield from ("## The top level", _key_table("Key", _schema()))
+    top = _schema()["properties"]
+    yield from ("## The top level", _key_table("Key", {key: top[key] for key in (*_FIRST, *top)}))
     for name, title in _SECTIONS.items():
         section = _schema()["$defs"][name]
-        yield from (f"## {title}", section["description"], _key_table("Key", section, page=""))
+        yield from (f"## {title}", section["description"], _key_table("Key", section["properties"]))
 
 
-def _key_table(word: str, section: dict[str, Any], page: str = "", but: Iterable[str] = ()) -> str:
-    def default(key: str, of: dict[str, Any]) -> str:
-        if key in section.get("required", ()):
-            return "required"
-        given = of.get("default")
-        text = given if isinstance(given, str) else json.dumps(given).replace('"', "")
-        return (
-            ""
-            if given in (None, "", []) or isinstance(given, dict) or len(text) > 60
-            else f"`{text}`"
-        )
-
-    rows = [
-        [f"`{key}`", _takes(of, page), default(key, of), of.get("description", "")]
-        for key, of in section["properties"].items()
-        if key not in but
-    ]
+def _key_table(word: str, keys: dict[str, Any], page: str = "") -> str:
+    rows = (
+        [f"`{key}`", _takes(of, page), _default(of), of["description"].removesuffix(".")]
+        for key, of in keys.items()
+    )
     return _table([word, "Takes", "Default", "Meaning"], rows)
+
+
+def _default(of: dict[str, Any]) -> str:
+    """Return a key's default, unless that is empty or too long for a table."""
+    if "default" not in of:
+        return "required"
+    given = of["default"]
+    text = given if isinstance(given, str) else json.dumps(given).replace('"', "")
+    is_shown = given not in (None, "", []) and not isinstance(given, dict) and len(text) <= 60
+    return f"`{text.removesuffix('.0')}`" if is_shown and "\n" not in text else ""
 
 
 def _takes(of: dict[str, Any], page: str) -> str:
@@ -153,12 +153,12 @@ def _takes(of: dict[str, Any], page: str) -> str:
 
 def _module(name: str) -> Iterator[str]:
     cls = Registry().modules[name]
-    section = _schema()["$defs"][f"modules.{name}"]
-    yield _key_table("Parameter", section, "keys.md")
+    parameters = _schema()["$defs"][f"modules.{name}"]["properties"]
+    yield _key_table("Parameter", parameters, "keys.md")
     metrics = descriptions_of(cls).items()
     yield _table(
         ["Metric", "Meaning"],
-        ([f"`{key}`", text] for key, text in metrics if key not in section["properties"]),
+        ([f"`{key}`", text] for key, text in metrics if key not in parameters),
     )
     yield _table(
         ["Tool", "Does"],
@@ -178,9 +178,9 @@ def _module(name: str) -> Iterator[str]:
 def _policy(name: str) -> Iterator[str]:
     defined = _schema()["$defs"]
     inherited = defined["policies.llm"]["properties"] if name == "reflective" else {}
-    section = defined[f"policies.{name}"]
-    same = [key for key, of in inherited.items() if section["properties"][key] == of]
-    yield _key_table("Parameter", section, "keys.md", but=["type", *same])
+    parameters = defined[f"policies.{name}"]["properties"].items()
+    own = {key: of for key, of in parameters if key != "type" and of != inherited.get(key)}
+    yield _key_table("Parameter", own, "keys.md")
 
 
 def _tables() -> Iterator[str]:
@@ -220,7 +220,9 @@ def _argument(given: Any, context: Any) -> list[str]:
         default = "required"
     elif given.default is not None and given.default is not False:
         default = f"`{given.default}`"
-    return [f"`{usage}`", default, meaning]
+    usage = re.sub(r"<(int|float).*>", "N", usage).replace("<str>", "TEXT")
+    shown = given.metavar if given.param_type_name == "argument" else re.sub("[<>]", "", usage)
+    return [f"`{shown}`", default, meaning]
 
 
 def _python() -> Iterator[str]:
@@ -296,17 +298,16 @@ def _call(name: str, function: Callable[..., Any]) -> str:
     plain = [
         one.replace(annotation=one.empty, default=_shown(one.default))
         for one in signature.parameters.values()
-        if one.name not in ("self", "cls")
+        if one.name not in ("self", "cls") and not one.name.startswith("_")
     ]
     is_async = inspect.iscoroutinefunction(inspect.unwrap(function))
     return f"{'async ' * is_async}{name}{inspect.Signature(plain)}".replace("=Ellipsis", "=...")
 
 
 def _shown(default: Any) -> Any:
-    """Return a default, or `...` for one whose text would differ between processes."""
-    return (
-        ... if repr(default).startswith("<") and default is not inspect.Parameter.empty else default
-    )
+    """Return a default, or `...` for one that would not read as a short value."""
+    is_plain = not repr(default).startswith("<") and len(repr(default)) <= 22
+    return default if is_plain or default is inspect.Parameter.empty else ...
 
 
 _WRITERS: dict[str, Callable[..., Iterator[str]]] = {

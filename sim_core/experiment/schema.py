@@ -282,8 +282,8 @@ class Experiment(Operation):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Together with the replicate's number, it fixes every random draw."""
     steps: Annotated[int, Field(ge=1, le=MAX_STEPS)]
-    """The steps of a run, which are numbered from 1. A world may end a run sooner. It is required,
-    except in a survey and for the world `function`."""
+    """The steps of a run, which are numbered from 1. A world may end a run sooner. A survey and
+    the world `function` need none."""
     agents: dict[str, Group] = {}
     """The groups of agents, each under a name of your choice. Agents are numbered from 0, group by
     group. A world that asks for no actions needs none."""
@@ -297,7 +297,7 @@ class Experiment(Operation):
     """Interventions and surveys, each at a step."""
     environment: dict[str, dict[str, Any]]
     """The world: its modules by name, each with its parameters. At most one of them takes actions.
-    A name alone is one module with its defaults. It is required, except in a survey."""
+    A name alone is one module with its defaults. A survey needs none."""
     fork: Fork | None = None
     """Arms that share a past, and then part."""
     ask: AskLimits = AskLimits()
