@@ -76,9 +76,12 @@ def fill(folder: Folder, runs: list[Run]) -> None:
         payoffs = [random.random() for _ in runs]
         progress = [
             Progress(
-                *(run.run_id, run.history),
-                "done" if step == STEPS and run.replicate % 2 else "running",
-                *(step - 1, step, run.condition.code),
+                run_id=run.run_id,
+                history=run.history,
+                status="done" if step == STEPS and run.replicate % 2 else "running",
+                start=step - 1,
+                step=step,
+                code=run.condition.code,
                 metrics={"mean_payoff": payoff},
                 usage=usage,
                 release=RELEASE,
@@ -105,7 +108,8 @@ def entry(run: Run, step: int, agent: int, prompt: str, reply: str) -> Entry:
 
 def seconds(url: str, path: str, *, to_the_end: bool = False, **query: Any) -> float:
     """Return how long the first answer takes, or all of a search's."""
-    began, start = time.perf_counter(), dict[str, int]()
+    began = time.perf_counter()
+    start: dict[str, int] | None = {}
     while start is not None:
         address = f"{url.replace('/?', f'/{path}?')}&{urllib.parse.urlencode(query | start)}"
         with urllib.request.urlopen(address) as response:

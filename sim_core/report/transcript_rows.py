@@ -32,23 +32,23 @@ Scan = Callable[[str, list[str], ds.Expression], Columns]
 def rows_of(
     outline: Outline, scan: Scan, tables: list[str], runs: list[int], agents: list[int] | None
 ) -> Json:
-    """Return the rows of these agents, or of all, and of those that they talked with.
+    """Return the rows of these agents, or of all, with the whole of their conversations.
 
     `runs` are positions in the view. `scan` reads those runs, and chooses the steps.
     """
-    found = {}
+    found, speakers = {}, agents
     for name in filter(tables.__contains__, COLUMNS):
-        wanted = among("agent", agents) | pc.field("agent").is_null()
+        wanted = among("agent", speakers if name == "calls" else agents) | pc.field("agent").is_null()
         rows = scan(name, ["step", "agent", *COLUMNS[name]], wanted)
         if name == "turns" and agents:
             rows = _whole_threads(scan, rows)
-            agents = sorted({*agents, *rows["agent"]} - {None})
+            speakers = sorted({*agents, *rows["agent"]} - {None})
         if "error" in rows:
             rows["error"] = [error and outline.public(error) for error in rows["error"]]
         found[name] = rows
-    about = _about(outline, scan, len(runs), agents)
+    about = _about(outline, scan, len(runs), speakers)
     entries = [described(outline, row) | {"agents": about[at]} for at, row in enumerate(runs)]
-    return {"runs": entries, "tables": found}
+    return {"runs": entries, "agents": agents, "tables": found}
 
 
 def described(outline: Outline, row: int) -> Json:

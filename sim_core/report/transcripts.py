@@ -189,12 +189,12 @@ def _scan(
 
 
 def _failing_steps(view: View, runs: list[Run]) -> ds.Expression:
-    """Return a test for the rows of the steps in which runs failed."""
+    """Return a test for the rows of the failed runs' last steps."""
     by_step: dict[int, list[str]] = {}
     for run in runs:
         if (progress := view.progress(run)) and progress.status == "failed":
-            by_step.setdefault(progress.step + 1, []).append(run.run_id)
-    tests = (among("step", [step]) & among("run_id", ids) for step, ids in by_step.items())
+            by_step.setdefault(progress.step, []).append(run.run_id)
+    tests = (among("step", [step, step + 1]) & among("run_id", ids) for step, ids in by_step.items())
     return functools.reduce(operator.or_, tests, pc.scalar(False))
 
 
@@ -224,8 +224,8 @@ def _note(window: _Window, started: dict[int, int]) -> str:
         "all agents" if window.agents is None else f"agents {_ranges(window.agents)}",
     ]
     return (
-        f"This is a sample, to keep the page small: {'; '.join(parts)}. It favours failed runs "
-        "and the first replicates, across the conditions. Search covers only the sample."
+        f"This is a sample, to keep the page small: {'; '.join(parts)}. It favours failed runs, "
+        "with their last steps, and the first replicates. Search covers only the sample."
     )
 
 

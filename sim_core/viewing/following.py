@@ -1,8 +1,10 @@
 """Keeps up with a folder that a sweep may be writing, and neither writes nor locks it."""
 
+import functools
 import heapq
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -12,7 +14,7 @@ from sim_core.store.catalog import Catalog
 from sim_core.store.disk import Folder
 from sim_core.store.log import Log
 from sim_core.store.opening import given_in
-from sim_core.store.records import Entry, Progress
+from sim_core.store.records import Entry
 from sim_core.store.view import View
 
 # Of a job's journal, no more than these joined files are read at once. Earlier replies are all but
@@ -55,6 +57,13 @@ class Follower:
             return None
 
 
+class _Tail(NamedTuple):
+    """One attempt's journal, and those of its replies that are not committed."""
+
+    log: Log
+    entries: list[Entry]
+
+
 class FreshReplies:
     """The replies in the journal whose steps are not committed yet, and the `latest` of all.
 
@@ -63,8 +72,8 @@ class FreshReplies:
 
     def __init__(self, folder: Folder, view: View) -> None:
         self._folder, self._view = folder, view
-        self._logs: dict[str, Log] = {}
-        self._by_history: dict[str, list[Entry]] = defaultdict(list)
+        self._tails: dict[str, _Tail] = {}
+        self._by_history: dict[str, list[Entry]] = {}
         self._runs: dict[str, list[Run]] = defaultdict(list)
         for run in view.runs:
             if run.condition.spec.models:
@@ -72,20 +81,26 @@ class FreshReplies:
         self.latest: list[tuple[Run, Entry]] = []
 
     def refresh(self) -> bool:
-        """Read on in the journal, after the view has. Return whether there was any new reply."""
-        before = self.latest
+        """Read on in the journal, after the view has. Return whether anything has changed."""
+        before = self.latest, len(self._tails)
         for attempt in layout.attempts(self._folder, layout.JOURNAL) if self._runs else ():
-            if not self._view.catalog.is_sealed(attempt):
-                log = self._logs.setdefault(attempt, layout.journal_log(self._folder, attempt))
-                log.skip(but=JOURNAL_FILES)
-                self._add([*map(_ENTRY.decode, log.read_new())])
-        for history, entries in [*self._by_history.items()]:
-            started = filter(None, map(self._view.progress, self._runs[history]))
-            committed = max(map(_last_listed, started), default=-1)
-            entries[:] = [entry for entry in entries if entry.step > committed]
-            if not entries:
-                del self._by_history[history]
-        return self.latest is not before
+            if self._view.catalog.is_sealed(attempt):  # It has committed even its unfinished steps.
+                self._tails.pop(attempt, None)
+                continue
+            blank = _Tail(layout.journal_log(self._folder, attempt), [])
+            log, entries = self._tails.setdefault(attempt, blank)
+            log.skip(but=JOURNAL_FILES)
+            # The others are a judge's, or of an experiment that the folder was given before.
+            if new := [e for e in map(_ENTRY.decode, log.read_new()) if e.history in self._runs]:
+                entries += new
+                both = [*self.latest, *((self._runs[entry.history][0], entry) for entry in new)]
+                self.latest = heapq.nlargest(LATEST_REPLIES, both, lambda one: one[1].received_at)
+        self._by_history, committed = {}, functools.cache(self._last_committed)
+        for _, entries in self._tails.values():
+            entries[:] = [entry for entry in entries if entry.step > committed(entry.history)]
+            for entry in entries:
+                self._by_history.setdefault(entry.history, []).append(entry)
+        return (self.latest, len(self._tails)) != before
 
     def of(self, run: Run) -> list[Entry]:
         """Return a run's replies, in the order in which they came."""
@@ -96,18 +111,6 @@ class FreshReplies:
         """Return those of all runs that were paid for."""
         return [entry for of in self._by_history.values() for entry in of if not entry.borrowed]
 
-    def _add(self, entries: list[Entry]) -> None:
-        # The others are a judge's, or belong to an experiment that the folder was given before.
-        if ours := [entry for entry in entries if entry.history in self._runs]:
-            for entry in ours:
-                self._by_history[entry.history].append(entry)
-            both = [*self.latest, *((self._runs[entry.history][0], entry) for entry in ours)]
-            self.latest = heapq.nlargest(LATEST_REPLIES, both, lambda one: one[1].received_at)
-
-
-def _last_listed(progress: Progress) -> int:
-    """Return the last step whose calls are all in a run's commits.
-
-    A command that stops lists the calls of a step that it cuts short. The next one adds to them.
-    """
-    return progress.step + (progress.status == "failed")
+    def _last_committed(self, history: str) -> int:
+        started = filter(None, map(self._view.progress, self._runs[history]))
+        return max((p.step + (p.status == "failed") for p in started), default=-1)

@@ -52,8 +52,8 @@ def _require_begun(folder: Folder) -> None:
         return
     if is_empty:
         raise InputError(
-            f"No sweep has begun in {folder.root}. Start `simsweep run` first, and give its --out "
-            "once it has printed how many runs there are."
+            f"No sweep has begun in {folder.root}. Give the --out of a `simsweep run`. If that "
+            "is only starting, try again in a few seconds."
         )
 
 

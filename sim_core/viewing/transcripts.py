@@ -43,8 +43,13 @@ MOST_CACHED_PLACES = 5_000_000
 # A place is a turn's step and agent as one number. The experimenter is agent -1.
 _STEP = 2**32
 _TROUBLE = "repaired|fallback|invalid|error|refused|not_reached"
-_PROMPTS = {"prompt", "wording"}
-_NOT_SAID = {"turn", "thread", "name", "purpose", "attempt", "question", "reward", "status"}
+_PROMPTS = frozenset({"prompt", "wording"})
+_SAID = frozenset(
+    {"reasoning", "reply", "tool_calls", "provider_error", "answer", "action"}
+    | {"tool", "arguments", "result", "error", "instruction", "code"}
+)
+# Spaces and signs, also as JSON spells them.
+_GAP = r"(?:[^\pL\pN]|\\[nrt]|\\u[0-9a-f]{4})*"
 
 
 class Query(Struct, frozen=True):
@@ -61,26 +66,18 @@ class Query(Struct, frozen=True):
 
 
 class _Filter(NamedTuple):
-    """A row passes if it is the agent's, and has every pattern, or else a status of trouble."""
+    """A row passes if it is the agent's, and has each pattern in some `searched` column."""
 
     agent: int | None
     patterns: tuple[str, ...]
-    prompts: bool
-    trouble: bool
+    searched: frozenset[str]
 
-    def columns(self, table: str) -> list[str]:
-        """Return those that it reads of a table, besides the run, the step and the agent."""
-        if not self.patterns:
-            return ["status"] * (self.trouble and "status" in COLUMNS[table])
-        unread = _NOT_SAID if self.prompts else _NOT_SAID | _PROMPTS
-        return [name for name in COLUMNS[table] if name not in unread]
-
-    def places(self, table: str, rows: pa.RecordBatch) -> tuple[Codes, Codes]:
+    def places(self, rows: pa.RecordBatch) -> tuple[Codes, Codes]:
         """Return the positions of the rows that pass, and their places."""
         agents = rows["agent"].fill_null(-1).to_numpy()
         passes = np.full(len(rows), True) if self.agent is None else agents == self.agent
-        texts = [rows[name] for name in self.columns(table) if name in rows.schema.names]
-        for pattern in self.patterns or [_TROUBLE] * self.trouble:
+        texts = [rows[name] for name in self.searched if name in rows.schema.names]
+        for pattern in self.patterns:
             if passes.any():
                 passes &= np.any([_matches(text, pattern) for text in texts], axis=0)
         at = np.flatnonzero(passes)
@@ -103,8 +100,8 @@ class TranscriptReader:
         self._outline, self._fresh = outline, fresh
         self._folder, self._view = outline.snapshot.folder, outline.view
         self._rows = {run.run_id: row for row, run in enumerate(self._view.runs)}
-        self._filter = _Filter(None, (), False, False)
-        self._places: dict[Shard, dict[str, Codes]] = {}
+        self._filters: list[_Filter] = []
+        self._places: dict[tuple[Shard, _Filter], dict[str, Codes]] = {}
         self._cached = 0
 
     def read(self, query: Query) -> Json:
@@ -114,9 +111,8 @@ class TranscriptReader:
         """
         if query.run and query.run not in self._rows:
             raise InputError(f"This experiment has no run {brief(query.run)}.")
-        chosen = _Filter(query.agent, _patterns(query.search), query.prompts, query.trouble)
-        if chosen != self._filter or self._cached > MOST_CACHED_PLACES:
-            self._filter, self._places, self._cached = chosen, {}, 0
+        if (filters := _filters(query)) != self._filters or self._cached > MOST_CACHED_PLACES:
+            self._filters, self._places, self._cached = filters, {}, 0
         rows = [self._rows[query.run]] if query.run else range(query.row, len(self._view.runs))
         named = described(self._outline, rows[0]) if query.run else None
         answer: Json = {"run": named, "samples": [], "next": None}
@@ -151,7 +147,8 @@ class TranscriptReader:
         ):
             if last < first or start >= (last + 1) * _STEP:
                 continue
-            places = self._passing(run, first, last)
+            passing = (self._passing(run, first, last, one) for one in self._filters)
+            places = functools.reduce(np.intersect1d, passing)
             places = places[places >= start]
             while (few := _first_few(places)) < len(places):
                 yield places[:few], int(places[few])
@@ -159,31 +156,31 @@ class TranscriptReader:
             first = last + 1
             yield places, first * _STEP
 
-    def _passing(self, run: Run, first: int, last: int) -> Codes:
-        """Return, in order, the places in these steps that have a row which passes the filter."""
+    def _passing(self, run: Run, first: int, last: int, test: _Filter) -> Codes:
+        """Return, in order, the places in these steps that have a row which passes."""
         found = [np.empty(0, np.int64)]
         for table in self._view.catalog.tables & COLUMNS.keys():
             for source in self._sources(run, table, first, last):
-                if (places := self._places_in(table, source.shard).get(source.run_id)) is not None:
+                if (places := self._places_in(source.shard, test).get(source.run_id)) is not None:
                     steps = places // _STEP
                     found.append(places[(steps >= source.first) & (steps <= source.last)])
         if entries := [entry for entry in self._fresh.of(run) if first <= entry.step <= last]:
-            found.append(self._filter.places("calls", self._as_calls(entries))[1])
+            found.append(test.places(self._as_calls(entries))[1])
         return np.unique(np.concatenate(found))
 
-    def _places_in(self, table: str, shard: Shard) -> dict[str, Codes]:
+    def _places_in(self, shard: Shard, test: _Filter) -> dict[str, Codes]:
         """Return a shard's places that pass, by run. Many runs share a shard, so they are kept."""
-        if shard not in self._places:
-            parts, columns = defaultdict(list), [RUN, "step", "agent", *self._filter.columns(table)]
+        if (shard, test) not in self._places:
+            parts, columns = defaultdict(list), [RUN, "step", "agent", *test.searched]
             for batch in read_shard(self._folder, shard, columns):
-                at, places = self._filter.places(table, batch)
+                at, places = test.places(batch)
                 ids, runs = batch[RUN].dictionary.to_pylist(), batch[RUN].indices.to_numpy()[at]
                 starts = np.flatnonzero(np.diff(runs, prepend=-1))
                 for run, some in zip(runs[starts], np.split(places, starts)[1:], strict=True):
                     parts[ids[run]].append(some)
                 self._cached += len(places)
-            self._places[shard] = {run_id: np.concatenate(of) for run_id, of in parts.items()}
-        return self._places[shard]
+            self._places[shard, test] = {run_id: np.concatenate(of) for run_id, of in parts.items()}
+        return self._places[shard, test]
 
     def _sources(self, run: Run, table: str, first: float, last: float) -> list[_Source]:
         """Return the shards that may have a run's rows of these steps."""
@@ -275,18 +272,24 @@ def _first_few(places: Codes) -> int:
     return int(np.isin(steps, whole).sum()) or TURNS_AT_ONCE
 
 
-def _patterns(search: str) -> tuple[str, ...]:
-    """Return a pattern for each of the longest words, which also finds it as JSON may spell it."""
-    words = sorted(
-        {*re.findall(r"[^\s!-/:-@\[-`{-~\u2018-\u201f]+", search)},
-        key=lambda word: (-len(word), word),
-    )
-    return tuple(
-        "".join(c if c.isascii() else _in_json_too(c) for c in word[:40]) for word in words[:4]
-    )
+def _filters(query: Query) -> list[_Filter]:
+    """Return the filters of which each must pass some row of a turn."""
+    # The page puts these signs between texts that are apart in the rows.
+    phrases = (re.findall(r"[^\W_]+", part) for part in re.split("[(:\u2192]", query.search))
+    patterns = tuple(
+        _GAP.join("".join(map(_in_json_too, word[:30])) for word in words[:8])
+        for words in phrases
+        if words
+    )[:4]
+    searched = _SAID | _PROMPTS if query.prompts else _SAID
+    filters = [_Filter(query.agent, patterns, searched)] * bool(patterns)
+    filters += [_Filter(query.agent, (_TROUBLE,), frozenset({"status"}))] * query.trouble
+    return filters or [_Filter(query.agent, (), frozenset())]
 
 
 def _in_json_too(letter: str) -> str:
+    if letter.isascii():
+        return letter
     cases = {letter, letter.lower()[0], letter.upper()[0]}
     return f"(?:{'|'.join([letter, *sorted(re.escape(json.dumps(c)[1:-1]) for c in cases)])})"
 

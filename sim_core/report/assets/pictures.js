@@ -66,6 +66,25 @@ function graphShape({ nodes, links, directed }, colours) {
   return shape("svg", { viewBox: "0 0 100 100" }, shape("path", { d: lines.join(""), ...stroke }), ...dots);
 }
 
+// Returns a picture as a file of its own, under its title and above the key to its colours.
+function framed(drawn, title, key) {
+  const [side, margin, line] = [480, 16, 20];
+  const lines = title.flatMap((text) => text.match(/\S.{0,54}(?=\s|$)|\S{55}/gu) ?? []);
+  const { width, height } = drawn.viewBox.baseVal;
+  const [top, tall] = [margin + lines.length * line + 6, (side * height) / Math.max(width, height)];
+  const picture = drawn.cloneNode(true);
+  for (const [name, value] of Object.entries({ x: margin, y: top, width: side, height: tall })) picture.setAttribute(name, value);
+  const words = (text, x, y) => shape("text", { x, y: y + 14, fill: "#1b2430" }, text);
+  const entries = key.flatMap(([label, fill], at) => {
+    const y = top + tall + 10 + at * line;
+    return [shape("rect", { x: margin, y: y + 3, width: 12, height: 12, fill }), words(label, margin + 18, y)];
+  });
+  const size = { width: side + 2 * margin, height: Math.ceil(top + tall + 10 + key.length * line + margin) };
+  const font = { "font-family": "Helvetica, Arial, sans-serif", "font-size": 14 };
+  const heading = lines.map((text, at) => words(text, margin, margin + at * line));
+  return shape("svg", { ...size, ...font }, shape("rect", { ...size, fill: "#fff" }), ...heading, picture, ...entries);
+}
+
 function setUpGallery(gallery) {
   const key = [...gallery.querySelectorAll(".key span")];
   const colourOf = new Map(key.map((entry) => [entry.textContent, entry.firstChild.style.backgroundColor]));
@@ -73,11 +92,14 @@ function setUpGallery(gallery) {
     const picture = dataOf(tile);
     const colours = picture.labels.map((label) => colourOf.get(label) ?? "#6b7480");
     const drawn = (picture.type === "grid" ? gridShape : graphShape)(picture, colours);
-    const name = [...tile.querySelectorAll("p")].map((line) => line.textContent).join(", ");
+    const title = [...tile.querySelectorAll("p")].map((line) => line.textContent);
+    const name = title.join(", ");
     drawn.setAttribute("role", "img");
     drawn.setAttribute("aria-label", name);
     tile.prepend(drawn);
-    tile.querySelector(".save").onclick = () =>
-      download(name, `data:image/svg+xml,${encodeURIComponent(new XMLSerializer().serializeToString(drawn))}`);
+    tile.querySelector(".save").onclick = () => {
+      const file = framed(drawn, title, picture.labels.map((label, at) => [label, colours[at]]));
+      download(name, `data:image/svg+xml,${encodeURIComponent(new XMLSerializer().serializeToString(file))}`);
+    };
   }
 }

@@ -138,7 +138,7 @@ function conversationsOf(rows, exchangesAt) {
 }
 
 // Returns a sample's turns in order, with each step's conversations first.
-function turnsOf({ runs, tables: { turns: talk, ...tables } }) {
+function turnsOf({ runs, agents, tables: { turns: talk, ...tables } }) {
   const places = new Map();
   const keyOf = ({ run_id, step, agent }) => `${run_id} ${step} ${agent}`;
   for (const [name, table] of Object.entries(tables)) {
@@ -150,7 +150,9 @@ function turnsOf({ runs, tables: { turns: talk, ...tables } }) {
   }
   for (const place of places.values()) place.exchanges = exchangesOf(place.calls ?? []);
   const turns = conversationsOf(rowsOf(talk), (row) => places.get(keyOf(row))?.exchanges ?? []);
+  const held = agents && new Set([EXPERIMENTER, ...agents]); // The others are here only as speakers.
   for (const { run_id, step, agent, ...rows } of places.values()) {
+    if (held && !held.has(agent)) continue;
     const parts = deedsOf(rows, Boolean(talk));
     if (parts.length) turns.push({ run_id, step, agent, voices: [{ agent, parts }] });
   }

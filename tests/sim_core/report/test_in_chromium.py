@@ -73,7 +73,8 @@ def test_a_reader_browses_searches_and_saves_with_no_error_and_no_request(lab, s
             saved.append(ElementTree.parse(download.value.path()).getroot())
         assert {"step", LEVEL} <= {*saved[0].itertext()}
         assert {"multiplier", "tell"} <= {*saved[1].itertext()}
-        assert len(saved[2].findall("{*}circle")) == 2
+        assert len(saved[2].findall(".//{*}circle")) == 2
+        assert any("before step 1" in text for text in saved[2].itertext())
 
         page.set_viewport_size({"width": 360, "height": 700})
         page.wait_for_function("() => document.documentElement.scrollWidth <= 360")

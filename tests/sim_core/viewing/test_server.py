@@ -95,6 +95,8 @@ def test_every_call_of_every_arm_comes_once_and_in_order(viewer, swept):
         ({"search": "weather"}, []),
         ({"search": "weather", "prompts": "true", "agent": 7}, [(3, 7)]),
         ({"trouble": "true"}, [(1, 3)] * 2),
+        ({"trouble": "true", "search": "reason: habit"}, [(1, 3)] * 2),
+        ({"search": "yes dijo"}, []),
         ({"step": 2, "agent": 69}, [(2, 69)] * 2),
         ({"step": 9}, []),
         ({"search": "zebra ( [ \\ 水 🙂"}, []),
@@ -127,6 +129,24 @@ def test_the_folder_is_neither_written_nor_locked(swept):
         assert quick.frame() and quick.transcripts(Query()) and Findings(folder).markup()
         assert files() == before
     assert b"The sweep has ended." in quick.progress()
+
+
+def test_the_calls_of_a_step_that_a_stop_cut_short_count_once(sweep, server, tmp_path):
+    followers = []
+
+    def reply(seen):
+        followers.append(followers[0] if followers else QuickParts(Folder(tmp_path / "out")))
+        followers[0].progress()
+        return Say('{"action": 1}')
+
+    server.behaviour = reply
+    model = {"limits": {"concurrency": 1}}
+    sweep(model_game(server, agents=4, model=model, budget={"calls": 6}))
+    progress = followers[0].progress().decode()
+    assert "The sweep stopped: " in progress
+    assert f"Model calls</dt><dd>{len(server.seen)}<" in progress
+    (*samples,) = json.loads(followers[0].transcripts(Query()))["samples"]
+    assert sum(len(one["tables"]["calls"]["step"]) for one in samples) == len(server.seen)
 
 
 def test_it_follows_a_folder_that_is_made_anew_and_ends_on_an_interrupt(sweep):
