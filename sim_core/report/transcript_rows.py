@@ -38,7 +38,9 @@ def rows_of(
     """
     found, speakers = {}, agents
     for name in filter(tables.__contains__, COLUMNS):
-        wanted = among("agent", speakers if name == "calls" else agents) | pc.field("agent").is_null()
+        wanted = (
+            among("agent", speakers if name == "calls" else agents) | pc.field("agent").is_null()
+        )
         rows = scan(name, ["step", "agent", *COLUMNS[name]], wanted)
         if name == "turns" and agents:
             rows = _whole_threads(scan, rows)

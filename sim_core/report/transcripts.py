@@ -194,7 +194,9 @@ def _failing_steps(view: View, runs: list[Run]) -> ds.Expression:
     for run in runs:
         if (progress := view.progress(run)) and progress.status == "failed":
             by_step.setdefault(progress.step, []).append(run.run_id)
-    tests = (among("step", [step, step + 1]) & among("run_id", ids) for step, ids in by_step.items())
+    tests = (
+        among("step", [step, step + 1]) & among("run_id", ids) for step, ids in by_step.items()
+    )
     return functools.reduce(operator.or_, tests, pc.scalar(False))
 
 

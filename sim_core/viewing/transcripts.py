@@ -275,9 +275,10 @@ def _first_few(places: Codes) -> int:
 def _filters(query: Query) -> list[_Filter]:
     """Return the filters of which each must pass some row of a turn."""
     # The page puts these signs between texts that are apart in the rows.
-    phrases = (re.findall(r"[^\W_]+", part) for part in re.split("[(:\u2192]", query.search))
+    parts = re.split("[(:\u2192]", query.search[:200])
+    phrases = (re.findall(r"[^\W_]+", part) for part in parts)
     patterns = tuple(
-        _GAP.join("".join(map(_in_json_too, word[:30])) for word in words[:8])
+        _GAP.join("".join(map(_in_json_too, word)) for word in words[:8])
         for words in phrases
         if words
     )[:4]

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import os
+import shlex
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -145,6 +146,9 @@ def carry_out(
                     inspect_nodes(cluster, sweep, interrupted)
                 how, engine = _engine(sweep, request, cluster, notices)
                 say(f"{how} for {count(left, 'run')}.")
+                if any(condition.spec.models for condition in plan.conditions):
+                    out = shlex.quote(str(folder.root))
+                    say(f"To read the replies as they come: simsweep view {out}")
                 _attend(sweep, engine, interrupted)
             if plan.judges:
                 _attend(sweep, SweepCoordinator.judge, interrupted)
