@@ -95,9 +95,8 @@ def run_with_prefect(
             _point_at(ours.settings)
         packs = sweep.packs()
         attempts = stack.enter_context(contextlib.closing(RayAttempts(sweep, cluster)))
-        if not server and cluster.answers():  # The first jobs need not wait while Prefect loads.
-            for pack in packs[: sweep.options.workers]:
-                attempts.start(pack)
+        for pack in packs[: sweep.options.workers]:  # They need not wait while Prefect loads.
+            attempts.start(pack)
         gc.disable()  # Importing makes many objects, and no garbage.
         import flows.sweep  # noqa: F401  (seconds of work, done while the services start)
 
@@ -111,7 +110,7 @@ def run_with_prefect(
 
 def _ray(sweep: SweepCoordinator, services: Services | None) -> Cluster:
     if not services:
-        return EmbeddedRay(sweep.options.workers)
+        return EmbeddedRay(sweep.options.workers, jobs_only=True)
     return PersistentRay(
         services.ray_address, services.ray_token, services.variables, service_discovery.is_kept
     )

@@ -57,20 +57,20 @@ class Collector:
     def __init__(self) -> None:
         needed = gc.get_threshold()[0] == RARELY
         self._due = monotonic() + COLLECT_S if needed else math.inf
-        if needed and not gc.get_freeze_count():
-            gc.freeze()
+        if needed:
+            _freeze_once(0)
 
     def after_run(self) -> None:
         """Collect, if that takes only a small share of the time."""
         if (began := monotonic()) >= self._due:
             gc.collect()
             _freeze_once(len(sys.modules) // MANY_MODULES)
-            self._due = began + max(COLLECT_S, 20 * (monotonic() - began))
+            self._due = began + max(COLLECT_S, 50 * (monotonic() - began))
 
 
 @functools.cache
 def _freeze_once(imports: int) -> None:
-    """Spare later collections the libraries that a user's model has imported by now."""
+    """Spare later collections the libraries that are imported by now, once for each `imports`."""
     gc.freeze()
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from sim_core import offline
 from sim_core.child_process import Tethered, free_port, python_module
+from sim_core.cluster.head import JOBS_ONLY
 from sim_core.cluster.jobs_api import UNREACHABLE_S, Cluster
 from sim_core.errors import ServiceError
 
@@ -27,13 +28,17 @@ def short_temp_root() -> str:
 
 
 class EmbeddedRay(Cluster):
-    """Starts at once, without waiting. Any thread may wait for it."""
+    """Starts at once, without waiting. Any thread may wait for it.
+
+    With `jobs_only`, its dashboard has no pages, and answers about nothing but jobs.
+    """
 
     is_embedded = True
 
-    def __init__(self, cores: int) -> None:
+    def __init__(self, cores: int, *, jobs_only: bool = False) -> None:
         self.token = secrets.token_hex(32)
         self._cores = cores
+        self._flags = [JOBS_ONLY] * jobs_only
         self._port = 0
         self._was_up = False
         self._changing = threading.Lock()
@@ -107,6 +112,7 @@ class EmbeddedRay(Cluster):
             "--no-monitor",
             "--include-log-monitor=false",
             "--disable-usage-stats",
+            *self._flags,
         )
         self._head = Tethered(command, env=env, output=self._log, cwd=home, scratch=home)
         self._was_up = False

@@ -18,6 +18,7 @@ from sim_core.store.writer import CommitWriter
 
 # Commits start at the shorter interval, and thin out as a job ages, to keep its files few.
 SHORTEST_INTERVAL_S = 0.5
+USUAL_INTERVAL_S = 2.0
 LONGEST_INTERVAL_S = 15.0
 INTERVALS_PER_AGE = 50
 
@@ -90,7 +91,8 @@ class Committer:
             if self._exporter:
                 self._exporter.export(self._rows)
             self._progress, self._states, self._rows, self._size = [], {}, [], 0
-        interval = (monotonic() - self._born) / INTERVALS_PER_AGE
+        age = monotonic() - self._born
+        interval = max(min(age, USUAL_INTERVAL_S), age / INTERVALS_PER_AGE)
         self.due = monotonic() + min(max(interval, SHORTEST_INTERVAL_S), LONGEST_INTERVAL_S)
 
     def close(self) -> None:
