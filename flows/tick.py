@@ -98,7 +98,7 @@ def _left_unfinished(out: str) -> str | None:
     with contextlib.suppress(SimsweepError):
         for name in dated_in(open_folder(out))[-1:]:
             view = open_view(folder := open_folder(f"{out.rstrip('/')}/{name}"))
-            if not view.live and {"paused", "pending"} & {*map(view.status, view.runs)}:
+            if not view.live and {"paused", "pending"} & {*view.statuses()}:
                 return str(folder.root)
     return None
 

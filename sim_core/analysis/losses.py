@@ -117,8 +117,8 @@ class Losses(NamedTuple):
 def losses_of(folder: Folder, view: View) -> Losses:
     """Return the losses of the runs that are committed."""
     counts, early, releases = Counter[str](), 0, Counter[str]()
-    for run in view.runs:
-        if (progress := view.progress(run)) is None:
+    for run, progress in zip(view.runs, view.all_progress(), strict=True):
+        if progress is None:
             continue
         for field in Counts.__struct_fields__ if progress.counts else ():
             counts[field] += getattr(progress.counts, field)

@@ -88,7 +88,7 @@ def view_rows(
 
 
 def _mention_unfinished(folder: Folder, sources: _Sources, notify: Callable[[str], None]) -> None:
-    counts = Counter(view.status(run) for _, view in sources.values() for run in view.runs)
+    counts = Counter(status for _, view in sources.values() for status in view.statuses())
     if kinds := [f"{counts[s]:,} {s}" for s in ("failed", "paused", "pending") if counts[s]]:
         notify(
             f"{counts['done']:,} of the {counts.total():,} runs in {folder.root} are done, "

@@ -28,7 +28,7 @@ class Snapshot:
         self.folder = folder
         self.view = view or open_view(folder)
         self.plan = self.view.given.plan
-        self.progress = list(map(self.view.progress, self.view.runs))
+        self.progress = self.view.all_progress()
         self.done = np.array([bool(p and p.status == "done") for p in self.progress])
         self.failed = np.array([bool(p and p.status == "failed") for p in self.progress])
         self.steps: Codes = np.array([p.step if p else 0 for p in self.progress])
@@ -64,7 +64,7 @@ class Snapshot:
     @cached_property
     def sizes(self) -> Counter[str]:
         """By table, the bytes of the shards that these runs' commits name."""
-        states = filter(None, map(self.view.state, self.view.runs))
+        states = filter(None, self.view.states)
         commits = {id(piece.shards): piece.shards for state in states for piece in state.pieces}
         shards = {s.name: (table, s.size) for of in commits.values() for table, s in of.items()}
         sizes = Counter[str]()

@@ -88,7 +88,7 @@ class ConditionMeans(NamedTuple):
 
 def summarise(folder: Folder, view: View) -> Summary:
     """Return the totals of what is committed."""
-    counts = Counter(map(view.status, view.runs))
+    counts = Counter(view.statuses())
     runs = {"total": len(view.runs)} | {
         s: counts[s] for s in ("done", "failed", "paused", "pending")
     }
@@ -116,9 +116,10 @@ def condition_means(view: View, most_conditions: int, most_metrics: int) -> Cond
     plan = view.given.plan
     conditions = plan.conditions[:most_conditions]
     finals: list[list[dict[str, Any]]] = [[] for _ in conditions]
-    for position, run in enumerate(view.runs[: len(conditions) * plan.replicates]):
-        if view.status(run) == "done":
-            finals[position // plan.replicates].append(view.finals(run))
+    for position, progress in enumerate(view.all_progress()[: len(conditions) * plan.replicates]):
+        if progress and progress.status == "done":
+            own = view.finals(view.runs[position]) if plan.outcomes else progress.metrics
+            finals[position // plan.replicates].append(own)
     every = list({name: None for runs in finals for run in runs for name in run})
     names = every[:most_metrics]
     rows, forked = [], any(condition.arm for condition in conditions)
@@ -150,8 +151,8 @@ def usage_of(view: View) -> dict[str, Usage]:
 def failures_of(view: View) -> list[Failure]:
     """Return the causes of failure, the commonest first."""
     by_cause: dict[str, list[str]] = {}
-    for run in view.runs:
-        if (progress := view.progress(run)) and progress.error:
-            by_cause.setdefault(cause_of(progress.error), []).append(run.run_id)
+    for progress in view.all_progress():
+        if progress and progress.error:
+            by_cause.setdefault(cause_of(progress.error), []).append(progress.run_id)
     failures = [Failure(cause, len(ids), ids[0]) for cause, ids in by_cause.items()]
     return sorted(failures, key=lambda failure: -failure.runs)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -205,24 +205,29 @@ class Origin(Struct, frozen=True):
     sweeps: list[str] = []
 
 
-class Run(NamedTuple):
-    """One replicate of a condition. Runs with the same `history` share their model replies.
-
-    An arm has the replies of the history `trunk` before its fork. For other runs the two are one.
-    """
+class Run(Struct, frozen=True, gc=False):
+    """One replicate of a condition. A sweep may hold millions, so other ids are made on demand."""
 
     run_id: str
-    history: str
     condition: Condition
     replicate: int
-    trunk: str
+    given_history: str = ""  # A judge's work is a run whose history is not its condition's.
 
     @classmethod
     def of(cls, condition: Condition, replicate: int) -> "Run":
-        """Return the run with its ids."""
-        history = _id("history", condition.lineage, replicate)
-        trunk = _id("history", condition.trunk, replicate) if condition.trunk else history
-        return cls(_id("run", condition.identity, replicate), history, condition, replicate, trunk)
+        """Return the run with its id."""
+        return cls(_id("run", condition.identity, replicate), condition, replicate)
+
+    @property
+    def history(self) -> str:
+        """The id that runs have in common if they share their model replies."""
+        return self.given_history or _id("history", self.condition.lineage, self.replicate)
+
+    @property
+    def trunk(self) -> str:
+        """The history whose replies an arm has before its fork. For other runs, their own."""
+        trunk = self.condition.trunk
+        return _id("history", trunk, self.replicate) if trunk else self.history
 
     @property
     def control_id(self) -> str:

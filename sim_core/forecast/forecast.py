@@ -63,7 +63,7 @@ class Forecast(NamedTuple):
 def forecast(plan: Plan, folder: Folder, *, workers: int, local: bool) -> Forecast:
     """Return what `run` would do in `folder`, which need not exist. Raises `InputError`."""
     view = _view(plan, folder)
-    left = [run for run in view.runs if view.status(run) != "done"]
+    left = view.unfinished()
     with registry_with(plan.plugins) as registry:
         estimator = Estimator(plan, registry, folder, left)
         demands = estimator.demands(left)

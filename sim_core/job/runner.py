@@ -192,7 +192,7 @@ class _PackRunner:
                 if self.stopping:
                     return
                 history = histories[run.history]
-                if run.trunk != run.history:
+                if run.condition.trunk and run.trunk != run.history:
                     history = ArmHistory(run.trunk, histories[run.trunk], history, run.own_from)
                 await self._run_one(run, history, branches)
                 if monotonic() >= self.committer.due:

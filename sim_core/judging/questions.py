@@ -68,4 +68,4 @@ def asking_run(
     history = fingerprint([settings_hash(settings), sent, *more])[:16]
     spec = replace(about.condition.spec, models={model: settings}, groups=[])
     condition = replace(about.condition, spec=spec, code="", control="", trunk="")
-    return Run(history, history, condition, about.replicate, history)
+    return Run(history, condition, about.replicate, given_history=history)

@@ -21,18 +21,24 @@ def from_numpy(values: NDArray[Any], valid: NDArray[Any] | None = None) -> pa.Ar
 
 def from_list(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     """Return text, bytes, numbers, flags or times in microseconds, and null for None."""
-    valid = np.array([value is not None for value in values], bool)
+    valid = np.array([value is not None for value in values], bool) if None in values else None
     if kind in (pa.string(), pa.large_binary()):
-        parts = [value.encode() if isinstance(value, str) else value or b"" for value in values]
-        ends = np.array(
-            [0, *itertools.accumulate(map(len, parts))], np.int32 if kind == pa.string() else int
-        )
-        data: list[Any] = [ends, b"".join(parts)]
+        data = _ends_and_bytes(values, np.int32 if kind == pa.string() else np.int64)
     else:
-        given = [0 if value is None else value for value in values]
+        given = values if valid is None else [0 if value is None else value for value in values]
         numbers = np.array(given, np.float64 if kind == pa.float64() else np.int64)
         data = [np.packbits(numbers != 0, bitorder="little") if kind == pa.bool_() else numbers]
     return pa.Array.from_buffers(kind, len(values), [_bitmap(valid), *map(pa.py_buffer, data)])
+
+
+def _ends_and_bytes(values: Sequence[Any], dtype: type) -> list[Any]:
+    parts: list[Any] = [value or "" for value in values]
+    if {*map(type, parts)} == {str} and (joined := "".join(parts)).isascii():
+        content = joined.encode()  # Whose characters are each a byte.
+    else:
+        parts = [part.encode() if isinstance(part, str) else part for part in parts]
+        content = b"".join(parts)
+    return [np.fromiter(itertools.accumulate(map(len, parts), initial=0), dtype), content]
 
 
 def _bitmap(valid: NDArray[Any] | None) -> pa.Buffer | None:

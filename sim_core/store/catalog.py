@@ -1,7 +1,6 @@
 """What the commits say, run by run."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
@@ -24,21 +23,27 @@ class Piece(NamedTuple):
     has_turnover: bool
 
 
-@dataclass(slots=True)
-class State:
-    """A run's latest progress, and the unbroken chain of rows that leads to it."""
+class State(msgspec.Struct, gc=False):
+    """A run's latest progress, and the unbroken chain of rows that leads to it.
+
+    Runs that begin in one commit and reach the same step share their `pieces`.
+    """
 
     progress: Progress
-    pieces: list[Piece]
+    pieces: tuple[Piece, ...]
 
 
 class Catalog:
-    """The state of every run in a folder. It is empty until `refresh`, and not thread-safe."""
+    """The state of every run in a folder. It is empty until `refresh`, and not thread-safe.
+
+    `version` rises whenever `states` changes.
+    """
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._logs: dict[str, Log] = {}
         self.states: dict[str, State] = {}
+        self.version = 0
         self.tables: set[str] = set()  # Those that any commit has rows of.
 
     @property
@@ -52,7 +57,7 @@ class Catalog:
 
     def refresh(self, attempts: Iterable[str] | None = None) -> list[Progress]:
         """Take in the commits made since the last call, and return the progress they hold."""
-        news = []
+        news: list[Progress] = []
         if attempts is None:
             attempts = layout.attempts(self._folder, layout.COMMITS)
         for attempt in attempts:
@@ -60,12 +65,13 @@ class Catalog:
             for body in () if log.sealed else log.read_new():
                 commit = _COMMIT.decode(body)
                 self.tables.update(commit.shards)
-                news += [progress for progress in commit.runs if self._apply(progress, commit)]
+                news += self._apply(commit)
         return news
 
     def verify(self, run_ids: Iterable[str]) -> set[str]:
         """Forget each of these runs that has a damaged data file, and return those files."""
-        states = {run_id: state for run_id in run_ids if (state := self.states.get(run_id))}
+        stored = [state for state in map(self.states.get, run_ids) if state]
+        chains = {id(state.pieces): state for state in stored}.values()
 
         def files_of(state: State) -> Iterator[Shard | Checkpoint]:
             yield from (shard for piece in state.pieces for shard in piece.shards.values())
@@ -80,26 +86,32 @@ class Catalog:
                 return file
             return None
 
-        files = {file for state in states.values() for file in files_of(state)}
+        files = {file for state in chains for file in files_of(state)}
+        files.update(filter(None, (state.progress.checkpoint for state in stored)))
         damaged = set(filter(None, self._folder.each(damage_in, files)))
-        for run_id, state in states.items() if damaged else ():
+        for state in stored if damaged else ():
             if not damaged.isdisjoint(files_of(state)):
-                del self.states[run_id]
+                self.states.pop(state.progress.run_id, None)
+                self.version += 1
         return {file.name for file in damaged}
 
-    def _apply(self, progress: Progress, commit: Commit) -> bool:
-        piece = Piece(commit.shards, progress.step, progress.unfinished_step, progress.has_turnover)
-        state = self.states.get(progress.run_id)
-        if progress.start == 0:
-            self.states[progress.run_id] = State(progress, [piece])
-        elif state and (state.progress.step, state.progress.code) == (
-            progress.start,
-            progress.code,
-        ):
-            state.progress = progress
-            state.pieces.append(piece)
-        else:
-            # A commit in between is lost, and with it the rows that this one follows.
-            self.states.pop(progress.run_id, None)
-            return False
-        return True
+    def _apply(self, commit: Commit) -> Iterator[Progress]:
+        """Take in a commit, and yield the progress that follows on from what is known."""
+        shared: dict[tuple[int, bool, bool], tuple[Piece]] = {}
+        for progress in commit.runs:
+            reach = progress.step, progress.unfinished_step, progress.has_turnover
+            pieces = shared.get(reach) or shared.setdefault(reach, (Piece(commit.shards, *reach),))
+            before = self.states.get(progress.run_id) if progress.start else None
+            if progress.start == 0:
+                self.states[progress.run_id] = State(progress, pieces)
+            elif before and (before.progress.step, before.progress.code) == (
+                progress.start,
+                progress.code,
+            ):
+                before.progress, before.pieces = progress, before.pieces + pieces
+            else:
+                # A commit in between is lost, and with it the rows that this one follows.
+                self.states.pop(progress.run_id, None)
+                continue
+            yield progress
+        self.version += 1

@@ -62,7 +62,7 @@ class Counts(Struct, omit_defaults=True):
     missing_verdicts: int = 0
 
 
-class Progress(Struct, frozen=True, omit_defaults=True):
+class Progress(Struct, frozen=True, omit_defaults=True, gc=False):
     """A run went on from step `start` to step `step`. Those steps' rows are in the same commit.
 
     A run that stops in mid-step also leaves that step's calls there, and sets `unfinished_step`.

@@ -2,7 +2,7 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -13,7 +13,7 @@ from sim_core.actions import LARGEST_EXACT
 from sim_core.experiment.design import show
 from sim_core.experiment.spec import OutcomeSpec, Plan, Run, fingerprint, model_seed
 from sim_core.store.arrays import from_list
-from sim_core.store.catalog import Catalog, State
+from sim_core.store.catalog import Catalog, Piece, State
 from sim_core.store.records import Given, Progress, Shard
 from sim_core.store.schemas import REAL, RUNS, TEXT, WHOLE, column, sharded_with
 
@@ -35,6 +35,28 @@ class View:
         self.catalog = catalog
         self.schemas = sharded_with(given.plan.tables)
         self.runs = list(given.plan.runs())
+        self._states: tuple[object, list[Run], list[State | None]] = None, [], []
+
+    @property
+    def states(self) -> list[State | None]:
+        """The `state` of each of `runs`, looked up once until there is news. Do not change it."""
+        as_of, runs, states = self._states
+        if as_of != (now := (self.catalog.version, self.given.kept)) or runs is not self.runs:
+            self._states = now, self.runs, (states := list(map(self.state, self.runs)))
+        return states
+
+    def all_progress(self) -> list[Progress | None]:
+        """Return the `progress` of each of `runs`."""
+        return [state.progress if state else None for state in self.states]
+
+    def statuses(self) -> list[str]:
+        """Return the `status` of each of `runs`."""
+        return list(map(self._status_of, self.states))
+
+    def unfinished(self) -> list[Run]:
+        """Return the runs that are not done."""
+        pairs = zip(self.runs, self.states, strict=True)
+        return [run for run, state in pairs if not state or state.progress.status != "done"]
 
     def state(self, run: Run) -> State | None:
         """Return what is stored of `run`, unless plug-in code that was not kept made it."""
@@ -51,12 +73,11 @@ class View:
 
     def status(self, run: Run) -> str:
         """Return `done`, `failed`, `paused` (stopped part of the way) or `pending`."""
-        progress = self.progress(run)
-        if progress is None:
-            return "pending"
-        if progress.status == "running":
-            return "pending" if self.live else "paused"
-        return progress.status
+        return self._status_of(self.state(run))
+
+    def _status_of(self, state: State | None) -> str:
+        status = state.progress.status if state else "pending"
+        return status if status != "running" else "pending" if self.live else "paused"
 
     def finals(self, run: Run) -> dict[str, Any]:
         """Return a run's outcomes and then its metrics' final values, if it is done."""
@@ -110,7 +131,8 @@ class View:
     def callers(self) -> list[Run]:
         """Return the runs that calls are listed under: of those that share them, the longest."""
         longest: dict[str, tuple[tuple[int, bool], Run]] = {}
-        for run in self.runs:
+        calls_models = any(condition.spec.models for condition in self.given.plan.conditions)
+        for run in self.runs if calls_models else ():
             if run.condition.spec.models and (progress := self.progress(run)):
                 reach = (progress.step, progress.unfinished_step)
                 if run.history not in longest or reach > longest[run.history][0]:
@@ -122,37 +144,39 @@ class View:
         found: dict[str, Selection] = {}
         if table not in self.catalog.tables:
             return []
-        sources: list[tuple[Run, State | None]] = []
-        if table != "judgements":
-            sources += (
-                (r, self.state(r)) for r in (self.callers() if table == "calls" else self.runs)
-            )
+        sources: Iterable[tuple[Run, State | None]] = zip(self.runs, self.states, strict=True)
         if table in ("calls", "judgements"):
-            sources += self.judged()
+            callers = self.callers() if table == "calls" else ()
+            sources = [*((run, self.state(run)) for run in callers), *self.judged()]
+        alike: dict[int, tuple[tuple[Piece, ...], list[str]]] = {}
         for run, state in sources:
-            for piece in state.pieces if state else ():
-                is_outdated = state and state.progress.has_turnover and not piece.has_turnover
+            if state:
+                if (key := id(state.pieces)) not in alike:
+                    alike[key] = state.pieces, []
+                alike[key][1].append(run.run_id)
+        for pieces, run_ids in alike.values():
+            for piece in pieces:
+                is_outdated = pieces[-1].has_turnover and not piece.has_turnover
                 if (shard := piece.shards.get(table)) and not (is_outdated and table == "agents"):
                     if shard.name not in found:
                         found[shard.name] = Selection(shard, [], {})
-                    found[shard.name].runs.append(run.run_id)
+                    found[shard.name].runs.extend(run_ids)
                     # A later piece has the calls of the step that this one left unfinished.
-                    superseded = piece.unfinished_step and state and piece is not state.pieces[-1]
-                    if superseded and table == "calls":
-                        found[shard.name].until[run.run_id] = piece.end
+                    if table == "calls" and piece.unfinished_step and piece is not pieces[-1]:
+                        found[shard.name].until.update(dict.fromkeys(run_ids, piece.end))
         for selection in found.values():
             selection.runs.sort()
         return [found[name] for name in sorted(found)]
 
     def runs_table(self) -> pa.Table:
         """Return the table `runs`."""
-        plan, progress = self.given.plan, [self.progress(run) for run in self.runs]
+        plan, progress = self.given.plan, self.all_progress()
         columns: dict[str, list[Any]] = {
             "run_id": [run.run_id for run in self.runs],
             "condition": [run.condition.label for run in self.runs],
             "replicate": [run.replicate for run in self.runs],
             "arm": [run.condition.arm for run in self.runs],
-            "status": [self.status(run) for run in self.runs],
+            "status": self.statuses(),
             "error": [p and p.error for p in progress],
             "steps": [p.step if p else 0 for p in progress],
             "digest": [p and p.digest for p in progress],

@@ -144,7 +144,7 @@ class SweepCoordinator:
         self._refusal: Halt | None = None
         while self._is_growing and self._is_complete():
             self._grow()  # Through the rounds of earlier commands.
-        reused = sum(self.view.status(run) == "done" for run in self.view.runs)
+        reused = self.view.statuses().count("done")
         self.view.given = replace(self.view.given, reused=reused)
         # What the tables and the report show.
         self.shown = self.view
@@ -153,7 +153,7 @@ class SweepCoordinator:
                 self.view, earlier, self.notice, pilot=options.only is not None
             )
         # A run that failed in an earlier command gets another try.
-        self._todo = {r.run_id: r for r in self.view.runs if self.view.status(r) != "done"}
+        self._todo = {run.run_id: run for run in self.view.unfinished()}
         self._in_scope = len(self.view.runs)
         if options.only is not None:
             chosen = [run for run in self.view.runs if run.run_id in options.only]
@@ -438,7 +438,7 @@ class SweepCoordinator:
         verdicts = (
             state for outcome, _ in self.plan.judges for _, state in view.judgements(outcome)
         )
-        return all(view.status(run) == "done" for run in view.runs) and all(verdicts)
+        return not view.unfinished() and all(verdicts)
 
     @contextlib.contextmanager
     def _refusing(self) -> Iterator[None]:
@@ -456,7 +456,7 @@ class SweepCoordinator:
     def _outdated_runs(self) -> list[Progress]:
         """Return the stored runs that the user wants made anew, for their model or release."""
         view, options = self.view, self.options
-        wanted = (run for run in view.runs if options.changed_models or view.status(run) != "done")
+        wanted = view.runs if options.changed_models else view.unfinished()
         models = [model for _, model in models_of(wanted, self.plan)]
         keys.protect(models)
         redone = self._reported.apply_choice(models, self._budget)

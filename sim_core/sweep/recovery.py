@@ -110,8 +110,9 @@ def _decide_on_changes(
 ) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
     changes = [
         (state.progress.code, run.condition.code)
-        for run in view.runs
-        if (state := view.catalog.states.get(run.run_id))
+        for run, current in zip(view.runs, view.states, strict=True)
+        if not current
+        and (state := view.catalog.states.get(run.run_id))
         and state.progress.status == "done"
         and state.progress.code != run.condition.code
     ]

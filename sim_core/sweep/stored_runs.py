@@ -24,6 +24,8 @@ def models_of(runs: Iterable[Run], judged: Plan | None) -> list[tuple[str, Model
 
 def outdated_runs(view: View, models: set[str], *, of_other_releases: bool) -> list[Progress]:
     """Return the stored runs that called one of `models`, and if asked those of other releases."""
+    if not (models or of_other_releases):
+        return []
     # Runs that are no part of this experiment may come back into it.
     stored = {run_id: state.progress for run_id, state in view.catalog.states.items()}
     outdated = {run_id for run_id, progress in stored.items() if models & progress.usage.keys()}
@@ -36,6 +38,8 @@ def outdated_runs(view: View, models: set[str], *, of_other_releases: bool) -> l
 
 def view_to_show(view: View, earlier: Given, notice: Callable[[str], None], *, pilot: bool) -> View:
     """Return `view`, or for a pilot that of the `earlier` experiment if `view` lacks its rows."""
+    if len(view.catalog.states) == sum(map(bool, view.states)):
+        return view
     others = view.catalog.states.keys() - {run.run_id for run in view.runs}
     hidden = others and sum(run.run_id in others for run in earlier.plan.runs())
     if not hidden:
