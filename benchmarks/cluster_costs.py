@@ -33,7 +33,8 @@ from sim_core.store.log import Log
 from sim_core.store.records import Progress
 from sim_core.store.s3 import Bucket
 from sim_core.store.writer import CommitWriter
-from sim_core.sweep.coordinator import LOOPBACK, Options, SweepCoordinator, own
+from sim_core.sweep.coordinator import SweepCoordinator, own
+from sim_core.sweep.options import LOOPBACK, Options
 
 PERMITS, COMMITS, RUNS = 5000, 100, 20_000
 MODEL = {"model": "openai/none", "api_base": "http://127.0.0.1:1/v1", "transport": "direct"}

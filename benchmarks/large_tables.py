@@ -40,8 +40,9 @@ def perform(stage: str, work: Path) -> None:
     folder = open_folder(work / "out")
     if stage == "sweep":
         from sim_core.resolve.reading import resolve
-        from sim_core.sweep.coordinator import Options, own
+        from sim_core.sweep.coordinator import own
         from sim_core.sweep.local import run_locally
+        from sim_core.sweep.options import Options
 
         with own(folder, resolve(work / "experiment.yaml").plan, Options(), print) as sweep:
             run_locally(sweep)

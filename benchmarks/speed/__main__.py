@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.speed import works
+from benchmarks.speed.bucket import bucket
 from benchmarks.speed.commands import Commands
 from benchmarks.speed.million_agents import million_agents
 from benchmarks.speed.works import Reading, constant_game
@@ -17,7 +18,8 @@ from sim_core.sweep.capacity import usable_cores
 
 PAGE = Path(__file__).parents[2] / "docs/performance.md"
 METHOD = Path(__file__).with_name("method.md")
-WORKS = works.WORKS | {million_agents.__name__: million_agents}
+WORKS = works.WORKS | {work.__name__: work for work in (million_agents, bucket)}
+ONCE = ("million_runs",)  # It takes as long as half of the others together.
 
 
 def figure(value: float) -> str:
@@ -56,8 +58,8 @@ def main() -> None:
         commands = Commands(Path(scratch), given.mesa_runs)
         if {"metrics_only", "model_agents", "many_runs"} & {*given.only}:
             commands.sweep(constant_game(1), "ray")  # Makes Prefect's database, once a machine.
-        for _ in range(given.repeats):
-            for name in given.only:
+        for repeat in range(given.repeats):
+            for name in (name for name in given.only if not (repeat and name in ONCE)):
                 for reading in WORKS[name](commands):
                     readings[reading.work, reading.unit].append(reading)
                     print(row([reading]), file=sys.stderr, flush=True)

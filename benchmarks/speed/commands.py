@@ -56,19 +56,28 @@ class Commands:
         self._scratch = scratch
         self._folders: list[Path] = []
         self._environment = {**os.environ, "SIMSWEEP_HOME": str(scratch / "home")}
-        self._environment.pop("PREFECT_API_URL", None)
+        for name in ("PREFECT_API_URL", "AWS_PROFILE", "AWS_ENDPOINT_URL_S3"):
+            self._environment.pop(name, None)
 
-    def sweep(self, experiment: Mapping[str, Any], engine: str, *, memory: bool = False) -> Timed:
+    def sweep(
+        self,
+        experiment: Mapping[str, Any],
+        engine: str,
+        *,
+        memory: bool = False,
+        out: str = "out",
+        env: Mapping[str, str] | None = None,
+    ) -> Timed:
         """Time `simsweep run`, through to its Parquet files and its report."""
         folder = self._folder()
         (folder / "experiment.yaml").write_text(json.dumps(experiment))
-        line = [BIN / "simsweep", "run", "experiment.yaml", "--out=out", f"--engine={engine}"]
-        return _timed([*line, "--json"], folder, self._environment, memory)
+        line = [BIN / "simsweep", "run", "experiment.yaml", f"--out={out}", f"--engine={engine}"]
+        return _timed([*line, "--json"], folder, {**self._environment, **(env or {})}, memory)
 
-    def again(self, first: Timed) -> Timed:
+    def again(self, first: Timed, *, memory: bool = False) -> Timed:
         """Time the default engine on a finished sweep."""
         line = [BIN / "simsweep", "run", "experiment.yaml", "--out=out", "--json"]
-        return _timed(line, first.folder, self._environment, False)
+        return _timed(line, first.folder, self._environment, memory)
 
     def peer(self, script: str, *arguments: object, venv: str = "", memory: bool = False) -> Timed:
         """Time a script of `peers`, with no network, on the packages in the file `venv`.txt."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from benchmarks.speed.commands import Commands, Timed, mock_model, model_stats
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+TURNS = 3
 
 
 class Reading(NamedTuple):
@@ -113,14 +114,28 @@ def large_town(commands: Commands) -> Readings:
     yield Reading(work, "MB", sweep.peak_mb, "The limit", 1000, at_most=1)
 
 
+def _fastest(*sides: Callable[[], float]) -> list[float]:
+    """Return each one's shortest time. They take turns, as the machine has slow spells."""
+    rounds = [[side() for side in sides] for _ in range(TURNS)]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
 def loop(commands: Commands) -> Readings:
-    sweep = commands.sweep(constant_game(100_000), "local")
-    bare = commands.peer("bare_loop", sweep.folder / "experiment.yaml").printed
-    ours = sweep.value("select [steps, mean_payoff] from {runs}")
-    _require(ours == [bare["steps"], bare["mean_payoff"]], "steps and payoff")
-    work, (began, ended) = "Two constant agents, 100,000 steps", sweep.run_span()
-    theirs = bare["stepping_s"]
-    yield Reading(work, "s of stepping", ended - began, "A bare loop", theirs, at_most=2)
+    sweeps: list[Timed] = []
+
+    def ours() -> float:
+        sweeps.append(commands.sweep(constant_game(100_000), "local"))
+        began, ended = sweeps[-1].run_span()
+        return ended - began
+
+    def theirs() -> float:
+        bare = commands.peer("bare_loop", sweeps[-1].folder / "experiment.yaml").printed
+        found = sweeps[-1].value("select [steps, mean_payoff] from {runs}")
+        _require(found == [bare["steps"], bare["mean_payoff"]], "steps and payoff")
+        return float(bare["stepping_s"])
+
+    work, (seconds, floor) = "Two constant agents, 100,000 steps", _fastest(ours, theirs)
+    yield Reading(work, "s of stepping", seconds, "A bare loop", floor, at_most=2)
 
 
 def _calls_per_second(
@@ -230,12 +245,10 @@ def tool_calls(commands: Commands) -> Readings:
         return ended - began
 
     for tool in ("pay", "say", "post"):
-        tenth = seconds(tool, 300, 3)
-        for what, agents, steps in (("agents: 3,000", 3000, 3), ("steps: 30", 300, 30)):
-            work, whole = (
-                f"Ten times the {what}, each with a `{tool}`",
-                seconds(tool, agents, steps),
-            )
+        sizes = ((300, 3), (3000, 3), (300, 30))
+        tenth, *wholes = _fastest(*(functools.partial(seconds, tool, *size) for size in sizes))
+        for what, whole in zip(("agents: 3,000", "steps: 30"), wholes, strict=True):
+            work = f"Ten times the {what}, each with a `{tool}`"
             yield Reading(work, "s of stepping", whole, "A tenth", tenth, at_most=12)
 
 
@@ -249,6 +262,17 @@ def many_runs(commands: Commands) -> Readings:
     yield Reading(work, "MB", sweep.peak_mb, "The limit", 2000, at_most=1)
     files = sum(path.is_file() for path in (sweep.folder / "out").rglob("*"))
     yield Reading(work, "files", files, "The limit", 1000, at_most=1)
+
+
+def million_runs(commands: Commands) -> Readings:
+    sweep = commands.sweep(constant_game(1, 1_000_000), "local", memory=True)
+    again = commands.again(sweep, memory=True)
+    done = sweep.value("select count(digest) from {runs}")
+    _require(done == again.printed["runs"]["reused"] == 1_000_000, "finished runs")
+    work = "1,000,000 trivial runs, `local`"
+    yield Reading(work, "MB", max(sweep.peak_mb, again.peak_mb), "The limit", 2000, at_most=1)
+    work = "1,000,000 trivial runs, the same command again"
+    yield Reading(work, "s", again.seconds, "The first time", sweep.seconds, at_most=0.05)
 
 
 def scaling(commands: Commands) -> Readings:
@@ -280,6 +304,7 @@ WORKS: dict[str, Callable[[Commands], Readings]] = {
         wolves_and_sheep,
         tool_calls,
         many_runs,
+        million_runs,
         scaling,
     )
 }

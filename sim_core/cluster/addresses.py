@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sim_core.errors import InputError
-from sim_core.sweep.coordinator import LOOPBACK
+from sim_core.sweep.options import LOOPBACK
 
 OWNER_HOST = "SIMSWEEP_OWNER_HOST"
 

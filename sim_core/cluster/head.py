@@ -3,36 +3,38 @@
 `ray start --block` goes on without a part that left in order, as a node does if its agent dies.
 """
 
-import contextlib
 import os
 import sys
-from importlib.metadata import entry_points
+from importlib.metadata import entry_points, version
 from typing import Any
 
 from sim_core import process_tuning
 
 # Our own flag, which Ray never sees.
 JOBS_ONLY = "--jobs-only"
+TESTED = "2.61."
 
 
 def _leave_out_unused_parts(*, with_dashboard_pages: bool) -> None:
     """Start no client server, and of the dashboard's nine processes perhaps only the two for jobs.
 
     They take seconds to start and 40 MB each, and `ray start` has no option for either. This is
-    the only use of Ray's private names. If they move, those parts merely start, and a test fails.
+    the only use of Ray's private names. With a Ray other than `TESTED`, those parts start, and
+    tests fail.
     """
-    with contextlib.suppress(ImportError, AttributeError):
-        from ray._private import node, services
+    if not version("ray").startswith(TESTED):
+        return
+    from ray._private import node, services
 
-        start = services.start_ray_process
+    start = services.start_ray_process
 
-        def start_part(command: list[str], part: str, *args: Any, **kwargs: Any) -> Any:
-            if part == "dashboard" and not with_dashboard_pages:
-                command = [*command, "--modules-to-load=JobHead,NodeHead"]
-            return start(command, part, *args, **kwargs)
+    def start_part(command: list[str], part: str, *args: Any, **kwargs: Any) -> Any:
+        if part == "dashboard" and not with_dashboard_pages:
+            command = [*command, "--modules-to-load=JobHead,NodeHead"]
+        return start(command, part, *args, **kwargs)
 
-        services.start_ray_process = start_part  # type: ignore[assignment]
-        node.Node.start_ray_client_server = lambda self: None  # type: ignore[method-assign]
+    services.start_ray_process = start_part  # type: ignore[assignment]
+    node.Node.start_ray_client_server = lambda self: None  # type: ignore[method-assign]
 
 
 if __name__ == "__main__":

@@ -25,7 +25,8 @@ from sim_core.cluster.lifeline import OWNER
 from sim_core.errors import InputError, ServiceError
 from sim_core.process_tuning import job_environment
 from sim_core.sweep.capacity import default_workers
-from sim_core.sweep.coordinator import LOOPBACK, SweepCoordinator
+from sim_core.sweep.coordinator import SweepCoordinator
+from sim_core.sweep.options import LOOPBACK
 from sim_core.sweep.permit_scheduler import AGAIN
 
 UNREACHABLE_S = 30.0

@@ -42,6 +42,9 @@ class MadeUpReplies(Endpoint):
         self._action_schema = action_schema
         self._rng = None if cautious else random.Random(0)
 
+    def batches(self, prompt_hash: str) -> bool:
+        return False
+
     def seed(self, number: int) -> None:
         """Make the next replies depend on `number`, and not on earlier ones."""
         self._rng = self._rng and random.Random(number)

@@ -1,6 +1,6 @@
 """A run's groups of agents: asks each policy, and joins their answers into one checked batch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,15 @@ from sim_core.env.module import action_types_of
 from sim_core.env.world import World
 from sim_core.errors import RunFailed, brief
 from sim_core.policies.model_policy import ModelPolicy, reflections
-from sim_core.policies.policy import Decisions, Observations, Outcomes, Policy, Status
+from sim_core.policies.policy import (
+    Decisions,
+    Observations,
+    Outcomes,
+    PendingBatch,
+    PendingDecisions,
+    Policy,
+    Status,
+)
 from sim_core.policies.sampling import draws_labels
 from sim_core.resolve.builder import RunBuilder
 from sim_core.resolve.components import ComponentConfig
@@ -68,6 +76,28 @@ class Population:
             seen = Observations(step, members.agents, members.rows, count, fields, alive)
             answers.append(policy.decide(seen, world.group_streams[group]))
         return answers
+
+    async def deliberate(
+        self,
+        active: ActiveAgents,
+        answers: list[Any],
+        converse: Callable[[list[Dialogue[Any]]], Awaitable[list[Any]]],
+    ) -> None:
+        """Replace those `answers` that are model agents' dialogues by what comes of them."""
+        dialogues: list[Dialogue[Any]] = []
+        for answer in answers:
+            if isinstance(answer, PendingBatch):
+                dialogues.append(answer.dialogue)
+            elif isinstance(answer, PendingDecisions):
+                dialogues += answer.dialogues
+        results = iter(await converse(dialogues))
+        for index, answer in enumerate(answers):
+            if isinstance(answer, PendingBatch):
+                answers[index] = next(results)
+            elif isinstance(answer, PendingDecisions):
+                actions, status = zip(*(next(results) for _ in answer.dialogues), strict=True)
+                dtype = self.action_types[active.by_group[index].group].dtype
+                answers[index] = Decisions(np.array(actions, dtype), np.array(status, np.uint8))
 
     def join(self, active: ActiveAgents, answers: Sequence[Any]) -> tuple[Array, Array | None]:
         """Return everyone's action, and status unless all are `OK`. Raises `RunFailed`."""

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
-import msgspec
 import numpy as np
 import xxhash
 
 from sim_core.actions import Array
+from sim_core.engine import world_state
 from sim_core.engine.active_agents import ActiveAgents, StepResult, the_living, with_bystanders
 from sim_core.engine.events import Events
 from sim_core.engine.forks import MAX_SHARED_BYTES, Branch
@@ -32,7 +32,7 @@ from sim_core.experiment.events import END
 from sim_core.experiment.spec import Run
 from sim_core.llm.calls import Calls
 from sim_core.policies.generation import CUT_OFF_ADVICE
-from sim_core.policies.policy import Decisions, PendingBatch, PendingDecisions, Policy, Status
+from sim_core.policies.policy import Policy, Status
 from sim_core.resolve import trained
 from sim_core.resolve.builder import RunBuilder
 from sim_core.store.records import FIRST_RELEASE, RELEASE, Counts
@@ -182,7 +182,7 @@ class Simulation:
             active = self._present() if self._has_absent else self._everyone
             answers = population.decide(step, active, world.observe())
             if self._waits:
-                await self._deliberate(active, answers)
+                await population.deliberate(active, answers, self.converse)
             actions, status = population.join(active, answers)
             rewards = self._act(active, actions, status)
             for script in self._turns.scripts() if self._turns else ():
@@ -343,22 +343,6 @@ class Simulation:
         with aside, self._host.waiting():
             yield
 
-    async def _deliberate(self, active: ActiveAgents, answers: list[Any]) -> None:
-        dialogues: list[Dialogue[Any]] = []
-        for answer in answers:
-            if isinstance(answer, PendingBatch):
-                dialogues.append(answer.dialogue)
-            elif isinstance(answer, PendingDecisions):
-                dialogues += answer.dialogues
-        results = iter(await self.converse(dialogues))
-        for index, answer in enumerate(answers):
-            if isinstance(answer, PendingBatch):
-                answers[index] = next(results)
-            elif isinstance(answer, PendingDecisions):
-                actions, status = zip(*(next(results) for _ in answer.dialogues), strict=True)
-                dtype = self._population.action_types[active.by_group[index].group].dtype
-                answers[index] = Decisions(np.array(actions, dtype), np.array(status, np.uint8))
-
     def _list_calls(self) -> None:
         used = self._calls.used
         if used and used[0].step < self._own_from:
@@ -391,17 +375,10 @@ class Simulation:
             "step": self.step,
             "began": self._began,
             "release": self.release,
-            "counts": msgspec.to_builtins(self.world.counts),
             "recorder": self.recorder.get_state(),
             "tally": (self._invalid_replies.decided, self._invalid_replies.unusable),
-            "modules": [(module.rng, module.get_state()) for module in self.world.modules],
-            "templates": self.world.asker and self.world.asker.templates,
-            "streams": list(self.world.group_streams.values()),
-            "told": self.world.told,
-            "lines": self.world.talk.lines,
-            "census": self.world.census.get_state(),
+            **world_state.state_of(self.world),
             "globals": streams.get_globals() if self._uses_globals else None,
-            "policies": [policy.get_state() for policy in self.policies.values()],
         }
         return encode_state(state)
 
@@ -419,33 +396,11 @@ class Simulation:
     def _restore(self, state: dict[str, Any]) -> None:
         self.step = self.world.now.step = state["step"]
         self._began, self.release = state["began"], state.get("release", FIRST_RELEASE)
-        self.world.counts = msgspec.convert(state.get("counts", {}), Counts)
         self._events.repeat_sets(until=self.step, has_turnover=bool(state.get("census")))
-        self._restore_census(state.get("census"))
-        self.world.talk.restart(state.get("lines"))
-        for module, (rng, own) in zip(self.world.modules, state["modules"], strict=True):
-            module.rng = rng
-            module.set_state(own)
-        if self.world.asker:
-            self.world.asker.templates = state["templates"] or self.world.asker.templates
-        for policy, own in zip(self.policies.values(), state["policies"], strict=True):
-            policy.set_state(own)
-        self.world.group_streams = dict(zip(self.policies, state["streams"], strict=True))
-        self.world.told = state.get("told", self.world.told)
+        world_state.restore(self.world, state)
+        self._follow_census()
         self._invalid_replies.decided, self._invalid_replies.unusable = state["tally"]
         if state["globals"]:
             streams.set_globals(state["globals"])
         self.recorder.set_state(state["recorder"])
-        self.world.sink.take()
-        self.world.writes.clear()
-        self.world.payments.clear()
-
-    def _restore_census(self, state: tuple[Any, ...] | None) -> None:
-        census = self.world.census
-        census.set_state(state)
-        self.recorder.has_turnover = bool(census.changes)
-        for group, policy in self.policies.items():
-            if not isinstance(agents := census.groups[group], range):
-                policy.agents, policy.personas = agents, census.personas_of(agents)
-        self.world.follow_census()
-        self._follow_census()
+        self.recorder.has_turnover = bool(self.world.census.changes)

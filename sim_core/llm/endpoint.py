@@ -57,8 +57,6 @@ class Endpoint:
     A model's `batch` holds only if `unbatched` is given, and not for the prompts of those hashes.
     """
 
-    _unbatched: Container[str] | None = None
-
     def __init__(
         self, name: str, model: Model, permits: Permits, unbatched: Container[str] | None = None
     ) -> None:

@@ -303,11 +303,14 @@ class _Pairs(list[tuple[str, Any]]):
     """An object's members as written, so that a repeated key is seen."""
 
 
+_AS_PAIRS = json.JSONDecoder(
+    object_pairs_hook=_Pairs, parse_float=Decimal, parse_int=Decimal, strict=False
+)
+
+
 def _pairs(text: str) -> _Pairs:
     try:
-        parsed: _Pairs = json.loads(
-            text, object_pairs_hook=_Pairs, parse_float=Decimal, parse_int=Decimal, strict=False
-        )
+        parsed: _Pairs = _AS_PAIRS.decode(text)
         return parsed
     except (ValueError, ArithmeticError):
         pass

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -29,8 +30,8 @@ class OutcomeReview:
 
     def __init__(self, folder: Folder, notice: Callable[[str], None], rule: Rule | None) -> None:
         self.grows = rule is not None
-        self._folder, self._notice, self._rule = folder, notice, rule
-        self._said: set[str] = set()
+        self._folder, self._rule = folder, rule
+        self._notice = functools.cache(notice)  # So that each is said once.
         self._tried: set[tuple[str, str]] = set()
         self._latest: Plan | None = None
 
@@ -64,18 +65,13 @@ class OutcomeReview:
                 replace(o, values=known.get(o.definition(), {})) for o in view.given.plan.outcomes
             ]
             view = view.with_plan(replace(view.given.plan, outcomes=each))
-        self._latest = with_outcomes(self._folder, view, self._say_once)
+        self._latest = with_outcomes(self._folder, view, self._notice)
         return self._latest
 
     def grown(self, view: View) -> Plan | None:
         """Return what the rule does."""
         assert self._rule
         return self._rule(Snapshot(self._folder, view.with_plan(self.evaluated(view))))
-
-    def _say_once(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
-            self._notice(text)
 
 
 def values_of(snapshot: Snapshot, name: str) -> Reals:

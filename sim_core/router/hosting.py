@@ -34,7 +34,8 @@ from sim_core.store.frames import load
 from sim_core.store.journal import History, Journal
 from sim_core.store.parquet import conform, selected_rows
 from sim_core.store.writer import CommitWriter
-from sim_core.sweep.coordinator import Options, own
+from sim_core.sweep.coordinator import own
+from sim_core.sweep.options import Options
 
 
 class Steered(Policy):

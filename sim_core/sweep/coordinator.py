@@ -5,14 +5,13 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from sim_core.errors import InputError, StoreUnwritable
 from sim_core.experiment.schema import Model
-from sim_core.experiment.spec import Condition, Plan, Run
+from sim_core.experiment.spec import Plan, Run
 from sim_core.job.messages import JobSpec, job_spec_name
 from sim_core.lanes import TOKEN_VARIABLE
 from sim_core.llm import keys
@@ -25,64 +24,22 @@ from sim_core.store.frames import Damaged, save
 from sim_core.store.journal import Place, reported_name, scan_log
 from sim_core.store.opening import last_given
 from sim_core.store.records import RELEASE, Entry, Progress
-from sim_core.store.view import View
 from sim_core.store.writer import CommitWriter
-from sim_core.sweep import capacity
 from sim_core.sweep.batching import Batches
 from sim_core.sweep.budget import BudgetAccount
 from sim_core.sweep.failures import record_failures
 from sim_core.sweep.job_server import JobConnection, JobServer
 from sim_core.sweep.limiter import ModelLimiter
+from sim_core.sweep.options import Options
 from sim_core.sweep.packing import Pack, pack_runs
 from sim_core.sweep.permit_scheduler import AGAIN, Halt, PermitScheduler
-from sim_core.sweep.recovery import PluginChoice, recover, remove_orphans, seal
-from sim_core.sweep.reported_models import ModelChoice, ReportedModels
+from sim_core.sweep.recovery import recover, remove_orphans, seal
+from sim_core.sweep.reported_models import ReportedModels
 from sim_core.sweep.set_aside import SetAside
 from sim_core.sweep.stored_runs import models_of, outdated_runs, view_to_show
+from sim_core.sweep.work_left import WorkLeft
 
-LOOPBACK = "127.0.0.1"
 LOOK_S = 0.25
-
-
-class Review(Protocol):
-    """Looks at a sweep's results while no job runs. Its methods raise `InputError`."""
-
-    grows: bool
-
-    def judge(self, sweep: "SweepCoordinator") -> None:
-        """Have the outcomes that are a model's verdicts judged, for the done runs."""
-
-    def evaluated(self, view: View) -> Plan:
-        """Return the view's plan, with the outcomes of its done runs."""
-
-    def grown(self, view: View) -> Plan | None:
-        """Return a plan that has further runs, or None. The same results must give the same."""
-
-
-@dataclass(frozen=True)
-class Options:
-    """How a sweep is carried out. `host` is this machine's address as the jobs reach it.
-
-    With `only`, just the runs of those ids are carried out, and the controls of their forks.
-    Such a pilot never takes rows out of the tables. `is_all_here` says that a cluster starts out
-    on this machine alone, though other nodes may join it. With `redo_older`, the runs that another
-    release made are computed again.
-    """
-
-    workers: int = field(default_factory=capacity.usable_cores)
-    runs_per_job: int | None = None
-    changed_plugins: PluginChoice | None = None
-    changed_models: ModelChoice | None = None
-    redo_older: bool = False
-    host: str = LOOPBACK
-    only: frozenset[str] | None = None
-    is_all_here: bool = False
-    review: Review | None = None
-
-    @property
-    def lends_secrets(self) -> bool:
-        """Whether the jobs on this machine get the command's keys and credentials."""
-        return self.is_all_here or self.host == LOOPBACK
 
 
 class Attempt(NamedTuple):
@@ -152,17 +109,7 @@ class SweepCoordinator:
             self.shown = view_to_show(
                 self.view, earlier, self.notice, pilot=options.only is not None
             )
-        # A run that failed in an earlier command gets another try.
-        self._todo = {run.run_id: run for run in self.view.unfinished()}
-        self._in_scope = len(self.view.runs)
-        if options.only is not None:
-            chosen = [run for run in self.view.runs if run.run_id in options.only]
-            wanted = options.only | {run.control_id for run in chosen}
-            self._todo = {key: run for key, run in self._todo.items() if key in wanted}
-            self._in_scope = len(wanted)
-        self._found_to_do = len(self._todo)
-        self._shares: dict[str, float] = {}
-        self._failed = 0
+        self._todo = WorkLeft(self.view, options.only)
         self._open: dict[str, float] = {}  # When each attempt was last looked at.
         self._compacted = False
 
@@ -173,8 +120,7 @@ class SweepCoordinator:
         keys.protect(model for _, model in named)
         self._save_given()
         limiters = {limiter_key(name, model): ModelLimiter(name, model) for name, model in named}
-        runs = self._taken_up = self._todo.copy()
-        self._set_aside = SetAside(lambda run_id: _in_words(runs[run_id].condition))
+        self._set_aside = SetAside(self._todo.condition_of)
         self._scheduler = PermitScheduler(
             limiters, self._budget, self._reported, self._set_aside, self.notice
         )
@@ -213,7 +159,7 @@ class SweepCoordinator:
         if self._batches.pending:
             return []
         with self._lock:
-            runs = sorted(self._todo.values(), key=lambda run: self.step_of(run) == 0)
+            runs = sorted(self._todo.runs.values(), key=lambda run: self.step_of(run) == 0)
         return pack_runs(runs, self.options.workers, self.options.runs_per_job, warm=warm)
 
     def next_round(self) -> bool:
@@ -229,10 +175,9 @@ class SweepCoordinator:
             self.judge()
             new = [] if self.halt else self._grow()
             with self._lock:
-                self._todo = {run.run_id: run for run in new if self.view.status(run) != "done"}
-                self._taken_up |= self._todo
-                self._in_scope, self._compacted = len(self.view.runs), False
-                self._found_to_do += len(self._todo)
+                left = [run for run in new if self.view.status(run) != "done"]
+                self._todo.add(left, len(self.view.runs))
+                self._compacted = False
                 self.view.given = replace(
                     self.view.given, reused=self.view.given.reused + len(new) - len(self._todo)
                 )
@@ -287,7 +232,7 @@ class SweepCoordinator:
         if halt and (pack.calls_models or halt.kind in ("interrupted", "broken")):
             return []
         with self._lock:
-            left = (run for run in pack.runs if run.run_id in self._todo)
+            left = (run for run in pack.runs if run.run_id in self._todo.runs)
             return [run for run in left if run.run_id not in self._set_aside]
 
     def step_of(self, run: Run) -> int:
@@ -365,18 +310,9 @@ class SweepCoordinator:
                 self._take_in(self._due())
             except StoreUnwritable as error:  # A bucket can also fail to be read.
                 self.stop(Halt("broken", str(error)))
-            total, left = self._in_scope, len(self._todo)
-            work = (self._found_to_do - left + sum(self._shares.values())) / (
-                self._found_to_do or 1
-            )
-        return SweepProgress(
-            total - left,
-            self._failed,
-            total,
-            work,
-            self._scheduler.replies,
-            self._scheduler.cost_usd,
-        )
+            todo, scheduler = self._todo, self._scheduler
+            done = todo.total - len(todo), todo.failed, todo.total, todo.share_done
+        return SweepProgress(*done, scheduler.replies, scheduler.cost_usd)
 
     def compact(self) -> None:
         """Bring `tables/` up to date. Raises `StoreUnwritable`."""
@@ -490,24 +426,15 @@ class SweepCoordinator:
         return [name]
 
     def _take_in(self, attempts: list[str]) -> None:
-        for progress in self.view.catalog.refresh(attempts):
+        if news := self.view.catalog.refresh(attempts):
             self._compacted = False
-            if progress.status in ("done", "failed"):
-                self._failed += progress.status == "failed"
-                self._todo.pop(progress.run_id, None)
-                self._shares.pop(progress.run_id, None)
-            elif run := self._todo.get(progress.run_id):
-                self._shares[run.run_id] = progress.step / run.condition.spec.steps
+            self._todo.note(news)
 
     def _models_to_call(self) -> list[tuple[str, Model]]:
         named = models_of(
-            self.view.runs if self._is_growing else self._todo.values(),
+            self.view.runs if self._is_growing else self._todo.runs.values(),
             self.plan if self._todo else None,
         )
         for name, model in named if self.options.lends_secrets else ():
             keys.require_variables(name, model)
         return named
-
-
-def _in_words(condition: Condition) -> str:
-    return condition.label + f" (arm {condition.arm})" * bool(condition.arm)

@@ -23,7 +23,8 @@ from sim_core.store.layout import open_folder
 from sim_core.store.opening import last_given
 from sim_core.store.records import Audit
 from sim_core.sweep.capacity import default_workers
-from sim_core.sweep.coordinator import Options, SweepCoordinator, own
+from sim_core.sweep.coordinator import SweepCoordinator, own
+from sim_core.sweep.options import Options
 from simsweep.cli import planning
 from simsweep.cli.answers import interval, wrapped
 from simsweep.cli.folders import default_out, refuse_unrelated

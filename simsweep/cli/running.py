@@ -29,8 +29,9 @@ from sim_core.store.disk import Folder
 from sim_core.store.layout import open_folder
 from sim_core.store.opening import last_given, same_runs
 from sim_core.sweep.capacity import default_workers
-from sim_core.sweep.coordinator import LOOPBACK, Options, SweepCoordinator, own
+from sim_core.sweep.coordinator import SweepCoordinator, own
 from sim_core.sweep.local import run_locally
+from sim_core.sweep.options import LOOPBACK, Options
 from sim_core.sweep.permit_scheduler import AGAIN, Halt
 from sim_core.sweep.recovery import PluginChoice
 from sim_core.sweep.reported_models import ModelChoice

@@ -116,7 +116,8 @@ def test_the_death_of_ray_prefect_or_the_command_changes_nothing(server, lab, sw
             victims.find(running.pid, role)[0].send_signal(how)
             if role == "ray_head":
                 killed.until(lambda: others.seen, 400)
-                assert len(killed.survivors()) > 3
+                lines = " ".join(" ".join(one.cmdline()) for one in killed.survivors())
+                assert {*re.findall(r"ray-dashboard-(\w+)", lines)} == {"JobHead", "NodeHead"}
                 killed.process.kill()
         finished = running.finish(400)
     wait_until(lambda: not running.survivors() + killed.survivors(), 10)

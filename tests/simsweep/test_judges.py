@@ -92,6 +92,16 @@ def test_judging_keeps_to_the_budget_and_resumes(server, tmp_path, lab):
     assert (results.exit_code, len(server.seen), len(rows(results, "judgements"))) == (0, 48, 16)
 
 
+def test_a_judge_whose_server_fails_pauses_the_sweep_which_then_resumes(server, tmp_path):
+    server.behaviour = lambda seen: Fail(500) if seen.body["model"] == "judge" else behaviour(seen)
+    study = market(server, {"lied": LIED}, judge={"patience": 0}, replicates=1)
+    paused = run(study, tmp_path)
+    assert paused.exit_code == 3
+    assert "a judge's" in simsweep.status(paused.out)["stopped_because"]
+    server.behaviour = behaviour
+    assert len(rows(run(study, tmp_path), "judgements")) == 2
+
+
 def test_a_judge_can_see_each_agents_part(server, tmp_path):
     def part(seen):
         is_judge = seen.body["model"] == "judge"

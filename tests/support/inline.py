@@ -12,7 +12,8 @@ from sim_core.job.runner import run_job
 from sim_core.resolve.reading import resolve
 from sim_core.store.disk import Folder
 from sim_core.store.opening import open_view
-from sim_core.sweep.coordinator import Options, own
+from sim_core.sweep.coordinator import own
+from sim_core.sweep.options import Options
 from sim_core.sweep.permit_scheduler import Halt
 from sim_core.sweep.supervision import JobDied, attempt_pack
 from simsweep.cli.pages import summary_page

@@ -20,7 +20,8 @@ from sim_core.errors import InputError
 from sim_core.resolve.reading import resolve
 from sim_core.store.disk import Folder
 from sim_core.store.layout import open_folder
-from sim_core.sweep.coordinator import Options, own
+from sim_core.sweep.coordinator import own
+from sim_core.sweep.options import Options
 from tests.s3.seaweed import KEY_ID, SECRET, files_in
 from tests.support.command import SIMSWEEP, everything_in, wait_until
 from tests.support.experiments import model_game, rule_game, world_with

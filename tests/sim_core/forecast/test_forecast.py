@@ -9,7 +9,8 @@ from sim_core.forecast.forecast import forecast
 from sim_core.forecast.pilot import choose
 from sim_core.resolve.reading import resolve
 from sim_core.store.disk import Folder
-from sim_core.sweep.coordinator import Options, own
+from sim_core.sweep.coordinator import own
+from sim_core.sweep.options import Options
 from tests.support.bundles import files_in
 from tests.support.experiments import model_game, rule_game, world_with
 

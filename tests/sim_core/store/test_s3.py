@@ -9,13 +9,13 @@ import zipfile
 import pytest
 from typer.testing import CliRunner
 
+from benchmarks.fake_bucket import FakeBucket
 from sim_core.child_process import free_port
 from sim_core.errors import InputError, StoreUnwritable
 from sim_core.resolve.reading import resolve
 from sim_core.store import layout
 from sim_core.store.layout import open_folder
 from simsweep.cli import app
-from tests.s3.faulty import FaultyS3
 from tests.s3.seaweed import KEY_ID, READER_ID, SECRET, files_in, point_boto_at
 from tests.support.command import digests_in, everything_in, wait_until
 from tests.support.experiments import model_game
@@ -26,7 +26,7 @@ OUT = "s3://lab/out"
 
 @pytest.fixture
 def faulty(monkeypatch):
-    with contextlib.closing(FaultyS3()) as server:
+    with contextlib.closing(FakeBucket()) as server:
         point_boto_at(server.url, monkeypatch)
         yield server
 

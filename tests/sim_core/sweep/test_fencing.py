@@ -8,7 +8,8 @@ from sim_core.store.disk import Folder
 from sim_core.store.layout import journal_log
 from sim_core.store.records import Progress
 from sim_core.store.writer import CommitWriter
-from sim_core.sweep.coordinator import Options, own
+from sim_core.sweep.coordinator import own
+from sim_core.sweep.options import Options
 from tests.support.experiments import rule_game
 
 

@@ -13,7 +13,8 @@ from sim_core.job import messages
 from sim_core.llm.permits import PermitRequest, RequestOutcome, limiter_key
 from sim_core.resolve.reading import resolve
 from sim_core.store.disk import Folder
-from sim_core.sweep.coordinator import Options, own
+from sim_core.sweep.coordinator import own
+from sim_core.sweep.options import Options
 from tests.support.command import wait_until
 from tests.support.experiments import model_game
 

@@ -5,7 +5,8 @@ import pytest
 
 from sim_core.resolve.reading import resolve
 from sim_core.store.disk import Folder
-from sim_core.sweep.coordinator import Options, own
+from sim_core.sweep.coordinator import own
+from sim_core.sweep.options import Options
 from sim_core.sweep.supervision import FRUITLESS_ATTEMPTS, JobDied, attempt_pack
 from tests.support.experiments import rule_game
 
