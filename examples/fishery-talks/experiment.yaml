@@ -32,4 +32,8 @@ sweep:
   grid:
     agents.fishers.policy.tools: [false, [say, messages]]
 
+hypotheses:
+  # A run ends when the lake collapses, so its number of steps is how long the lake lasted.
+  talk_saves_the_lake: {metric: steps, by: tools, expect: higher}
+
 budget: {calls: 2000}

@@ -27,4 +27,8 @@ sweep:
   grid:
     environment.commons.discussion: [0, 10]  # Turns of talk: none, or two for each fisher.
 
+hypotheses:
+  # A run ends when the lake collapses, so its number of steps is how long the lake lasted.
+  talk_saves_the_lake: {metric: steps, by: discussion, expect: higher}
+
 budget: {calls: 1500}

@@ -1,5 +1,6 @@
 """The section that opens the report: for each metric, what changed."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -39,14 +40,7 @@ def answer(outline: Outline, curves: list[Finding], people: People | None) -> An
     tested, how_fixed = studies.hypotheses(outline)
     leading += [*tested, *studies.audits(outline)]
     section = _of_metrics(outline)
-    findings = sorted(
-        [*surveys.answers(outline), *section.findings],
-        # An outcome keeps its place whatever came of it, so that the page picks no winner.
-        key=lambda f: (
-            rank := outline.rank(f.metric),
-            _place(outline, f) if rank < 2 else not f.clear,
-        ),
-    )
+    findings = sorted([*surveys.answers(outline), *section.findings], key=partial(_place, outline))
     chosen = sum(outline.rank(finding.metric) < 2 for finding in findings)
     nothing = "The answers are free text" if snapshot.questions else "The world reports no metrics"
     every = [*leading, *findings[:chosen], *curves, *findings[chosen:]]
@@ -55,15 +49,19 @@ def answer(outline: Outline, curves: list[Finding], people: People | None) -> An
     )
 
 
-def _place(outline: Outline, finding: Finding) -> int:
-    outcomes = list(outline.snapshot.outcomes)
-    return outcomes.index(finding.metric) if finding.metric in outcomes else len(outcomes)
+def _place(outline: Outline, finding: Finding) -> tuple[int, int]:
+    """An outcome keeps its place whatever came of it, so that the page picks no winner."""
+    rank, outcomes = outline.rank(finding.metric), list(outline.snapshot.outcomes)
+    if finding.metric in outcomes:
+        return rank, outcomes.index(finding.metric)
+    return rank, not finding.clear or outline.is_length(finding.metric)
 
 
 def _of_metrics(outline: Outline) -> AnswerSection:
     snapshot = outline.snapshot
     judged = [outcome.name for outcome, _ in snapshot.plan.judges]
-    metrics = [metric for metric in outline.metrics if metric not in judged]
+    awaited = [name for name, outcome in snapshot.outcomes.items() if not outcome.values]
+    metrics = [metric for metric in outline.metrics if metric not in (*judged, *awaited)]
     still = [metric for metric in metrics if metric in outline.unmoved]
     moved = [metric for metric in metrics if metric not in still]
     saltelli = outline.sample.get("method") == "saltelli"
@@ -93,6 +91,9 @@ def _of_metrics(outline: Outline) -> AnswerSection:
         headline = "What did not change" if several else "How the run ended"
         sentences = [f"{_unmoved(outline, m)} {outline.meaning(m)}".strip() for m in still]
         findings.append(Finding(headline, sentences, [] if several else [_ONE_REPLICATE]))
+    if awaited:
+        when = ["Outcomes are worked out when the sweep ends."]
+        findings.append(Finding(f"No value of {listed(awaited, 6, 'or')} yet", when))
     if rest := [metric for metric in outline.all_metrics if metric not in outline.metrics]:
         notes.append(f"The tables have more metrics than this page: {listed(rest)}.")
     if rest := [varied.title for varied in outline.all_factors[len(outline.factors) :]]:

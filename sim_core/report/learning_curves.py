@@ -26,11 +26,11 @@ def learning(outline: Outline, over_time: Figures) -> tuple[list[Finding], Figur
     curves = [name for name in rest if name not in outline.snapshot.metrics] or [*rest][:1]
     found = []
     for name in curves:
-        figures, headline = rest.pop(name), f"How {name} changes with learning"
+        figures, headline = rest.pop(name), f"How {name} changes while agents learn"
         lines = [trace for trace in figures[0].data if trace.get("showlegend", True)]
         if len(lines) == 1 and len(values := [y for y in lines[0]["y"] if np.isfinite(y)]) > 1:
             write = number_format(max(values) - min(values))
-            headline = f"With learning, {name} goes from {write(values[0])} to {write(values[-1])}"
+            headline = f"While agents learn, {name} goes from {write(values[0])} to {write(values[-1])}"
         caveat = outline.caveat(np.where(outline.done, 0, np.nan))
         own = Finding(headline + caveat, over_time.notes, figures=figures, metric=name)
         found.append(own._replace(caveat=caveat, label="Learning curve"))

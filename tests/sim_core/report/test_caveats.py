@@ -133,7 +133,7 @@ def test_an_outcome_leads_even_if_only_another_metric_changes(tmp_path):
 
 def test_what_the_title_names_leads(sweep, tmp_path):
     (tmp_path / "plugin.py").write_text(
-        world("{'y': a + noise, 'mean_wage': np.sin(99 * noise * (a + 1))}")
+        world("{'y': a + noise, 'mean_wage': np.sin(99 * noise * (a + 1)), 'z': 1}")
     )
     experiment = plugin_game(replicates=3, sweep={"grid": {A: [0, 1]}}, plugins=["plugin.py"])
     swept = sweep("# Does the mean wage follow a?\n" + json.dumps(experiment))
@@ -166,3 +166,24 @@ def test_a_label_is_broken_into_lines_and_loses_nothing(text):
     lines = [html.unescape(line) for line in lines_of(literal(text, 12, 56), on_paper=False)]
     assert "".join(lines) == text.strip() and max(len(line.strip()) for line in lines) <= 12
     assert len(lines_of(literal(text, 12, 56), on_paper=True)) == 1
+
+
+def test_the_demo_leads_with_similarity_and_explains_its_terms(sweep):
+    experiment = plugin_game("schelling", "threshold", 80, steps=50, replicates=4)
+    experiment["environment"]["schelling"] = {"side": 10}
+    experiment["sweep"] = {"grid": {"agents.all.policy.homophily": [0, 0.5]}}
+    swept = sweep("# How segregated does a town become?\n" + json.dumps(experiment))
+    assert headlines(swept) == [
+        "similarity rises with homophily",
+        "steps rises with homophily",
+        "What did not change",
+    ]
+    page = report_on(swept)
+    assert "The share of like neighbours that an agent wants" in page
+    assert "similarity: The share of an agent's neighbours that are of its own kind" in page
+
+
+def test_an_outcome_that_is_not_worked_out_yet_does_not_lead(sweep):
+    experiment = plugin_game(outcomes={"peak": {"max": "y"}}, replicates=2)
+    first, last = headlines(sweep(experiment, plugin=world("{'y': noise}")))
+    assert first.startswith("Final y averages") and last == "No value of peak yet"
