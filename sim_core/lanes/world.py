@@ -64,7 +64,7 @@ class OutsideWorld(Module):
         "last_return": "The sum of the rewards in an agent's latest episode, on average",
         "mean_length": "The mean number of steps in an episode",
         "total_reward": "The sum of all rewards so far",
-        "stalled": "1 if the env stood still in the step for want of an action, and otherwise 0",
+        "stalled": "The number of steps so far in which an env stood still for want of an action",
     }
 
     def new_game(self) -> "Game":
