@@ -1,4 +1,4 @@
-# Q-learning solves Gymnasium's FrozenLake.
+# Can Q-learning solve Gymnasium's FrozenLake?
 # Run this with --out trained, and then evaluate.yaml, which plays what it has learnt.
 name: frozen-lake
 replicates: 3

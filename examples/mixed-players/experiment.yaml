@@ -1,4 +1,4 @@
-# A rule, a Q-learner and a language model share one public good. Needs a model: see `models`.
+# How do a rule, a Q-learner and a language model share a public good? Needs a model.
 name: mixed-players
 replicates: 2
 steps: 10

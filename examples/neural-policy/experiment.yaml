@@ -1,4 +1,4 @@
-# A small neural network, as a plug-in, learns how to treat tit-for-tat and a pushover.
+# Does a small neural network learn how to treat tit-for-tat and a pushover?
 name: neural-policy
 replicates: 3
 steps: 3000

@@ -1,4 +1,5 @@
-# A world and a policy of your own: El Farol, the bar that is fun only when it is not crowded.
+# How does attendance at a bar swing, if it is fun only when it is not crowded?
+# El Farol, as a world and a policy of your own.
 name: own-world
 replicates: 5
 steps: 100

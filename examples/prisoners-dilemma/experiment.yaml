@@ -1,4 +1,4 @@
-# A round robin of classic strategies in the repeated prisoner's dilemma.
+# Which classic strategies do well together in the repeated prisoner's dilemma?
 name: prisoners-dilemma
 steps: 200
 

@@ -1,4 +1,4 @@
-# A Q-learner plays PettingZoo's tic-tac-toe against random moves.
+# Does a Q-learner learn to beat random moves in PettingZoo's tic-tac-toe?
 name: tic-tac-toe
 steps: 4000                  # moves, over some 500 games
 

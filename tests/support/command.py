@@ -44,6 +44,10 @@ class Running:
             )
         self.pid = self.process.pid
 
+    @property
+    def printed(self):
+        return self._files[0].read_text()
+
     def finish(self, timeout=900):
         code = self.process.wait(timeout)
         return Finished(code, *(file.read_text() for file in self._files))

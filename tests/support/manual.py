@@ -6,9 +6,12 @@ blocks are run, and `text` and `jinja` blocks are only shown.
 
 import os
 import re
+import signal
 import sys
 from pathlib import Path
 from typing import NamedTuple
+
+import httpx
 
 from benchmarks.fake_model import by_schema, with_odds
 from tests.support.command import ROOT
@@ -57,6 +60,9 @@ def follow(page, lab, replaced=None, env=None):
         if name:
             (lab.folder / name).write_text(code)
             continue
+        if code.startswith("simsweep view "):
+            _look_and_leave(lab.spawn(*code.split(), env=env))
+            continue
         if language == "sh":
             line = ["bash", "-ec", _ON_THE_DEFAULT_ENGINE.sub(r"\g<0>--engine local ", code)]
         elif language == "python":
@@ -70,3 +76,11 @@ def follow(page, lab, replaced=None, env=None):
             continue
         finished = lab.spawn(*line, env=env).finish()
         assert finished.code == 0, f"{code}\n{finished.err}"
+
+
+def _look_and_leave(view):
+    view.until(lambda: "token=" in view.printed)
+    address = re.search(r"http://\S+", view.printed)[0]
+    assert httpx.get(address, follow_redirects=True, trust_env=False, timeout=60).status_code == 200
+    view.process.send_signal(signal.SIGINT)
+    assert view.finish().code == 0

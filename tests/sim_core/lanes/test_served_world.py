@@ -74,9 +74,8 @@ def test_the_command_serves_two_workers_until_it_is_stopped(lab, sweep):
     token = {TOKEN_VARIABLE: TOKEN}
     flags = ["--lanes", 2, "--port", 0, "--kwargs", json.dumps(LAKE["kwargs"]), "--json"]
     serving = lab.spawn(SIMSWEEP, "serve-env", LAKE["id"], *flags, "--mode", "processes", env=token)
-    printed = lab.folder / f".{serving.mark}.out"
-    serving.until(lambda: printed.read_text().endswith("\n"))
-    address = json.loads(printed.read_text())["address"]
+    serving.until(lambda: serving.printed.endswith("\n"))
+    address = json.loads(serving.printed)["address"]
     with RemoteVectorEnv(address, token=TOKEN) as env:
         assert env.reset()[0].tolist() == [0, 0]
     lab.write(skating(address=address))
