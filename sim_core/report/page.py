@@ -36,7 +36,8 @@ def page(snapshot: Snapshot, version: str, people: People | None = None) -> byte
     """Return the report. Raises `InputError`."""
     outline = Outline(snapshot)
     with tables(snapshot) as table:
-        sections = findings(outline, table, people) | {"transcripts": transcripts(outline, table)}
+        sections = findings(outline, table, people)
+        sections["transcripts"] = transcripts(outline, table, sections["health"].tables.values())
     return with_scripts(markup(sections | {"version": version}))
 
 

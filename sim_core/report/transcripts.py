@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import pyarrow.compute as pc
@@ -12,7 +12,7 @@ import pyarrow.dataset as ds
 from sim_core.analysis.naming import listed
 from sim_core.analysis.transcript import call_sources, whole
 from sim_core.experiment.spec import Run, Spec
-from sim_core.report.figures import Json, as_json
+from sim_core.report.figures import Json, ReportTable, as_json
 from sim_core.report.outline import Outline
 from sim_core.report.transcript_rows import (
     COLUMNS,
@@ -31,7 +31,7 @@ MOST_BYTES = 10_000_000
 MOST_TURNS = 20_000
 MOST_RUNS = 200
 FEWEST_RUNS = 12
-MOST_FAILED_RUNS = 50
+MOST_TROUBLED_RUNS = 50
 LONGEST_TEXT = 20_000
 
 _WHERE = "`simsweep view` shows every turn in full."
@@ -52,8 +52,10 @@ class _Window(NamedTuple):
     agents: list[int] | None
 
 
-def transcripts(outline: Outline, table: Callable[[str], ds.Dataset]) -> Transcripts:
-    """Return as many turns as fit in `MOST_BYTES`."""
+def transcripts(
+    outline: Outline, table: Callable[[str], ds.Dataset], linking: Iterable[ReportTable]
+) -> Transcripts:
+    """Return as many turns as fit in `MOST_BYTES`, first of the runs that are linked or failed."""
     view = outline.view
     sizes = {name: outline.snapshot.sizes[name] for name in COLUMNS}
     tables = [name for name, size in sizes.items() if size]
@@ -65,8 +67,8 @@ def transcripts(outline: Outline, table: Callable[[str], ds.Dataset]) -> Transcr
     unrecorded = any(
         c.spec.modules and not c.spec.record_decisions for c in view.given.plan.conditions
     )
-    failed = [row for row in started if outline.snapshot.failed[row]]
-    if not (tables or failed):
+    troubled = _troubled(outline, linking)
+    if not (tables or troubled):
         why = "The experiment keeps no decisions (record: {decisions: false}), and called no model."
         return Transcripts(None, why if unrecorded else "No agent has taken a turn.")
     plan = view.given.plan
@@ -84,7 +86,7 @@ def transcripts(outline: Outline, table: Callable[[str], ds.Dataset]) -> Transcr
     while True:
         fits = turns <= allowed and len(started) <= MOST_RUNS
         everything = _Window([*started], None, None)
-        window = everything if fits else _window(outline, started, allowed, growth)
+        window = everything if fits else _window(outline, started, troubled, allowed, growth)
         scan = functools.partial(_scan, view, table, window)
         sample = rows_of(outline, scan, tables, window.runs, window.agents)
         clipped = _clip(sample)
@@ -93,7 +95,7 @@ def transcripts(outline: Outline, table: Callable[[str], ds.Dataset]) -> Transcr
         if allowed <= 1:
             return Transcripts(None, f"Even one turn is too long for this page. {_WHERE}")
         allowed = min(allowed, turns) // 3
-    left_out = sorted({*failed} - {*window.runs})[:MOST_RUNS]
+    left_out = sorted({*troubled[:MOST_RUNS]} - {*window.runs})
     sample["runs"] += [described(outline, row) | {"is_left_out": True} for row in left_out]
     notes = [_note(window, started)]
     notes += ["Decisions were not recorded (record: {decisions: false})."] * unrecorded
@@ -101,11 +103,22 @@ def transcripts(outline: Outline, table: Callable[[str], ds.Dataset]) -> Transcr
     return Transcripts(sample, " ".join(notes + [_WHERE] * (clipped or not fits)))
 
 
+def _troubled(outline: Outline, linking: Iterable[ReportTable]) -> list[int]:
+    """Return the runs that the tables link, with each cell's first ones first, and the failed."""
+    cells = [cell for of in linking for row in of.rows for cell in row if isinstance(cell, list)]
+    ranked = sorted((rank, link.run_id) for cell in cells for rank, link in enumerate(cell))
+    rows = {run.run_id: row for row, run in enumerate(outline.view.runs)} if ranked else {}
+    failed = outline.snapshot.failed.nonzero()[0].tolist()
+    return [*dict.fromkeys([*(rows[run_id] for _, run_id in ranked), *failed])]
+
+
 def _agents(spec: Spec) -> int:
     return sum(group.count for group in spec.groups)
 
 
-def _window(outline: Outline, started: dict[int, int], allowed: int, growth: float) -> _Window:
+def _window(
+    outline: Outline, started: dict[int, int], troubled: list[int], allowed: int, growth: float
+) -> _Window:
     """Keep whole runs if a dozen fit. Otherwise give up agents first, and then steps.
 
     A step has on average `growth` times as many agents as the runs began with.
@@ -115,12 +128,11 @@ def _window(outline: Outline, started: dict[int, int], allowed: int, growth: flo
     agents, last = int(max(map(_agents, specs)) * growth), max(started.values())
     every = min(1 if spec.models else spec.record_every for spec in specs)
     recorded = range(every, last + 1, every) or range(last, last + 1)
-    failed = [row for row in started if outline.snapshot.failed[row]]
-    fewest = max(FEWEST_RUNS, 2 * min(len(failed), MOST_FAILED_RUNS))
+    fewest = max(FEWEST_RUNS, 2 * min(len(troubled), MOST_TROUBLED_RUNS))
     fitting = max(allowed // (len(recorded) * agents), min(fewest, allowed // 20), 1)
     room = min(fitting, MOST_RUNS, len(started))
 
-    runs = spread(failed, (room + 1) // 2)
+    runs = troubled[: (room + 1) // 2]
     by_replicate: dict[int, list[int]] = {}
     for row in sorted(started.keys() - {*runs}):
         by_replicate.setdefault(row % replicates, []).append(row)

@@ -20,6 +20,8 @@ function listSections() {
 function start() {
   document.querySelectorAll("main > section").forEach(setUp);
   listSections();
+  const nav = document.querySelector("nav");
+  new ResizeObserver(() => document.documentElement.style.setProperty("--nav", `${nav.offsetHeight}px`)).observe(nav);
   const holder = document.getElementById("browser");
   if (!holder) return;
   const [sample, isLive] = [dataOf(holder), Boolean(document.getElementById("progress"))];

@@ -211,10 +211,9 @@ class TranscriptBrowser {
     this.chosen = chosen;
     this.first = Math.max(Number.parseInt(from) || 0, 0);
     this.fillIn();
-    if (!this.listing || hashOf(filters) !== hashOf(before)) {
-      this.views.clear();
-      this.list();
-    }
+    const isSame = this.listing && hashOf(filters) === hashOf(before);
+    if (!isSame) this.views.clear();
+    if (!isSame || this.listing.isStale) this.list();
     this.showing = this.show();
   }
 
@@ -228,10 +227,11 @@ class TranscriptBrowser {
     if ([filter.step, filter.agent].includes(NaN)) this.listing.add({ excuse: "Give steps and agents by their numbers." }, true);
   }
 
-  // For the live view. A full page that others follow stays as it is under the reader's eyes.
+  // For the live view. A full page stays as it is under the reader's eyes, until it is turned.
   catchUp() {
-    const { turns, isComplete } = this.listing;
-    if (isComplete && turns.length <= this.first + PAGE) {
+    const isRead = this.listing.turns.length > this.first + PAGE && this.moments.getBoundingClientRect().top < innerHeight;
+    this.listing.isStale = true;
+    if (!isRead && this.moments.ariaBusy === "false") {
       this.list();
       this.showing = this.show(false);
     }
@@ -248,6 +248,7 @@ class TranscriptBrowser {
     if (this.first >= listing.turns.length) this.first = Math.max(Math.ceil(listing.turns.length / PAGE) - 1, 0) * PAGE;
     this.draw();
     this.moments.ariaBusy = false;
+    if (listing.isStale) this.catchUp();
   }
 
   draw() {

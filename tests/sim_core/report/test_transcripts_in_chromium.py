@@ -19,6 +19,8 @@ pytestmark = pytest.mark.slow
 
 SAID = 'Zoë wants a "fair share", <i>now</i>'
 LONG = "an_unbroken_name_" * 8
+KIND, SIZE = "environment.world.kind", "environment.world.size"
+RANGES = {SIZE: [0.0, 1e6], "environment.world.share": [0.0, 1.0]}
 FAILS = world_with(f"""
     def advance(self):
         if self.kind == "{LONG}" and self.now.step == 2:
@@ -49,7 +51,7 @@ def site(tmp_path_factory):
     with contextlib.closing(FakeModel(reply)) as server:
         experiment = model_game(server, name=LONG[:90], replicates=2, steps=4)
         experiment["environment"] = {"world": {}, "conversation": {"turns": 4}}
-        experiment["sweep"] = {"grid": {"environment.world.kind": ["plain", LONG]}}
+        experiment["sweep"] = {"grid": {KIND: ["plain", LONG]}}
         swept = sweep_inline(experiment, tmp_path_factory.mktemp("site"), plugin=FAILS)
     failed = next(run["run_id"] for run in swept.rows("runs") if run["status"] == "failed")
     simsweep.report(swept.out)
@@ -158,13 +160,51 @@ def test_the_theme_follows_the_systems_and_its_text_can_be_read(browser, site, t
     assert min(max(pair) / min(pair) for pair in pairs) >= 4.5
 
 
+@pytest.mark.parametrize(
+    "design",
+    [
+        {},
+        {"sweep": {"grid": {KIND: [f"{n} {LONG}" for n in "abcde"], SIZE: [1, 2e9, 3e12]}}},
+        {"sweep": {"zip": {KIND: ["plain", LONG], SIZE: [1, 2]}}},
+        {"sweep": {"sample": {"method": "saltelli", "n": 8, "ranges": RANGES}}},
+        {"fork": {"at": 2, "arms": {LONG[:60]: [{"tell": LONG}]}}},
+    ],
+    ids=["plain", "grid", "failures", "saltelli", "fork"],
+)
+def test_every_design_fits_a_phone_and_a_desktop(browser, sweep, design):
+    world = (
+        FAILS
+        + f"""
+    size: float = 1
+    share: float = 0
+    def metrics(self):
+        return {{"{LONG}": self.size * self.now.step + self.share + self.rng.random()}}
+    def picture(self):
+        return Grid(self.rng.integers(0, 2, (4, 4)), {{1: "{LONG[:40]}"}})
+"""
+    )
+    out = sweep(plugin_game(replicates=2, **design), plugin=world).out
+    simsweep.report(out)
+    beyond = """(parts) => parts
+        .filter((part) => part.getBoundingClientRect().right > innerWidth + 1)
+        .map((part) => part.outerHTML.slice(0, 200))"""
+    for width in (360, 1280):
+        with tab(browser, width) as page:
+            page.goto((out / "report.html").as_uri())
+            page.evaluate("document.querySelectorAll('details').forEach((d) => (d.open = true))")
+            page.evaluate("dispatchEvent(new Event('beforeprint'))")  # Draws every figure.
+            assert page.locator(".plot .main-svg").count()
+            assert not page.locator("body :not(.plot *, svg *, .scroll *)").evaluate_all(beyond)
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
 def test_a_sample_holds_the_failed_runs_and_says_which_it_lacks(browser, sweep, monkeypatch):
     monkeypatch.setattr(transcripts, "MOST_TURNS", 200)
     world = world_with("""
     def advance(self):
         assert self.kind == "plain" or self.now.step < 20, "The lake is dry."
 """)
-    design = {"grid": {"environment.world.kind": ["plain", "dry"]}}
+    design = {"grid": {KIND: ["plain", "dry"]}}
     swept = sweep(plugin_game(steps=40, replicates=8, sweep=design), plugin=world)
     simsweep.report(swept.out)
     held = []

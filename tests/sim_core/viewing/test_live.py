@@ -55,5 +55,8 @@ def test_a_reply_can_be_read_before_its_step_ends_and_the_figures_fill_in(lab, s
         page.click("nav >> text=Over time")
         page.wait_for_selector("#trajectories .scatterlayer path", state="attached")
 
+        page.select_option("#run", "")
+        assert len(shown_turns(page)) == 4
+
         viewer.process.terminate()
         page.wait_for_selector("#stale:has-text('is not being updated')")
