@@ -95,7 +95,10 @@ def _listed(outline: Outline) -> Transcripts:
     failed = outline.snapshot.failed.nonzero()[0][:MOST_LISTED_RUNS].tolist()
     rows = sorted({*failed, *spread(range(total), MOST_LISTED_RUNS)})
     runs = [described(outline, row) | {"error": None} for row in rows]
-    note = "Every turn of every run is here, as soon as its reply has come."
+    note = "Every recorded turn of every run is here. A model's reply shows as soon as it comes."
+    specs = (condition.spec for condition in outline.view.given.plan.conditions)
+    if any(spec.modules and not spec.record_decisions for spec in specs):
+        note += " Decisions are not recorded (record: {decisions: false})."
     if len(rows) < total:
         note += (
             f" The list has {len(rows):,} of the {total:,} runs. To open another, end this page's "

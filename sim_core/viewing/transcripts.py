@@ -48,8 +48,8 @@ _SAID = frozenset(
     {"reasoning", "reply", "tool_calls", "provider_error", "answer", "action"}
     | {"tool", "arguments", "result", "error", "instruction", "code"}
 )
-# Spaces and signs, also as JSON spells them.
-_GAP = r"(?:[^\pL\pN]|\\[nrt]|\\u[0-9a-f]{4})*"
+# What may lie between two words, also as JSON spells it.
+_GAP = r"(?:[^a-z0-9]|\\[nrt]|\\u[0-9a-f]{4})*"
 
 
 class Query(Struct, frozen=True):
@@ -116,6 +116,8 @@ class TranscriptReader:
         rows = [self._rows[query.run]] if query.run else range(query.row, len(self._view.runs))
         named = described(self._outline, rows[0]) if query.run else None
         answer: Json = {"run": named, "samples": [], "next": None}
+        if not (self._view.catalog.tables & COLUMNS.keys() or self._fresh.latest):
+            return answer
         turns, until = 0, time.monotonic() + SECONDS_AT_ONCE
         for row in rows:
             start = query.place if row == rows[0] else 0

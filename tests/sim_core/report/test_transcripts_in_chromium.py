@@ -194,7 +194,7 @@ def test_every_design_fits_a_phone_and_a_desktop(browser, sweep, design):
             page.evaluate("document.querySelectorAll('details').forEach((d) => (d.open = true))")
             page.evaluate("dispatchEvent(new Event('beforeprint'))")  # Draws every figure.
             assert page.locator(".plot .main-svg").count()
-            assert not page.locator("body :not(.plot *, svg *, .scroll *)").evaluate_all(beyond)
+            assert not page.locator("body :not(.plot *, svg *)").evaluate_all(beyond)
             assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
