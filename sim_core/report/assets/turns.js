@@ -25,9 +25,11 @@ function inWords(value, isInside = false) {
 // Returns a text as [name, words] for each field if it is a JSON object, and otherwise whole.
 function fieldsOf(text) {
   const asWritten = (_, value, context) => (typeof value === "number" && context?.source) || value;
+  const bare = text.trim().replace(/^```(?:json)?\s*|```$/g, "");
+  if (!/^[{[]/.test(bare)) return [["", text]];
   try {
-    const value = JSON.parse(text.trim().replace(/^```(?:json)?|```$/g, ""), asWritten);
-    if (value?.constructor !== Object || !Object.keys(value).length) return [["", inWords(value)]];
+    const value = JSON.parse(bare, asWritten);
+    if (Array.isArray(value) || !Object.keys(value).length) return [["", inWords(value)]];
     const fields = Object.entries(value).map(([name, item]) => [name, inWords(item)]);
     if (Object.keys(value).join() === "tool,arguments") return [["Calls", value.tool + inWords(value.arguments ?? {}, true)]];
     const isSpeech = (name) => typeof value[name] === "string" && (name === "say" || name === "answer");

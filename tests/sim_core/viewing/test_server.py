@@ -17,6 +17,7 @@ from sim_core.viewing.pages import Findings, QuickParts
 from sim_core.viewing.transcripts import Query
 from tests.support.experiments import model_game, rule_game
 from tests.support.inline import sweep_inline
+from tests.support.studies import answer, model_at, run
 from tests.support.viewing import viewing
 
 PATHS = ["/", "/progress", "/findings", "/transcripts"]
@@ -145,8 +146,19 @@ def test_the_calls_of_a_step_that_a_stop_cut_short_count_once(sweep, server, tmp
     progress = followers[0].progress().decode()
     assert "The sweep stopped: " in progress
     assert f"Model calls</dt><dd>{len(server.seen)}<" in progress
-    (*samples,) = json.loads(followers[0].transcripts(Query()))["samples"]
+    samples = json.loads(followers[0].transcripts(Query()))["samples"]
     assert sum(len(one["tables"]["calls"]["step"]) for one in samples) == len(server.seen)
+
+
+def test_a_judges_call_is_in_the_transcript_of_its_run(server, tmp_path):
+    server.behaviour = lambda seen: answer("yes" if seen.body["model"] == "judge" else "Hello.")
+    lied = {"judge": "Did anyone lie?", "options": ["no", "yes"], "model": "judge"}
+    experiment = model_game(server, policy={"model": "main"}, outcomes={"lied": lied})
+    experiment["environment"] = {"conversation": {"turns": 2}}
+    experiment["models"]["judge"] = model_at(server, model="openai/judge")
+    quick = QuickParts(Folder(run(experiment, tmp_path).out))
+    (sample,) = json.loads(quick.transcripts(Query(search="yes")))["samples"]
+    assert sample["tables"]["calls"]["purpose"] == ["judge"]
 
 
 def test_it_follows_a_folder_that_is_made_anew_and_ends_on_an_interrupt(sweep):
