@@ -12,6 +12,7 @@ import sys
 import time
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,7 @@ class Cluster:
         self._nodes: list[dict[str, Any]] = []
         self._sweep: SweepCoordinator | None = None
         self.environment = job_environment()
+        self.background = ThreadPoolExecutor()
 
     @property
     def cores(self) -> int:
@@ -151,7 +153,8 @@ class Cluster:
         return response.raise_for_status().json()
 
     def close(self) -> None:
-        """Let go of the cluster."""
+        """Let go of the cluster, once Ray has recorded the end of the finished jobs."""
+        self.background.shutdown()
         self._http.close()
 
     def _node_cores(self) -> list[int]:
@@ -207,9 +210,8 @@ class RayJob:
         return True
 
     def finish(self) -> None:
-        """Wait for Ray to record the job's end, which frees its core."""
-        if not self.wait(FINISH_S):
-            self.kill()
+        """See to it, in the background, that the job ends and so frees its core."""
+        self._cluster.background.submit(lambda: self.wait(FINISH_S) or self.kill())
 
     def stop(self) -> None:
         """Ask Ray to stop the job, without waiting for its end."""
