@@ -33,7 +33,7 @@ def view(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Serve the report on this machine, live and with every transcript.
+    """Serve the report live, with every transcript.
 
     Prints its address, and serves until interrupted. It only reads the folder.
     """
