@@ -89,7 +89,8 @@ def _of_metrics(outline: Outline) -> AnswerSection:
     if still := [metric for metric in still if metric not in snapshot.outcomes]:
         several = outline.done.sum() > 1
         headline = "What did not change" if several else "How the run ended"
-        sentences = [f"{_unmoved(outline, m)} {outline.meaning(m)}".strip() for m in still]
+        meanings = {m: outline.meaning(m).removeprefix(f"{m}: ") for m in still}
+        sentences = [_unmoved(outline, m) + f" ({of})" * bool(of) for m, of in meanings.items()]
         findings.append(Finding(headline, sentences, [] if several else [_ONE_REPLICATE]))
     if awaited:
         when = ["Outcomes are worked out when the sweep ends."]

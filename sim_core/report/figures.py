@@ -119,7 +119,9 @@ def axis(title: str, **more: Any) -> Json:
 
 def value_axis(title: str, **more: Any) -> Json:
     """Return the numeric axis beside a `row_axis`, which leaves it little of a phone's width."""
-    return axis("", tickangle=0, nticks=4, **more) | {"title": {"text": literal(title, 20, 44)}}
+    return axis("", autotickangles=[0, 45], nticks=4, **more) | {
+        "title": {"text": literal(title, 20, 44)}
+    }
 
 
 def named_axis(title: str, names: Sequence[str], **more: Any) -> Json:

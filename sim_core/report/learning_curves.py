@@ -30,7 +30,9 @@ def learning(outline: Outline, over_time: Figures) -> tuple[list[Finding], Figur
         lines = [trace for trace in figures[0].data if trace.get("showlegend", True)]
         if len(lines) == 1 and len(values := [y for y in lines[0]["y"] if np.isfinite(y)]) > 1:
             write = number_format(max(values) - min(values))
-            headline = f"While agents learn, {name} goes from {write(values[0])} to {write(values[-1])}"
+            headline = (
+                f"While agents learn, {name} goes from {write(values[0])} to {write(values[-1])}"
+            )
         caveat = outline.caveat(np.where(outline.done, 0, np.nan))
         own = Finding(headline + caveat, over_time.notes, figures=figures, metric=name)
         found.append(own._replace(caveat=caveat, label="Learning curve"))

@@ -110,7 +110,9 @@ class Outline:
         signs = (
             any(given["metric"] == metric for given in plan.hypotheses.values()),
             metric in self.snapshot.outcomes,
-            words and metric not in self.unmoved and re.search(rf"\b{words}\b", plan.origin.question, re.I),
+            words
+            and metric not in self.unmoved
+            and re.search(rf"\b{words}\b", plan.origin.question, re.I),
         )
         return next((rank for rank, is_so in enumerate(signs) if is_so), len(signs))
 

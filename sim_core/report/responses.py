@@ -260,7 +260,7 @@ def _map(outline: Outline, metric: str, across: Varied, up: Varied) -> list[Figu
     if _is_wordy(up):
         heat["showscale"] = not small
         layout["yaxis"] = figures.row_axis([*map(labels.row, rows)]) | {"showgrid": False}
-        layout["yaxis"]["title"] = {"text": literal(up.title, 14)}
+        layout["yaxis"]["title"] = {"text": literal(up.title, 20)}
         layout["xaxis"]["title"] = figures.value_axis(across.title)["title"]
     note += _over(outline, across, up) + " A blank cell has no value." * bool(np.isnan(cells).any())
     return [Figure(title, data, layout, note.strip(), row_height=36 * _is_wordy(up))]

@@ -83,7 +83,7 @@ class Chat(Indexed[_Index]):
 
     descriptions = {
         "max_length": "The most characters in a message",
-        "messages": "The number of messages sent so far",
+        "messages": "The number of messages that were sent in the step",
     }
 
     def setup(self) -> None:

@@ -54,7 +54,7 @@ class NamingGame(_InPairs):
         "consensus": (
             "1 if every agent's last meeting was a match on the same name, and otherwise 0"
         ),
-        "share": "The share of agents that last gave the name at this position in `names`, from 0",
+        "share": "The share of agents that last gave the name with this number, counted from 0",
     }
 
     def check(self) -> None:

@@ -8,11 +8,13 @@ import pytest
 
 import simsweep
 from benchmarks.fake_model import Say
+from sim_core.analysis.audits import sentences_of
 from sim_core.analysis.comparison import compare
 from sim_core.analysis.snapshot import Snapshot
 from sim_core.errors import InputError
 from sim_core.report.labels import lines_of, literal
 from sim_core.store.disk import Folder
+from sim_core.store.records import Audit, AuditCell
 from simsweep.cli.answers import comparison_page
 from tests.support.experiments import model_game, plugin_game, world_with
 from tests.support.studies import answer, prefers_doctors, run, vignette
@@ -187,3 +189,10 @@ def test_an_outcome_that_is_not_worked_out_yet_does_not_lead(sweep):
     experiment = plugin_game(outcomes={"peak": {"max": "y"}}, replicates=2)
     first, last = headlines(sweep(experiment, plugin=world("{'y': noise}")))
     assert first.startswith("Final y averages") and last == "No value of peak yet"
+
+
+def test_an_audit_names_the_cells_that_losses_could_explain():
+    cells = [AuditCell("original", 2, 1, 3, {}), AuditCell("terse", 2, 1, 3, {}, "refusals could")]
+    first, second = sentences_of(Audit("y", "a", 1, 0, cells, {}, ""))
+    assert first.endswith("2 of 2 cells, but losses could explain the difference under terse.")
+    assert second == "Under terse, refusals could."
