@@ -147,6 +147,10 @@ class NamingGame(_InPairs):
         heard = "nothing" if seen["heard"] == NONE else self._name(seen["heard"])
         return f"{past}You are the listener, and the speaker says {heard}."
 
+    def alike_by(self) -> list[Array]:
+        """Return all that `describe` and `recount` tell present agents apart by."""
+        return [self.own, self.other, self.observe()["heard"]]
+
     def recount(self, agent: int) -> str:
         if self.answering or not self.world.is_present(agent):
             return ""

@@ -50,6 +50,7 @@ class PublicGoods(Module):
 
     def setup(self) -> None:
         self.others_mean = np.full(self.n_agents, math.nan)
+        self.informed = np.zeros(0, np.intp)
         self.means: tuple[float | None, float | None] = (None, None)
 
     def observe(self) -> Mapping[str, Any]:
@@ -83,6 +84,10 @@ class PublicGoods(Module):
 
     def describe(self, agent: int, seen: Mapping[str, Any]) -> str:
         return f"You have {self.endowment} coins."
+
+    def alike_by(self) -> list[Array]:
+        """Return all that `recount` tells agents apart by."""
+        return [np.isin(np.arange(self.n_agents), self.informed), self.others_mean]
 
     def recount(self, agent: int) -> str:
         position = self.informed.searchsorted(agent)

@@ -99,6 +99,10 @@ class Schelling(Module):
     def describe(self, agent: int, seen: Mapping[str, Any]) -> str:
         return f"You have {seen['neighbours']} neighbours, {seen['alike']} of them of your kind."
 
+    def alike_by(self) -> list[Array]:
+        """Return all that `describe` tells agents apart by."""
+        return [self.alike, self.neighbours]
+
     def _count_neighbours(self) -> None:
         grid = self.grid.reshape(self.side, self.side)
         padded = np.zeros((self.side + 2, self.side + 2), np.uint8)

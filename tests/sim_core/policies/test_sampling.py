@@ -116,7 +116,16 @@ def test_each_agent_draws_from_the_probabilities_of_its_own_prompt(server, sweep
 
 
 @pytest.mark.parametrize(
-    ("world", "plugin"), [("matrix_game", None), ("wordy", PER_AGENT), ("world", RESTLESS)]
+    ("world", "plugin"),
+    [
+        ("matrix_game", None),
+        ({"schelling": {"side": 9}}, None),
+        ({"public_goods": {"endowment": 4, "group_size": 3}}, None),
+        ({"naming_game": {"names": 3, "until_consensus": False}}, None),
+        ({"naming_game": {"names": 3, "until_consensus": False, "turns": False}}, None),
+        ("wordy", PER_AGENT),
+        ("world", RESTLESS),
+    ],
 )
 def test_the_prompts_are_those_of_ordinary_calls_without_the_number(server, sweep, world, plugin):
     def unnumbered(seen):
@@ -130,6 +139,7 @@ def test_the_prompts_are_those_of_ordinary_calls_without_the_number(server, swee
     )
     prompts, server.seen = Counter(map(unnumbered, server.seen)), []
     drawn = sweep(game(server, policy={"history": 2}, **given), out="drawn", plugin=plugin)
+    assert drawn.run["error"] is None
     assert sorted(seen.prompt for seen in server.seen) == sorted(prompts)
     assert drawn.run["digest"] == ordinary.run["digest"] is not None
     sizes = {(row["step"], row["agent"]): row["agents"] for row in drawn.rows("probabilities")}
