@@ -35,7 +35,7 @@ def view(
 ) -> None:
     """Serve the report live, with every transcript.
 
-    Prints its address, and serves until interrupted. It only reads the folder.
+    Prints its address on loopback, and serves until interrupted. It only reads the folder.
     """
     stdout = sys.stdout
 
