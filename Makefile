@@ -30,7 +30,7 @@ lint: install
 	$(BIN)/lint-imports
 
 test: install
-	$(BIN)/pytest -q -n 2 --dist loadgroup --durations=10 -m "not slow"
+	$(BIN)/pytest -q -n 3 --dist loadgroup --durations=10 -m "not slow"
 
 test-slow: install
 	$(BIN)/pytest -q -n 2 --dist loadgroup --durations=10 -m slow

@@ -43,7 +43,7 @@ def lost_runs(snapshot: Snapshot, rows: Codes, level: Codes, valued: Sequence[in
     kinds = (
         ("failed runs", "runs failed", failed),
         ("unfinished runs", "runs are unfinished", planned - failed - done),
-        ("runs without a value", "runs have no value", done - valued),
+        ("runs whose value is missing, NaN or infinite", "runs have no value", done - valued),
     )
     return [Loss(cause, what, lost.astype(np.intp), planned) for cause, what, lost in kinds]
 

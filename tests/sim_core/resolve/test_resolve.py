@@ -47,7 +47,7 @@ def grid(line):
 
 
 def test_run_ids_are_pinned(load):
-    assert [run[:2] for run in load(sets=["replicates=2"]).plan.runs()] == [
+    assert [(run.run_id, run.history) for run in load(sets=["replicates=2"]).plan.runs()] == [
         ("3f8ddb89114242f8", "5625a7a3504cbe06"),
         ("b14255b7c8b69a9f", "8ab52f83352bc10c"),
     ]
