@@ -63,13 +63,12 @@ def run_script(text: str) -> tuple[float, str]:
         return time.perf_counter() - began, done.stdout
 
 
-def beside_batch_run(replicates: int) -> dict[str, float]:
+def beside_batch_run(replicates: int, repeats: int) -> dict[str, Any]:
     """Return the seconds of the same runs under each, from the start of the script to its end."""
-    theirs, ours = (
-        run_script(text.format(replicates=replicates, steps=STEPS))[0]
-        for text in (_BATCH_RUN, _SIMSWEEP)
-    )
-    return {"batch_run_s": theirs, "simsweep_s": ours, "ratio": ours / theirs}
+    scripts = [text.format(replicates=replicates, steps=STEPS) for text in (_BATCH_RUN, _SIMSWEEP)]
+    theirs, ours = np.transpose([[run_script(s)[0] for s in scripts] for _ in range(repeats)])
+    seconds = {"batch_run_s": theirs.round(1).tolist(), "simsweep_s": ours.round(1).tolist()}
+    return seconds | {"median_ratio": float(np.median(ours / theirs))}
 
 
 def second_run() -> dict[str, float]:
@@ -108,11 +107,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mesa-replicates", type=int, default=200)
     parser.add_argument("--experiments", type=int, default=1000)
+    parser.add_argument("--repeats", type=int, default=3, help="of the Mesa runs")
     options = parser.parse_args()
     print(json.dumps(coverage(options.experiments)))
     print(json.dumps(second_run()))
     if options.mesa_replicates:
-        print(json.dumps(beside_batch_run(options.mesa_replicates)))
+        print(json.dumps(beside_batch_run(options.mesa_replicates, options.repeats)))
 
 
 if __name__ == "__main__":

@@ -200,7 +200,7 @@ class World:
         if type(given) is _ARRAY and given.dtype is _FLOAT:
             rewards = given.copy()  # Quicker than the general way.
         else:
-            rewards = np.array(math.nan if given is None else given, _FLOAT)
+            rewards = np.full(count, math.nan) if given is None else np.array(given, _FLOAT)
         if rewards.shape != (count,):
             some, rewards = rewards, np.full(count, math.nan)
             if some.shape in ((), agents.shape):
