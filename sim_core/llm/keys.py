@@ -55,7 +55,8 @@ def variables_of(models: Iterable[Model]) -> dict[str, str]:
     names: set[str] = set()
     for model in models:
         names.update(model.variables)
-        if key_of(model) is None and (provider := provider_of(model.model)):
+        # Also with a key of its own, which must go to the address that these may give.
+        if not address_of(model) and (provider := provider_of(model.model)):
             names.update(name for name in os.environ if name.startswith(f"{provider.upper()}_"))
     return {name: os.environ[name] for name in sorted(names & os.environ.keys())}
 

@@ -12,6 +12,7 @@ from benchmarks.fake_model import Fail, FakeModel, by_prompt
 from sim_core.errors import InputError
 from sim_core.experiment.schema import Model
 from sim_core.llm.direct import PROVIDERS, direct_address, is_same_as_litellm
+from sim_core.llm.keys import variables_of
 from sim_core.llm.routing import open_transport
 from sim_core.llm.transport import Prompt, RequestFormat
 from tests.support.experiments import model_game
@@ -157,3 +158,11 @@ def test_a_server_covers_for_one_that_fails_or_hangs(behaviour, server, second, 
 def test_each_of_several_addresses_is_checked(addresses, said, server, sweep):
     with pytest.raises(InputError, match=said):
         sweep(model_game(server, model={"api_base": addresses}))
+
+
+def test_a_job_that_is_lent_a_key_is_lent_the_address_that_it_is_for(monkeypatch):
+    lent = {"GATEWAY_KEY": "of-the-gateway", "OPENAI_BASE_URL": "http://127.0.0.1:1/v1"}
+    for name, value in lent.items():
+        monkeypatch.setenv(name, value)
+    model = Model(model="openai/fake", api_key_env="GATEWAY_KEY")
+    assert lent.items() <= variables_of([model]).items()
