@@ -76,10 +76,8 @@ def forecast(plan: Plan, folder: Folder, *, workers: int, local: bool) -> Foreca
     batches: Counter[str] = Counter()
     longest, notes = Range(), list(estimator.notes)
     measurable = [(demand, known.get(demand.model.model)) for demand in demands]
-    for demand, past in [
-        *measurable,
-        *((d, None) for d in judges_demands(folder, view, left, demands)),
-    ]:
+    judging = list(judges_demands(folder, view, left, demands))
+    for demand, past in [*measurable, *((demand, None) for demand in judging)]:
         model = demand.model
         need = _need(demand, past)
         models[model.model] = models[model.model].plus(need)
@@ -102,6 +100,11 @@ def forecast(plan: Plan, folder: Folder, *, workers: int, local: bool) -> Foreca
                 f"The price of {model.model} is unknown. Give it in models.{demand.name}, in USD "
                 "per million tokens, as price: {input: 1, output: 4}"
             )
+    # The judges' batch follows the runs'.
+    of_runs, of_judges = ({d.name for d in some if d.model.batch} for some in (demands, judging))
+    if of_runs and of_judges:
+        longest = longest.plus(BATCH_S)
+        batches.update(of_runs & of_judges)
     notes += [_about_batches(name, need, batches[name]) for name, need in batched.items()]
     total = Need()
     for need in models.values():
@@ -173,11 +176,12 @@ def _most(ranges: Iterable[Range]) -> Range:
 
 
 def _about_batches(name: str, need: Need, batches: int) -> str:
-    saved = (
-        f"about ${need.cost_usd.likely * (1 / BATCH_SHARE - 1):,.4g}" if need.cost_usd else "half"
-    )
+    saved = "half"
+    if need.cost_usd:
+        usd = need.cost_usd.likely * (1 / BATCH_SHARE - 1)
+        saved = f"about ${usd:,.2f}" if usd >= 0.1 else f"about ${usd:.4f}"
     return (
-        f"models.{name}.batch saves {saved}. The runs wait for {batches:,} batch(es), one after "
+        f"models.{name}.batch saves {saved}. The sweep waits for {batches:,} batch(es), one after "
         "another. The time assumes an hour for each, and the provider may take a day."
     )
 
