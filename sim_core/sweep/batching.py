@@ -16,7 +16,7 @@ import msgspec
 
 from sim_core.errors import InputError
 from sim_core.experiment.schema import Model
-from sim_core.experiment.spec import fingerprint
+from sim_core.experiment.spec import Plan, fingerprint
 from sim_core.llm import keys
 from sim_core.llm.faults import Fault
 from sim_core.llm.permits import PermitRequest, RequestOutcome
@@ -27,6 +27,7 @@ from sim_core.store.frames import Damaged, load, save
 from sim_core.store.records import Entry
 from sim_core.sweep.budget import BudgetAccount
 from sim_core.sweep.permit_scheduler import AGAIN, Halt
+from sim_core.sweep.stored_runs import models_of
 
 if TYPE_CHECKING:
     from sim_core.llm.batch_apis import BatchApi, BatchEnd
@@ -46,6 +47,7 @@ class BatchOwner(Protocol):
     """What batches need of the sweep."""
 
     folder: Folder
+    plan: Plan
     models: list[tuple[str, Model]]
 
     @property
@@ -81,6 +83,9 @@ class Batches:
             except Damaged:
                 lost = f"{file}, the record of a batch, is damaged. To pay for its calls again,"
                 owner.stop(Halt("broken", f"{lost} delete it, and {AGAIN}"))
+        # The experiment may have changed since these were recorded, so they are never sent now.
+        # Where one has not reached the provider, the runs that still need its calls ask again.
+        self._earlier = {record.name for record in self.pending}
 
     def __bool__(self) -> bool:
         """Whether any call waits."""
@@ -143,7 +148,7 @@ class Batches:
 
     def _patience(self) -> float:
         """Return the least patience of the batches' models, as the experiment now gives them."""
-        now = dict(self._owner.models)
+        now = dict([*models_of((), self._owner.plan), *self._owner.models])
         each = (now.get(record.calls[0].name) or _model_of(record) for record in self.pending)
         return min((model.patience_s for model in each), default=0)
 
@@ -159,6 +164,9 @@ class Batches:
         """Take a batch as far as it goes now."""
         from sim_core.llm.batch_format import BatchFormat  # Its HTTP client is slow to import.
 
+        if record.name in self._earlier and record.sent_at is None:
+            self._close_unsent(record)
+            return
         model, name = _model_of(record), record.calls[0].name
         try:
             keys.require_variables(name, model)
@@ -171,7 +179,7 @@ class Batches:
             if fault.kind in _PASSING:
                 self._owner.notice(f"{model.model}: {fault.message}. Its batch is tried again.")
             elif record.sent_at is None:
-                self._close(record, [RequestOutcome(0, 0.0, False, fault.kind)] * len(record.calls))
+                self._close_unsent(record)
                 self._owner.stop(_refusal(name, fault))
             else:
                 said = f"models.{name}: a batch that was sent cannot be read. {fault.message}"
@@ -187,6 +195,9 @@ class Batches:
                 record.id = found
                 save(self._folder, record.file, record)
             elif found or is_young:
+                return
+            elif record.name in self._earlier:
+                self._close_unsent(record)
                 return
         if record.id is None:
             await self._submit(record, form, api)
@@ -246,6 +257,9 @@ class Batches:
         if self._fruitless >= FRUITLESS_BATCHES:
             return self._owner.stop(Halt("paused", f"{said} To ask once more, {AGAIN}"))
         return self._owner.notice(f"{said} They are asked again.")
+
+    def _close_unsent(self, record: BatchRecord) -> None:
+        self._close(record, [RequestOutcome(0, 0.0, False, "outage")] * len(record.calls))
 
     def _close(self, record: BatchRecord, outcomes: list[RequestOutcome]) -> None:
         self._folder.delete(record.file)  # First, so that no reservation is given back twice.

@@ -1,9 +1,11 @@
 """`batch: true`, against fakes of both providers' batch APIs."""
 
 import contextlib
+import itertools
 import json
 import os
 import signal
+import socket
 import sys
 
 import pytest
@@ -144,6 +146,42 @@ def test_a_submission_whose_answer_is_lost_is_made_once(stage, game, server, swe
     assert server.sizes == [4] * 4
 
 
+def test_a_batch_that_reached_no_server_follows_a_corrected_address(game, server, sweep):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        wrong = f"http://127.0.0.1:{deaf.getsockname()[1]}/v1"
+        assert sweep(game({"api_base": wrong, "patience": 0}, steps=1)).halt.kind == "paused"
+        done = sweep(game({"patience": 5}, steps=1))
+    assert (done.halt, server.sizes) == (None, [4])
+    assert (done.summary.spent.calls, done.summary.spent.usd) == (4, pytest.approx(0.4))
+
+
+def test_a_batch_that_never_arrived_is_not_sent_after_its_prompts_have_changed(game, server, sweep):
+    server.on = lambda stage: web.Response(status=502) if stage == "before" else None
+    sweep(game({"patience": 0}, steps=1, policy={"system": "A mistake."}))
+    server.on = lambda stage: None
+    done = sweep(game(steps=1))
+    assert (done.halt, server.sizes, done.summary.spent.calls) == (None, [4], 4)
+
+
+@pytest.mark.slow
+def test_the_wait_for_verdicts_follows_the_present_patience(server, lab):
+    def run(**model):
+        outcomes = {"fair": {"judge": "Fair?"}}
+        lab.write(model_game(server, model={"batch": True, **model}, steps=1, outcomes=outcomes))
+        return lab.call("run", lab.file, "--engine=local", "--out=out").code
+
+    verdict = Say(json.dumps({"answer": "yes"}))
+    server.behaviour = lambda seen: verdict if "Fair?" in seen.prompt else by_prompt(seen)
+    looks = itertools.count()  # The runs' batch ends at once, and the judge's at its third look.
+
+    def hold(stage):
+        server.holds = stage == "after" and next(looks) in (1, 2)
+
+    server.on = hold
+    assert (run(patience=0), run(), server.sizes) == (3, 0, [2, 1])
+
+
 def test_the_budget_bounds_a_batch(game, server, sweep):
     swept = sweep(game(budget={"calls": 6}))
     assert "budget of 6 calls" in swept.halt.message
@@ -171,6 +209,16 @@ def test_plan_shows_the_saving_and_the_wait(server, lab):
     assert batched["cost_usd"] == pytest.approx(alone["cost_usd"] / 2, rel=0.01)
     assert batched["seconds"] > 3 * 3600
     assert any("saves about $" in note and "3 batch(es)" in note for note in batched["notes"])
+
+
+def test_plan_counts_the_judges_batch_after_those_of_the_runs(server, lab):
+    model = {"price": {"input": 0, "output": 10**9}, "max_tokens": 20, "batch": True}
+    lab.write(model_game(server, model=model, outcomes={"fair": {"judge": "Fair?"}}))
+    planned = json.loads(lab.call("plan", lab.file, "--json").out)
+    assert planned["seconds"] > 4 * 3600
+    (note,) = (note for note in planned["notes"] if "saves" in note)
+    assert "4 batch(es)" in note
+    assert "e+" not in note
 
 
 @pytest.mark.slow
