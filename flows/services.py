@@ -102,8 +102,12 @@ def run_with_prefect(
 
         gc.freeze()
         gc.enable()
-        if server:
-            server.wait_until_up(lambda: sweep.interrupted)
+        try:
+            if server:
+                server.wait_until_up(lambda: sweep.interrupted)
+        except ServiceError as error:
+            sweep.stop(Halt("broken", str(error)))  # Now, or the first jobs would go on spending.
+            raise
         if not sweep.interrupted:
             _run_flow(LiveSweep(sweep, cluster, attempts, {p.number: p for p in packs}, notices))
 
