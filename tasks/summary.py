@@ -8,7 +8,7 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 
 from sim_core.analysis.status import Summary, condition_means, summarise
-from sim_core.experiment.design import show
+from sim_core.experiment.paths import show
 from tasks.live_sweeps import live_sweeps
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from sim_core.dry_run.playthrough import DryRun, DryRuns, uses_tools
 from sim_core.env.module import Module
 from sim_core.env.tools import tools_of
-from sim_core.experiment.design import show
+from sim_core.experiment.paths import show
 from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Condition, Plan
 from sim_core.policies.model_policy import (

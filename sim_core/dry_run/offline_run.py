@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from sim_core.errors import RunFailed
-from sim_core.experiment.design import show
+from sim_core.experiment.paths import show
 from sim_core.experiment.spec import Condition, Plan, Run, Spec
 from sim_core.plugins.registry import Registry
 from sim_core.resolve.builder import RunBuilder

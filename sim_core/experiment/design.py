@@ -24,15 +24,15 @@ from sim_core.experiment.outline import outline_of
 from sim_core.experiment.paths import (
     ABSENT,
     MOST_LISTED,
+    column_names,
     read_value,
     read_values,
+    show,
     split_assignment,
     split_path,
     value_at,
     with_value,
 )
-from sim_core.experiment.paths import column_names as column_names
-from sim_core.experiment.paths import show as show
 from sim_core.experiment.schema import (
     MAX_RUNS,
     OPERATIONAL,

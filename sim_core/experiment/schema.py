@@ -6,12 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from sim_core.experiment.events import (
-    AskLimits,
-    Clock,
-    Event,
-    Section,
-)
+from sim_core.experiment.events import AskLimits, Clock, Event, Section
 from sim_core.experiment.forks import Fork
 from sim_core.experiment.outcomes import MAX_OUTCOMES, Hypothesis, OutcomeKeys
 from sim_core.experiment.personas import Personas, spell_out_personas

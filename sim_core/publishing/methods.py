@@ -13,8 +13,8 @@ import pyarrow.dataset as ds
 from sim_core.analysis.snapshot import Snapshot
 from sim_core.analysis.status import Summary
 from sim_core.env.component import Component, parameters_of
-from sim_core.experiment.design import show
 from sim_core.experiment.events import as_written
+from sim_core.experiment.paths import show
 from sim_core.experiment.schema import MAX_STEPS, OPERATIONAL_OF_MODEL
 from sim_core.experiment.spec import Part, Plan, Spec
 from sim_core.llm.calls import as_text

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from sim_core.policies.model_policy import (
-    ModelPolicy,
-)
+from sim_core.policies.model_policy import ModelPolicy
 from sim_core.resolve.builder import RunBuilder
 from sim_core.resolve.components import ComponentConfig
 

@@ -20,9 +20,7 @@ from sim_core.experiment.spec import Column, Spec, Table, model_seed
 from sim_core.lanes.world import OutsideWorld
 from sim_core.plugins.registry import Registry
 from sim_core.policies.learner import Learner, give_space
-from sim_core.policies.model_policy import (
-    templates_in,
-)
+from sim_core.policies.model_policy import templates_in
 from sim_core.policies.policy import Policy
 from sim_core.policies.policy_set import PolicySet
 from sim_core.policies.sampling import would_draw_labels

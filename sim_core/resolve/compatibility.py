@@ -16,9 +16,7 @@ from sim_core.experiment.mistakes import ConfigError, dotted
 from sim_core.experiment.spec import Spec, Table
 from sim_core.lanes.world import OutsideWorld
 from sim_core.plugins.registry import Registry
-from sim_core.policies.model_policy import (
-    ModelPolicy,
-)
+from sim_core.policies.model_policy import ModelPolicy
 from sim_core.policies.policy import Policy
 from sim_core.resolve.addressees import respondents
 from sim_core.resolve.builder import RunBuilder

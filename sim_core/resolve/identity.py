@@ -10,11 +10,7 @@ from sim_core.env.society import may_call_models
 from sim_core.experiment.events import END
 from sim_core.experiment.schema import OPERATIONAL_OF_MODEL, Model
 from sim_core.experiment.spec import fingerprint
-from sim_core.policies.model_policy import (
-    ModelPolicy,
-    calls_only_to_decide,
-    templates_in,
-)
+from sim_core.policies.model_policy import ModelPolicy, calls_only_to_decide, templates_in
 from sim_core.policies.prompts import survey_ending
 from sim_core.resolve.addressees import respondents
 from sim_core.resolve.builder import RunBuilder

@@ -15,10 +15,11 @@ from sim_core.env.rows import columns_of
 from sim_core.env.wrapping import WrappedModel
 from sim_core.errors import InputError
 from sim_core.experiment import secrets
-from sim_core.experiment.design import Design, Variant, column_names, show
+from sim_core.experiment.design import Design, Variant
 from sim_core.experiment.document import KeyPath
 from sim_core.experiment.forks import CONTROL, arms_of
 from sim_core.experiment.mistakes import ConfigError, dotted, validate
+from sim_core.experiment.paths import column_names, show
 from sim_core.experiment.personas import Personas
 from sim_core.experiment.schema import (
     MAX_AGENTS,

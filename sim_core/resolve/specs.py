@@ -17,10 +17,7 @@ from sim_core.experiment.spec import GroupSpec, Part, Spec
 from sim_core.experiment.tables import column_name
 from sim_core.plugins.registry import Registry
 from sim_core.policies.learner import Learner
-from sim_core.policies.model_policy import (
-    ModelPolicy,
-    calls_only_to_decide,
-)
+from sim_core.policies.model_policy import ModelPolicy, calls_only_to_decide
 from sim_core.resolve.components import swap_key
 from sim_core.resolve.data_files import DataFiles
 from sim_core.resolve.identity import changed

@@ -9,9 +9,7 @@ from sim_core.experiment.document import KeyPath
 from sim_core.experiment.events import Event
 from sim_core.experiment.mistakes import ConfigError, dotted
 from sim_core.policies import templates
-from sim_core.policies.model_policy import (
-    templates_in,
-)
+from sim_core.policies.model_policy import templates_in
 from sim_core.resolve import personas
 from sim_core.resolve.addressees import addressees
 from sim_core.resolve.builder import RunBuilder

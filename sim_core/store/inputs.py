@@ -11,8 +11,7 @@ from msgspec import Struct
 
 from sim_core.store.disk import Folder
 from sim_core.store.frames import Damaged, load, save
-
-INPUTS = "store/inputs"
+from sim_core.store.layout import INPUTS
 
 UNKNOWN = ""
 """The value of an input that is used, and that the folder's owner is yet to look at."""

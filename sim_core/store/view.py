@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from sim_core.actions import LARGEST_EXACT
-from sim_core.experiment.design import show
+from sim_core.experiment.paths import show
 from sim_core.experiment.spec import OutcomeSpec, Plan, Run, fingerprint, model_seed
 from sim_core.store.arrays import from_list
 from sim_core.store.catalog import Catalog, Piece, State

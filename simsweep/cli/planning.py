@@ -7,7 +7,7 @@ from typing import Any
 from sim_core import offline
 from sim_core.dry_run.trial import resolve_and_try
 from sim_core.errors import InputError
-from sim_core.experiment.design import show
+from sim_core.experiment.paths import show
 from sim_core.forecast.forecast import LATENCY_S, Forecast, Need, forecast
 from sim_core.forecast.pilot import choose
 from sim_core.forecast.workload import Range
