@@ -9,6 +9,7 @@ import numpy as np
 
 from sim_core.actions import Array
 from sim_core.errors import RunFailed, brief, suggest
+from sim_core.experiment.personas import FLAGS
 
 NO_PARENT = -1
 
@@ -211,7 +212,7 @@ class Census:
         kind = self.attributes()[name]
         texts = [self.cells.get(agent, {}).get(name, "") for agent in agents.tolist()]
         if kind is bool:
-            return np.array([text.lower() in ("true", "yes", "y") for text in texts], bool)
+            return np.array([FLAGS.get(text.lower(), False) for text in texts], bool)
         return np.array([text or math.nan for text in texts] if kind is float else texts, kind)
 
 

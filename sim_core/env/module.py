@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sim_core.actions import ActionType, Array
 from sim_core.env.component import Component
 from sim_core.env.dialogue import check_awaits_in
-from sim_core.env.per_agent import declared_in
+from sim_core.env.per_agent import start_rows
 from sim_core.env.per_class import per_class
 from sim_core.env.pictures import Picture
 from sim_core.env.rows import Now
@@ -62,7 +62,7 @@ class Module(Component, Society):
             check_awaits_in(cls)
 
     def checked_setup(self) -> None:
-        vars(self).update({rows.name: rows.rows(self.n_agents) for rows in declared_in(type(self))})
+        start_rows(self, self.n_agents)
         super().checked_setup()
 
     def action_type(self, *args: Any, **kwargs: Any) -> ActionType | None:

@@ -49,6 +49,11 @@ def is_per_agent(component: object, value: Any) -> bool:
     return any(value is getattr(component, rows.name) for rows in declared_in(type(component)))
 
 
+def start_rows(component: object, count: int) -> None:
+    """Give a component's per-agent attributes their first `count` rows."""
+    vars(component).update({rows.name: rows.rows(count) for rows in declared_in(type(component))})
+
+
 def add_rows(component: object, have: int, count: int, parent_rows: Array | None) -> None:
     """Add rows for newborns to the `have` that there are. A parent's row is -1 if it has none."""
     for declared in declared_in(type(component)):

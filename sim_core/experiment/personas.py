@@ -13,6 +13,8 @@ from sim_core.experiment.tables import column_name
 
 LEAST_SHARE_IN_BOUNDS = 0.01
 MAX_CELLS = 10**12
+# The cells, in lower case, that stand for truth values.
+FLAGS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
 
 _Name = Annotated[str, Field(pattern=r"^\w+$")]
 _Positive = Annotated[float, Field(gt=0)]

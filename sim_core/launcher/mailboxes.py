@@ -137,7 +137,7 @@ class Mailboxes:
     def _do_revive(self, reply: Reply, agent: str, cause: str) -> int | None:
         """Fail what a life had taken, and give the next one's number. None if it was to stop."""
         mailbox = self._mailbox(agent)
-        self._bury(mailbox, f"{mailbox.label} died while it served this request: {cause}")
+        self._bury(mailbox, cause)
         mailbox.life = _Life(next(self._numbers))
         return None if mailbox.obeyed else mailbox.life.number
 
@@ -145,7 +145,7 @@ class Mailboxes:
         """Close a mailbox for good, and fail all its requests."""
         mailbox = self._mailbox(agent)
         del self._open[agent]
-        self._bury(mailbox, f"{mailbox.label} died while it served this request: {cause}")
+        self._bury(mailbox, cause)
         why = f"{mailbox.label} has failed: {cause}" if cause else f"{mailbox.label} has shut down."
         self._ended[agent] = why
         self._settled += [(future, AgentGone(why)) for _, future in mailbox.queued]
@@ -170,7 +170,8 @@ class Mailboxes:
         self._settled += [(future, None) for future in life.waiting]
         life.waiting.clear()
 
-    def _bury(self, mailbox: _Mailbox, why: str) -> None:
+    def _bury(self, mailbox: _Mailbox, cause: str | None) -> None:
+        why = f"{mailbox.label} died while it served this request: {cause}"
         self._wake(mailbox.life)
         self._settled += [(future, AgentDied(why)) for future in mailbox.life.taken.values()]
 

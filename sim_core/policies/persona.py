@@ -7,8 +7,9 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
+from sim_core.experiment.personas import FLAGS
+
 _NUMBER = re.compile(r"[-+]?([0-9]{1,30}(\.[0-9]{0,30})?|\.[0-9]{1,30})([eE][-+]?[0-9]{1,2})?")
-_FLAGS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
 
 
 class Persona(dict[str, str]):
@@ -46,14 +47,14 @@ def flag_columns(personas: Sequence[Mapping[str, str]]) -> set[str]:
     return {
         name
         for name in (personas[0] if personas else ())
-        if all(not one[name] or one[name].lower() in _FLAGS for one in personas)
+        if all(not one[name] or one[name].lower() in FLAGS for one in personas)
     }
 
 
 def _meaning(text: str) -> int | float | None:
     if _NUMBER.fullmatch(text):
         return int(text) if text.lstrip("+-").isdigit() else float(text)
-    return _FLAGS.get(text.lower())
+    return FLAGS.get(text.lower())
 
 
 def _on_values(operation: Callable[..., Any], *, swapped: bool = False) -> Callable[..., Any]:

@@ -188,9 +188,7 @@ class Policy(Component, Membership):
 
     def checked_setup(self) -> None:
         count = len(self.agents)
-        vars(self).update(
-            {rows.name: rows.rows(count) for rows in per_agent.declared_in(type(self))}
-        )
+        per_agent.start_rows(self, count)
         super().checked_setup()
         vars(self).update(initial := self.initial_state())
         if not isinstance(self.agents, range):  # It takes over a group that has changed already.

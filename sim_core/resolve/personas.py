@@ -7,11 +7,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from numpy.random import Generator
 
 from sim_core.env.streams import stream
-from sim_core.experiment.personas import Personas
+from sim_core.experiment.personas import FLAGS, Personas
 from sim_core.experiment.spec import Column, Table
 from sim_core.store.schemas import LIFE
 
-_FLAGS = {"true", "false", "yes", "no", "y", "n"}
 _WHOLE = re.compile(r"0|-?[1-9]\d{0,14}")
 _DECIMAL = re.compile(r"-?(0|[1-9]\d{0,14})\.\d{1,17}")
 _REAL = re.compile(r"-?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]?\d{1,3})?")
@@ -84,7 +83,7 @@ class Casting:
         for name in dict.fromkeys(name for of_group in of_groups for name in of_group):
             values = {value for of_group in of_groups for value in of_group.get(name, [""])}
             given = values - {""}
-            if given and {value.lower() for value in given} <= _FLAGS:
+            if given and {value.lower() for value in given} <= FLAGS.keys():
                 kinds[name] = bool
             elif given and all(map(_REAL.fullmatch, given)):
                 kinds[name] = int if all(map(_WHOLE.fullmatch, values)) else float

@@ -16,7 +16,6 @@ from sim_core.worlds.opinions import (
     first_opinions,
     opinion_metrics,
 )
-from sim_core.worlds.pairing import all_hear
 
 # How many pairs of agents are compared at once, where a network decides who hears whom.
 BLOCK = 1_000_000
@@ -56,7 +55,7 @@ class BoundedConfidence(Module):
         self.change: float | None = None
 
     def observe(self) -> Mapping[str, Any]:
-        count, total = self._among_all() if all_hear(self) else self._among_heard()
+        count, total = self._among_heard() if self.world.hearing else self._among_all()
         mean = np.clip(total / count, 0, 1)
         return {"opinion": self.opinion, "heard": count - 1, "heard_mean": mean}
 

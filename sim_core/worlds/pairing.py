@@ -11,11 +11,7 @@ from sim_core.env.module import Module
 NOBODY = -1
 
 
-def all_hear(module: Module) -> bool:
-    """Return whether no module of the world limits who hears whom."""
-    return all(type(other).hears is Module.hears for other in module.world.modules)
-
-
+# The underscore keeps the registry from offering it as a world.
 class _InPairs(Module):
     """A meeting has a speaker and a listener. With `turns`, each has a step, in that order."""
 
@@ -59,10 +55,10 @@ class _InPairs(Module):
         for name in ("speakers", "listeners", "partner", "due"):  # A tool may be the first to ask.
             self.on_undo(setattr, self, name, getattr(self, name))
         wanted, order = self.pairs or self.n_agents // 2, self.rng.permutation(self.n_agents)
-        if all_hear(self):
-            self.speakers, self.listeners = order[:wanted], order[wanted : 2 * wanted]
-        else:
+        if self.world.hearing:
             self.speakers, self.listeners = self._within_earshot(order, wanted)
+        else:
+            self.speakers, self.listeners = order[:wanted], order[wanted : 2 * wanted]
         self.partner = np.full(self.n_agents, NOBODY)
         self.partner[self.speakers], self.partner[self.listeners] = self.listeners, self.speakers
         self.due = False
