@@ -19,7 +19,7 @@ MAX_OPEN_FILES = 1 << 20
 
 
 def collect_rarely() -> None:
-    """Collect garbage less often. Modules and runs' records are many, last, and hold none."""
+    """Collect garbage less often, as most objects are imports or records that stay in use."""
     gc.set_threshold(RARELY)
     atexit.register(gc.freeze)
 
@@ -70,7 +70,10 @@ class Collector:
 
 @functools.cache
 def _freeze_once(imports: int) -> None:
-    """Spare later collections the libraries that are imported by now, once for each `imports`."""
+    """Leave all that exists now out of later collections.
+
+    `imports` is only the cache's key. It rises when a large library has been imported.
+    """
     gc.freeze()
 
 
@@ -87,8 +90,8 @@ def allow_open_files() -> None:
 
 def job_environment() -> dict[str, str]:
     """Return the variables that make a job's results the same on either engine, and it quick."""
-    # The first fixes the order of sets of text. Threads would change the order of sums.
+    # The hash seed fixes the order of sets of text. More threads would change the order of sums.
     threads = os.environ.get("OMP_NUM_THREADS", "1")
-    # Or glibc hands each step's large arrays back to the system, and faults them in again.
+    # Without these, glibc hands each step's large arrays back, and faults them in again.
     keep = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
     return {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": threads, **keep}

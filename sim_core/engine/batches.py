@@ -256,9 +256,7 @@ def _fields(entries: Iterable[Sequence[tuple[Any, ...]]]) -> list[list[Any]]:
     return [[*map(itemgetter(field), joined)] for field in range(len(joined[0]))]
 
 
-def _run_ids(
-    runs: list[Rows], per_run: list[int] | int, per_entry: Array | list[int] | int
-) -> pa.Array:
+def _run_ids(runs: list[Rows], per_run: list[int], per_entry: Array | list[int] | int) -> pa.Array:
     positions = np.arange(len(runs), dtype=np.int32).repeat(per_run).repeat(per_entry)
     return _words(positions, [rows.run_id for rows in runs])
 

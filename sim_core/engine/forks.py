@@ -36,7 +36,7 @@ class ArmHistory(History):
         self._trunk, self._shared, self._own, self._at = trunk, shared, own, at
 
     def find(self, key: Key, prompt_hash: str) -> Entry | None:
-        if key[0] < self._at:
+        if key.step < self._at:
             return self._shared.find(key, prompt_hash)
         entry, asked = self._own.find(key, prompt_hash), self._shared.first_asked
         # A shared reply that had to be asked anew makes the arm's old replies no contradiction.

@@ -1,4 +1,4 @@
-"""The step loop. Both engines and the router run this, and nothing else steps a world."""
+"""The step loop, which jobs, the dry run and the router all run."""
 
 import contextlib
 import copy
@@ -70,7 +70,7 @@ class Simulation:
     def __init__(self, run: Run, builder: RunBuilder, calls: Calls, host: RunHost) -> None:
         self.run = run
         self.step = 0
-        self.release = RELEASE  # That which made its first step.
+        self.release = RELEASE  # The one that made its first step.
         self.final_metrics: Metrics = {}
         self.checkpoint: bytes | None = None
         self.recorder = Recorder(run.run_id, builder.action_types)

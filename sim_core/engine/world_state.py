@@ -23,7 +23,10 @@ def state_of(world: World) -> dict[str, Any]:
 
 
 def restore(world: World, state: dict[str, Any]) -> None:
-    """Bring a world that is set up, and whose events so far are repeated, to a `state_of`."""
+    """Bring a world that is set up, and whose events so far are repeated, to a `state_of`.
+
+    A checkpoint of an earlier release may lack the keys that are read with `get`.
+    """
     census, policies = world.census, world.policies
     census.set_state(state.get("census"))
     for group, policy in policies.items():

@@ -25,16 +25,14 @@ class Tracer:
         self.step: Span | None = None
 
     @contextlib.contextmanager
-    def span(
-        self, name: str, agent: int | None = None, parent: Span | None = None
-    ) -> Iterator[Span | None]:
+    def span(self, name: str, agent: int | None, parent: Span | None) -> Iterator[None]:
         """Time the block, under `parent` or else the step. If it raises, its status is `error`."""
         if (parent := parent or self.step) is None:
-            yield None
+            yield
             return
         span, start = new_span(parent), time.time()
         try:
-            yield span
+            yield
         except Exception:
             self.add(name, span, parent, start, time.time(), agent, ok=False)
             raise

@@ -91,7 +91,7 @@ def _holds_token(address: str) -> bool:
 
 
 def without_secrets(options: dict[str, Any], at: KeyPath = ()) -> dict[str, Any]:
-    """Return `options` as they are once their secrets have moved to the environment."""
+    """Return `options` without secrets, so that moving one to the environment costs no reply."""
     kept = {}
     for name, value in options.items():
         if isinstance(value, dict) and value:

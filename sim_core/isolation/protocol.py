@@ -37,7 +37,10 @@ class Draws(NamedTuple):
 
 
 class HostRequest(NamedTuple):
-    """A call of a method of `HostedPolicy`. A new `serial` in a `slot` replaces its policy."""
+    """An *order*: a call of the method `verb` of a `HostedPolicy`.
+
+    A new `serial` in a `slot` replaces that slot's policy.
+    """
 
     slot: int
     serial: int

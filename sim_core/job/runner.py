@@ -200,16 +200,16 @@ class _PackRunner:
                 self._collector.after_run()
 
     async def _run_one(self, run: Run, history: History, branches: dict[str, Branch]) -> None:
-        simulation, turn, error = None, _TimedHost(self, run), None
+        simulation, host, error = None, _TimedHost(self, run), None
         try:
-            turn.begin()
+            host.begin()
             if run.condition.code:
                 self._inputs.check()
             before = self._second_plays.begin(run)
             builder, endpoints = self._prepare(run.condition)
             accepted = run.condition.code in self.job_spec.accepted
             calls = Calls(run, history, endpoints, code_accepted=accepted)
-            simulation = Simulation(run, builder, calls, turn)
+            simulation = Simulation(run, builder, calls, host)
             checkpoint = self._checkpoint_of(run)
             branch = branches.get(run.control_id) if branches and not checkpoint else None
             try:
@@ -218,7 +218,7 @@ class _PackRunner:
                 if not checkpoint:
                     raise
                 simulation.leave("paused")
-                simulation = Simulation(run, builder, calls, turn)
+                simulation = Simulation(run, builder, calls, host)
                 simulation.start(None)
             finally:
                 self.committer.follow(simulation, 0 if branch else simulation.step)
@@ -229,7 +229,7 @@ class _PackRunner:
                 self._inputs.check()
             if before is not None:
                 simulation.close()
-                turn.end()
+                host.end()
                 play = functools.partial(self._play_again, run, builder, history)
                 with self.committer.leaving_out(simulation):
                     await self._second_plays.confirm(
@@ -248,7 +248,7 @@ class _PackRunner:
                 raise
             error = traceback.format_exc().rstrip()
         finally:
-            turn.end()
+            host.end()
             if run.condition.spec.models:
                 self.link.send(messages.Ended(run.run_id))
         if error is not None:
@@ -265,23 +265,22 @@ class _PackRunner:
         self, run: Run, builder: RunBuilder, history: History, until: int | None
     ) -> bytes:
         """Return the digest of a run from its start, with the replies that it has had."""
-        turn = _TimedHost(self, run)
-        again = Simulation(run, builder, Calls(run, history, {}), turn)
-        turn.drop_rows = again.take_rows
-        turn.begin()
+        host = _TimedHost(self, run)
+        again = Simulation(run, builder, Calls(run, history, {}), host)
+        host.drop_rows = again.take_rows
+        host.begin()
         try:
             again.start(None)
             await again.advance(until)
             return again.recorder.digest
         finally:
             again.close()
-            turn.end()
+            host.end()
 
     def _prepare(self, condition: Condition) -> tuple[RunBuilder, dict[str, Endpoint]]:
         if condition.identity not in self._prepared:
-            if (
-                not condition.control or len(self._prepared) > MAX_ARMS + 1
-            ):  # Only a fork's arms take turns.
+            # Only a fork's arms alternate, so only their builders are worth keeping.
+            if not condition.control or len(self._prepared) > MAX_ARMS + 1:
                 self._prepared.clear()
             builder = checked_builder(
                 condition.spec, self._registry, self.job_spec.data, self._isolation.wrap

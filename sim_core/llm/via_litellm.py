@@ -77,14 +77,14 @@ class _RoundTrip:
                 raise Fault("settings", said, sent=False)
 
 
-_exchange: ContextVar[_RoundTrip] = ContextVar("exchange")
+_round_trip: ContextVar[_RoundTrip] = ContextVar("round trip")
 
 
 class _Relay(httpx.AsyncBaseTransport):
-    """Hands litellm's request to the exchange of the call that makes it."""
+    """Hands litellm's request to the round trip of the call that makes it."""
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        return await _exchange.get().carry(request)
+        return await _round_trip.get().carry(request)
 
 
 class _SharedClient(httpx.AsyncClient):
@@ -135,18 +135,18 @@ class LitellmTransport:
         if self._headers:
             arguments["extra_headers"] = {**self._headers}
         with_schema, translated = "response_format" in body, None
-        _exchange.set(exchange := _RoundTrip(self._client, self._expected))
+        _round_trip.set(trip := _RoundTrip(self._client, self._expected))
         try:
             response = await litellm.acompletion(**self._settings, **arguments)
             translated = response.model_dump(warnings=False)
         except Exception as error:
-            if exchange.result is None:
+            if trip.result is None:
                 raise _fault(error, with_schema=with_schema) from None
-        if exchange.result is None:
+        if trip.result is None:
             return read_completion(translated)
-        if isinstance(exchange.result, Fault):
-            raise exchange.result
-        return _read(exchange.result, translated, body)
+        if isinstance(trip.result, Fault):
+            raise trip.result
+        return _read(trip.result, translated, body)
 
     async def close(self) -> None:
         """Release connections."""

@@ -31,7 +31,7 @@ from sim_core.worlds.indexed import Indexed
 from sim_core.worlds.mesa import Mesa
 
 _INTERFACES = {base.__module__ for base in (Policy, Learner, ModelPolicy, SamplingPolicy, Indexed)}
-# Built-ins that give way to a user's class of the same name.
+# Built-ins that give way to a user's class of the same name, which release 0.1.0 left free.
 _YIELDING = ("conversation", "reflective", "mesa", "function")
 
 # What other frameworks, or a slip of the pen, call the methods of a module or policy.

@@ -66,6 +66,7 @@ class PluginReader:
         plugins, name = self._plugins, place
         if place.endswith(".py"):
             with self._reading(place, at):
+                # Numbered from MAX_FILES, apart from the files that `plugins` lists.
                 name = self._module_in(place, len(plugins.called) + MAX_FILES)
         else:
             _gather(_with_parents(place), [self._folder, *self._roots], plugins.sources)

@@ -312,7 +312,7 @@ def _can_export_traces() -> bool:
 
 
 def _check_model(name: str, model: Model) -> None:
-    """Refuse what stores of earlier releases may hold, and `Model` must therefore take."""
+    """Raise `ConfigError` for settings that `Model` lets pass, since stored plans may have them."""
     secrets.refuse_secret_settings(name, model)
     if model.batch and not batch_provider(model):
         raise ConfigError(

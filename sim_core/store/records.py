@@ -10,7 +10,7 @@ Status = Literal["running", "paused", "done", "failed"]
 
 # Runs and replies name the release that made them, as a later one may have corrected a fault.
 RELEASE = "0.2.0"
-FIRST_RELEASE = "0.1.0"  # It named none.
+FIRST_RELEASE = "0.1.0"  # What a record that names no release is taken to be from.
 
 
 class Shard(Struct, frozen=True):
