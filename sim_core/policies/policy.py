@@ -273,7 +273,7 @@ def check_seating(action_type: object, count: object) -> None:
     """Raise `InputError` unless a policy can be made for these actions and so many agents."""
     if not isinstance(action_type, ActionType):
         raise InputError(
-            f"Actions are an Integer, a Number, a Choice or Structured, not {brief(action_type)}."
+            f"Actions are an Integer, Number, Choice, Text or Structured, not {brief(action_type)}."
         )
     if not isinstance(count, int | np.integer) or count < 0:
         raise InputError(f"A policy's count is a number of agents, not {brief(count)}.")

@@ -8,7 +8,7 @@ from typing import Any, Self, overload
 import msgspec
 from msgspec import Struct
 
-from sim_core.actions import ActionType, Choice, Integer, Number, OpenNumber, Structured
+from sim_core.actions import ActionType, Choice, Integer, Number, OpenNumber, Structured, Text
 from sim_core.env.component import parameters_of
 from sim_core.errors import InputError, brief, suggest
 from sim_core.plugins.registry import Registry
@@ -195,6 +195,8 @@ def _as_data(legal: Any) -> dict[str, Any]:
         return {"members": [[name, _as_data(part)] for name, part in legal.items()]}
     if isinstance(legal, Choice):
         return {"choice": list(legal.labels)}
+    if isinstance(legal, Text):
+        return {"text": legal.max_length}
     name = next(name for name, kind in _RANGES.items() if isinstance(legal, kind))
     return {name: [legal.low, legal.high]}
 
@@ -216,6 +218,8 @@ def _from_data(given: Any) -> Any:
             return {name: _from_data(part) for name, part in pairs}
         case [("choice", [*labels])]:
             return Choice(labels)
+        case [("text", max_length)]:
+            return Text(max_length)
         case [(name, [low, high])] if name in _RANGES:
             return _RANGES[name](low, high)
     raise ValueError(f"{brief(given)} is no type of action")

@@ -19,6 +19,7 @@ from simsweep import (
     PolicySetSpec,
     PolicySpec,
     Structured,
+    Text,
 )
 
 MOVES = Choice(["C", "D"])
@@ -183,6 +184,8 @@ def test_loading_a_spec_uses_only_registered_or_allowed_classes():
     [
         Number(-1, 0.5),
         OpenNumber(low=0),
+        Text(),
+        Structured({"say": Text(50), "offer": Integer(0, 9)}),
         Structured({"to": Integer(0, 9), "items": [OpenNumber(), {"side": MOVES}]}),
     ],
 )
