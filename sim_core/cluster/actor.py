@@ -9,6 +9,7 @@ import ray
 
 from sim_core import process_tuning
 from sim_core.cluster.environment import borrow
+from sim_core.cluster.executor import require_cluster
 from sim_core.errors import InputError
 from sim_core.store.disk import Folder
 
@@ -64,9 +65,7 @@ def env_actor(*args: Any, name: str | None = None, **kwargs: Any) -> Any:
 
     Other processes reach it through the handle, or by `ray.get_actor(name)`.
     """
-    if not ray.is_initialized():
-        # Ray would start itself, with defaults that contact outside addresses.
-        raise InputError("Call ray.init first, with the address of your cluster.")
+    require_cluster()
     _router(*args, **kwargs)  # So that a mistake is raised here.
     return _actor_class(name=name, max_concurrency=CALLERS_AT_ONCE).remote(*args, **kwargs)
 

@@ -15,7 +15,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from sim_core.cluster.executor import require_ray
+from sim_core.cluster.executor import require_cluster
 from sim_core.launcher.exchange import Exchange
 from sim_core.launcher.mailboxes import CLOSED, AgentGone, Mailboxes, Reply, pending, settle
 
@@ -28,7 +28,7 @@ class RayExchange(Exchange):
     """Joins the processes of a cluster, for as long as the one that made it lives."""
 
     def __init__(self) -> None:
-        require_ray()
+        require_cluster()
         context = ray.get_runtime_context()
         self._address = (f"simsweep-exchange-{uuid.uuid4().hex}", context.namespace)
         remote: Any = ray.remote(num_cpus=0)(_MailboxActor)
@@ -118,7 +118,7 @@ class _Caller:
 
 
 def _find(name: str, namespace: str) -> Any:
-    require_ray()
+    require_cluster()
     try:
         return ray.get_actor(name, namespace)
     except ValueError:

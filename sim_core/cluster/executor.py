@@ -21,7 +21,7 @@ class RayExecutor(futures.Executor):
     """
 
     def __init__(self, initializer: Callable[[], object] | None = None, **options: Any) -> None:
-        require_ray()
+        require_cluster()
         self._initializer = initializer
         # Ray's own retries would restart an agent behind its launcher's back.
         remote: Any = ray.remote(**{"num_cpus": 0, **options, "max_retries": 0, "max_calls": 1})
@@ -60,7 +60,7 @@ class RayExecutor(futures.Executor):
         futures.wait(list(self._unfinished) if wait else [])
 
 
-def require_ray() -> None:
+def require_cluster() -> None:
     """Raise `InputError` unless this process has joined a cluster."""
     if not ray.is_initialized():
         # Ray would start itself, with defaults that contact outside addresses.

@@ -15,6 +15,7 @@ from sim_core.judging.transcripts import Excerpt
 from sim_core.judging.verdicts import question_about
 from sim_core.llm.calls import as_text
 from sim_core.publishing.markdown import block, code, table
+from sim_core.report.wording import span
 from sim_core.store.records import RELEASE
 from sim_core.store.view import View
 
@@ -29,8 +30,9 @@ def paragraph(
     """Return the study in a few sentences that can go into a paper."""
     plan, specs = snapshot.plan, [condition.spec for condition in snapshot.plan.conditions]
     worlds = [*dict.fromkeys(code(module.name) for spec in specs for module in spec.modules)]
-    agents = _span([sum(group.count for group in spec.groups) for spec in specs])
-    steps = _span(snapshot.steps[snapshot.done].tolist() or [0])
+    sizes = [sum(group.count for group in spec.groups) for spec in specs]
+    lengths = snapshot.steps[snapshot.done].tolist() or [0]
+    agents, steps = span(min(sizes), max(sizes)), span(min(lengths), max(lengths))
     what = f"simulated {listed(worlds)}" + f" with {agents} agents" * (agents != "0")
     what = (
         f"{what}, for {steps} step(s) a run"
@@ -143,7 +145,3 @@ def audits(view: View, cleaned: Cleaned) -> list[str]:
         found.append(table(["Variant", "Difference", "95% from", "to", "Changes"], rows))
         found.append(block(cleaned("\n".join(sentences_of(audit)))))
     return found
-
-
-def _span(numbers: list[int]) -> str:
-    return " to ".join(f"{number:,}" for number in sorted({min(numbers), max(numbers)}))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sim_core.analysis.answers import means_by
 from sim_core.analysis.cautions import DIFFERENT_STEPS
 from sim_core.analysis.inference import Codes, Reals
 from sim_core.analysis.naming import listed, shortened
@@ -68,23 +69,16 @@ def _means(outline: Outline, metric: str, group: Codes, groups: int) -> Means:
     return Means(*np.array(found)[:, :, 0].T)
 
 
-def _averages(values: Reals, group: Codes, groups: int) -> Reals:
-    known = np.isfinite(values)
-    with np.errstate(all="ignore"):
-        sums = np.bincount(group[known], values[known], groups)
-        return sums / np.bincount(group[known], minlength=groups)
-
-
 def _by_condition(outline: Outline, metric: str) -> Reals:
     conditions, replicates = outline.done.shape
     condition = np.repeat(np.arange(conditions), replicates)
-    return _averages(outline.finals(metric).ravel(), condition, conditions)
+    return means_by(condition, outline.finals(metric).ravel(), conditions)
 
 
 def _sway(outline: Outline, metric: str, varied: Varied) -> float:
     """Return how far apart the means of a factor's levels are."""
     group = varied.parts(4)[0] if varied.continuous else varied.factor.codes
-    means = _averages(_by_condition(outline, metric), group, group.max() + 1)
+    means = means_by(group, _by_condition(outline, metric), group.max() + 1)
     return float(np.nanmax(means) - np.nanmin(means))
 
 
@@ -190,7 +184,7 @@ def _scatter(outline: Outline, metric: str, varied: Varied) -> Figure:
     centres = [np.median(x[part == number]) for number in range(len(names))]
     trend = {
         "x": numbers(centres),
-        "y": numbers(_averages(y, part, len(names))),
+        "y": numbers(means_by(part, y, len(names))),
         "text": names,
         "name": "mean",
         "mode": "lines+markers",
@@ -234,7 +228,7 @@ def _map(outline: Outline, metric: str, across: Varied, up: Varied) -> list[Figu
     most_columns = figures.MOST_LINES if _is_wordy(across) else MOST_SIDE
     if len(columns) > most_columns or len(rows) > (MOST_ROWS if up.at is None else MOST_SIDE):
         return []
-    cells = _averages(means, row * len(columns) + column, len(rows) * len(columns))
+    cells = means_by(row * len(columns) + column, means, len(rows) * len(columns))
     write = number_format(float(np.nanmax(cells) - np.nanmin(cells)))
     small = len(columns) <= 8 and len(rows) <= 12
     heat: Json = {

@@ -16,9 +16,9 @@ _FOLDERS = re.compile(
 )
 
 
-def count(number: int, noun: str, plural: str = "") -> str:
+def count(number: int, noun: str) -> str:
     """Return "1 run" or "2,000 runs"."""
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def dollars(amount: float) -> str:

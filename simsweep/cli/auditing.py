@@ -17,6 +17,7 @@ from sim_core.dry_run.trial import tried
 from sim_core.errors import InputError, Paused, SimsweepError
 from sim_core.experiment.spec import Plan
 from sim_core.forecast.forecast import forecast
+from sim_core.report.wording import count
 from sim_core.resolve.reading import Reading
 from sim_core.store.disk import Folder
 from sim_core.store.layout import open_folder
@@ -29,7 +30,7 @@ from simsweep.cli import planning
 from simsweep.cli.answers import interval, wrapped
 from simsweep.cli.folders import default_out, refuse_unrelated
 from simsweep.cli.output import Result, say
-from simsweep.cli.pages import count, grid
+from simsweep.cli.pages import grid
 from simsweep.cli.running import RunRequest, begin, carry_out, result_of
 
 

@@ -10,6 +10,7 @@ from sim_core.errors import InputError
 from sim_core.experiment.mistakes import dotted
 from sim_core.experiment.schema import spell_out
 from sim_core.experiment.spec import Plan
+from sim_core.report.wording import count
 from sim_core.resolve.parameters import parameters_in
 from sim_core.resolve.reading import Reading
 from sim_core.rounds.calibration import Calibrated, Calibration, SearchRange, read_range
@@ -17,7 +18,7 @@ from sim_core.store.layout import open_folder
 from sim_core.sweep.coordinator import SweepCoordinator
 from simsweep.cli.folders import default_out, refuse_unrelated
 from simsweep.cli.output import Result, say
-from simsweep.cli.pages import count, grid
+from simsweep.cli.pages import grid
 from simsweep.cli.running import RunRequest, begin, carry_out, result_of
 
 

@@ -13,7 +13,7 @@ from sim_core.analysis.exports import as_json
 from sim_core.analysis.findings import Findings
 from sim_core.analysis.status import Summary, condition_means
 from sim_core.experiment.paths import show
-from sim_core.report.wording import dollars
+from sim_core.report.wording import count, dollars
 from sim_core.store.records import Usage
 from sim_core.store.view import View
 from simsweep.cli.output import harmless
@@ -189,11 +189,6 @@ def grid(header: Sequence[str], rows: Sequence[Sequence[Any]], digits: int = 10)
         return space + text if right else text + space
 
     return "\n".join("  ".join(map(pad, row, widths, numeric)).rstrip() for row in cells)
-
-
-def count(number: int, noun: str) -> str:
-    """Return a number with its noun."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _spending(summary: Summary) -> list[str]:

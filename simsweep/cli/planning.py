@@ -11,14 +11,14 @@ from sim_core.experiment.paths import show
 from sim_core.forecast.forecast import LATENCY_S, Forecast, Need, forecast
 from sim_core.forecast.pilot import choose
 from sim_core.forecast.workload import Range
-from sim_core.report.wording import dollars
+from sim_core.report.wording import count, dollars
 from sim_core.resolve.reading import resolve
 from sim_core.store.layout import open_folder
 from sim_core.sweep.capacity import default_workers
 from simsweep.cli.folders import default_out
 from simsweep.cli.options import INTERRUPTED
 from simsweep.cli.output import Result, failure, say
-from simsweep.cli.pages import WIDEST_CELL, count, grid
+from simsweep.cli.pages import WIDEST_CELL, grid
 from simsweep.cli.running import RunRequest, run_sweep
 
 _TITLES = ("model calls", "input tokens", "output tokens", "cost")

@@ -7,10 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 
-from sim_core.report.wording import dollars
+from sim_core.report.wording import count, dollars
 from sim_core.sweep.coordinator import SweepProgress
 from simsweep.cli.output import say
-from simsweep.cli.pages import count
 
 FIRST_LINES_S = 2.0
 LAST_LINES_S = 60.0

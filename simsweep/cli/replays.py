@@ -4,8 +4,8 @@ import shlex
 from typing import TYPE_CHECKING, Any
 
 from sim_core.publishing.recorded_sweep import place
+from sim_core.report.wording import count
 from simsweep.cli.output import Result
-from simsweep.cli.pages import count
 
 if TYPE_CHECKING:
     from sim_core.publishing.replay import ReplayResult

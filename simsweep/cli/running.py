@@ -22,6 +22,7 @@ from sim_core.dry_run.trial import resolve_and_try
 from sim_core.errors import InputError, ServiceError, StoreUnwritable
 from sim_core.experiment.spec import Plan
 from sim_core.launcher.fork_server import ForkServer
+from sim_core.report.wording import count
 from sim_core.resolve.reading import FROM_PYTHON
 from sim_core.rounds.precision import more_replicates
 from sim_core.rounds.review import OutcomeReview, Rule
@@ -38,7 +39,7 @@ from sim_core.sweep.reported_models import ModelChoice
 from simsweep.cli.folders import default_out, record_source, refuse_unrelated
 from simsweep.cli.options import INTERRUPTED
 from simsweep.cli.output import Result, say
-from simsweep.cli.pages import count, summary_page
+from simsweep.cli.pages import summary_page
 from simsweep.cli.progress import showing_progress
 from simsweep.reporting import report_after_run
 
