@@ -19,17 +19,17 @@ def quoted(name: str) -> str:
     return f"“{name}”" if " " in name else name
 
 
-def short_names(texts: Sequence[str], limit: int = LONGEST_NAME) -> list[str]:
-    """Return names of about `limit` characters for levels, such as prompts, and no two alike."""
+def short_names(texts: Sequence[str]) -> list[str]:
+    """Return names of about `LONGEST_NAME` characters for levels, and no two alike."""
     texts = [" ".join(text.split()) for text in texts]
-    names = [shortened(text, limit if " " in text else LONGEST_WORD) for text in texts]
+    names = [shortened(text, LONGEST_NAME if " " in text else LONGEST_WORD) for text in texts]
     if len({*names}) < len(names):
         alike: dict[str, list[str]] = {}
         for name, text in zip(names, texts, strict=True):
             alike.setdefault(name, []).append(text)
-        starts = {name: _last_shared_word(some, limit // 3) for name, some in alike.items()}
+        starts = {name: _last_shared_word(some, LONGEST_NAME // 3) for name, some in alike.items()}
         names = [
-            "…" + shortened(text[starts[name] :], limit - 1) if starts[name] else name
+            "…" + shortened(text[starts[name] :], LONGEST_NAME - 1) if starts[name] else name
             for name, text in zip(names, texts, strict=True)
         ]
     if len({*names}) < len(names):

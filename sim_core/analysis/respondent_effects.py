@@ -53,8 +53,8 @@ def respondent_effects(
     known = np.isfinite(values)
     least = (_ROUNDING * np.abs(values[known]).max(initial=0)) ** 2
 
-    def mean_of(rows: Codes, within: Codes = blocks) -> _Mean:
-        return _mean(values[rows], codes(within[rows]), persons[rows], len(values))
+    def mean_of(rows: Codes) -> _Mean:
+        return _mean(values[rows], codes(blocks[rows]), persons[rows], len(values))
 
     count = max(levels, int(of_level.max(initial=0)) + 1)
     sides = [np.flatnonzero(known & (of_level == number)) for number in range(count)]

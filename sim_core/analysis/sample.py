@@ -110,7 +110,7 @@ class Sample:
         self, entries: Entries, by: str | None, where: Mapping[str, Any], baseline: Any
     ) -> None:
         self.entries, plan, factors = entries, entries.snapshot.plan, entries.snapshot.factors
-        self.kept, self.picked = kept, picked = entries.picked(where)
+        kept, self.picked = entries.picked(where)
         varying = [f for f in factors if f.name != CONDITION and np.ptp(f.codes[kept])]
         fixed = {entries.factor(name).name for name in where}
         self.assigned = [n for n in assigned_in(plan) if entries.agents and n not in fixed]
@@ -118,7 +118,7 @@ class Sample:
             by = self.assigned[0]
         self.factor = factor = _usual(varying, factors) if by is None else entries.factor(by)
         self.is_by_attribute = entries.is_attribute(factor)
-        of_entries = np.where(picked, entries.codes_of(factor), -1)
+        of_entries = np.where(self.picked, entries.codes_of(factor), -1)
         present = np.unique(
             of_entries[of_entries >= 0] if self.is_by_attribute else factor.codes[kept]
         )

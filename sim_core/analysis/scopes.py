@@ -57,11 +57,11 @@ class Scopes:
 
     def nodes(self, kind: str) -> Iterator[Node]:
         """Yield the nodes of one type, such as JOIN."""
-        return (node for node, _, _ in self._walk() if node.get("type") == kind)
+        return (node for node, _ in self._walk() if node.get("type") == kind)
 
     def references(self, is_wanted: Callable[[str], bool]) -> Iterator[Reference]:
         """Yield the wanted names, but for those that the query itself defines."""
-        for node, scopes, _ in self._walk():
+        for node, scopes in self._walk():
             if node.get("class") != "COLUMN_REF" or not is_wanted(node["column_names"][-1]):
                 continue
             *path, spelling = node["column_names"]
@@ -78,7 +78,7 @@ class Scopes:
                     break
                 skips |= not qualifier and _is_derived(select["from_table"], ctes)
 
-    def _walk(self) -> Iterator[tuple[Node, tuple[_Scope, ...], Mapping[str, _Cte]]]:
+    def _walk(self) -> Iterator[tuple[Node, tuple[_Scope, ...]]]:
         waiting: list[tuple[Any, tuple[_Scope, ...], Mapping[str, _Cte]]] = [(self._tree, (), {})]
         while waiting:
             node, scopes, ctes = waiting.pop()
@@ -91,7 +91,7 @@ class Scopes:
                     waiting += [(cte.query, scopes, cte.ctes) for cte in defined]
                 if node.get("type") == "SELECT_NODE":
                     scopes = (*scopes, _Scope(node, ctes))
-                yield node, scopes, ctes
+                yield node, scopes
                 waiting += [(child, scopes, ctes) for k, child in node.items() if k != "cte_map"]
 
     def _in_source(

@@ -43,7 +43,6 @@ class JobServer:
     def __init__(
         self, host: str, scheduler: PermitScheduler, notice: Callable[[str], None]
     ) -> None:
-        self.host = host
         self.scheduler = scheduler
         self.notice = notice
         self.lines: dict[str, JobConnection] = {}
