@@ -48,10 +48,10 @@ class _Reporter:
         self._start = self._log_due = time.monotonic()
 
     def report(self, last: bool) -> None:
-        context, log = self._live, get_run_logger()
-        while context.notices:
-            log.warning("%s", context.notices.pop(0))
-        tally, now = context.sweep.tally(), time.monotonic()
+        live, log = self._live, get_run_logger()
+        while live.notices:
+            log.warning("%s", live.notices.pop(0))
+        tally, now = live.sweep.tally(), time.monotonic()
         text = _wording(tally)
         if text != self._logged and (last or now >= self._log_due):
             log.info("%s", text)
@@ -64,9 +64,7 @@ class _Reporter:
                 update_progress_artifact(self._bar, percent, description=text)
             self._shown = text
         if not last and _is_cancelled():
-            context.sweep.stop(
-                Halt("interrupted", f"Cancelled in Prefect. Nothing is lost: {AGAIN}")
-            )
+            live.sweep.stop(Halt("interrupted", f"Cancelled in Prefect. Nothing is lost: {AGAIN}"))
 
 
 def _wording(tally: SweepProgress) -> str:

@@ -142,14 +142,14 @@ def _minding(sweep: SweepCoordinator) -> Iterator[None]:
             watcher.join()
 
 
-def _run_flow(context: LiveSweep) -> None:
+def _run_flow(live: LiveSweep) -> None:
     from prefect import tags
     from prefect.task_runners import ThreadPoolTaskRunner
 
     from flows import records
     from flows.sweep import finish_sweep, run_within
 
-    sweep = context.sweep
+    sweep = live.sweep
     tag = records.folder_tag(sweep.folder)
     configured = finish_sweep.with_options(
         # Prefect reads braces in a name as a template.
@@ -158,7 +158,7 @@ def _run_flow(context: LiveSweep) -> None:
     )
     parameters = (sweep.plan.name, str(sweep.folder.root))
     for _ in range(FLOW_RUNS):
-        live_sweeps[parameters[1]] = context
+        live_sweeps[parameters[1]] = live
         try:
             records.mark_crashed(tag=tag)
             if joined := os.environ.get(JOINED_FLOW_RUN):
@@ -179,7 +179,7 @@ def _run_flow(context: LiveSweep) -> None:
             raise
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"
-        if not (any(map(sweep.left_in, sweep.packs())) or context.next_round()):
+        if not (any(map(sweep.left_in, sweep.packs())) or live.next_round()):
             sweep.notice(
                 f"Prefect's record of this sweep is incomplete ({problem}). The results are whole."
             )

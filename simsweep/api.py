@@ -236,7 +236,7 @@ def _as_file(
         raise InputError(f"{key!r} is neither an argument nor a key of an experiment. {hint}")
     lists = {path: list(_several(values)) for path, values in (sweeps or {}).items()}
     if isinstance(given, str | os.PathLike):
-        yield _AsFile(Path(given), *_assignments({**keys, **(sets or {})}, lists), None)
+        yield _AsFile(Path(given), *assignments({**keys, **(sets or {})}, lists), None)
         return
     import msgspec
 
@@ -247,7 +247,7 @@ def _as_file(
     with tempfile.TemporaryDirectory(prefix="simsweep-") as scratch:
         file = Path(scratch, "experiment").with_suffix(FROM_PYTHON)
         file.write_bytes(msgspec.json.encode(converted.experiment))
-        changes = _assignments(converted.sets, converted.sweeps)
+        changes = assignments(converted.sets, converted.sweeps)
         yield _AsFile(file, *changes, converted.default_out(*search))
 
 
@@ -256,7 +256,8 @@ def _several(values: Any) -> Iterable[Any]:
     return [values] if is_one else values
 
 
-def _assignments(sets: Changes, sweeps: Changes) -> tuple[list[str], list[str]]:
+def assignments(sets: Changes, sweeps: Changes) -> tuple[list[str], list[str]]:
+    """Return the values of --set and of --sweep. Raises `InputError`."""
     _require_dicts(sets, sweeps)
     return (
         [f"{path}={_spell(value)}" for path, value in (sets or {}).items()],

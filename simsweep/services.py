@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sim_core.errors import InputError, SimsweepError
-from simsweep.api import Changes, _assignments
+from simsweep.api import Changes, assignments
 from simsweep.python.command import call
 from simsweep.results import Location
 
@@ -49,7 +49,7 @@ def deploy(
         "runs-per-job": runs_per_job,
         "ray-address": ray_address,
     }
-    sets, sweeps = _assignments(set, sweep)
+    sets, sweeps = assignments(set, sweep)
     flags = _flags(options) + ["--dated"] * dated
     flags += [f"--set={text}" for text in sets] + [f"--sweep={text}" for text in sweeps]
     flags += [f"--secret={variable}={block}" for variable, block in (secrets or {}).items()]

@@ -1,4 +1,4 @@
-"""The task that compacts replay shards into Parquet."""
+"""The task that compacts the shards into Parquet."""
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE

@@ -1,1 +1,1 @@
-"""Reading results: a sweep's status, and SQL over its tables."""
+"""Reading results: a sweep's status, SQL over its tables, outcomes, statistics and exports."""

@@ -57,11 +57,11 @@ def observed_usage(
             if size.calls:
                 seen[name].append((actual.get((run.run_id, name), defaultdict(int)), size))
     agents = max(sum(run.condition.spec.model_agents for run in runs), 1)
-    found = {name: _experience(of, runs_left, agents) for name, of in seen.items()}
-    return {name: experience for name, experience in found.items() if experience}, len(runs)
+    found = {name: _usage_in(of, runs_left, agents) for name, of in seen.items()}
+    return {name: usage for name, usage in found.items() if usage}, len(runs)
 
 
-def _experience(
+def _usage_in(
     runs: list[tuple[dict[str, Any], Size]], runs_left: int, at_once: int
 ) -> ObservedUsage | None:
     def total(column: str) -> float:

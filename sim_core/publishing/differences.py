@@ -15,11 +15,10 @@ from sim_core.errors import InputError, brief
 FEW_ROWS = 20_000
 
 # Timings, and what says how a run was carried out rather than what came of it.
-# The first release left the agents' names and births out.
 _NOT_COMPARED = {
     "spans": None,
     "runs": ("error", "plugin_hash"),
-    "agents": ("env_agent", "born"),
+    "agents": ("env_agent", "born"),  # Results of release 0.1.0 lack these.
     "judgements": ("error",),
 }
 # Within a step, causes come before their effects.

@@ -72,8 +72,8 @@ class ReplayResult(NamedTuple):
         return {"identical": self.identical, **self._asdict(), "first": first}
 
 
-class _Recomputed(NamedTuple):
-    """What the table `runs` says of a run."""
+class _RecordedRun(NamedTuple):
+    """What the recorded table `runs` says of a run."""
 
     run: Run
     done: bool
@@ -207,7 +207,7 @@ def _unserved(plan: Plan) -> Plan:
     return replace(plan, conditions=conditions)
 
 
-def _outcomes(found: RecordedSweep) -> list[_Recomputed]:
+def _outcomes(found: RecordedSweep) -> list[_RecordedRun]:
     try:
         table = found.tables["runs"].to_table(["run_id", "status", "steps", "plugin_hash"])
     except (pa.ArrowException, OSError) as error:
@@ -219,7 +219,7 @@ def _outcomes(found: RecordedSweep) -> list[_Recomputed]:
             raise InputError(f"The table runs has been altered: it lacks run {run.run_id}.")
         status, steps, code = rows[run.run_id]
         steps = min(max(steps or 0, 0), run.condition.spec.steps)
-        outcomes.append(_Recomputed(run, status == "done", steps, code or ""))
+        outcomes.append(_RecordedRun(run, status == "done", steps, code or ""))
     return outcomes
 
 
@@ -241,7 +241,7 @@ def _receipt(store: Folder, attempt: str) -> Receipt:
     return receipt
 
 
-def _view_of(store: Folder, found: RecordedSweep, outcomes: list[_Recomputed]) -> View:
+def _view_of(store: Folder, found: RecordedSweep, outcomes: list[_RecordedRun]) -> View:
     """Return the recomputed runs, with shared calls listed under the runs that they were."""
     catalog = Catalog(store)
     catalog.refresh()
@@ -275,7 +275,7 @@ def _judge_again(store: Folder, view: View, found: RecordedSweep, attempt: str) 
     view.catalog.refresh()
 
 
-def _with_outcomes_anew(store: Folder, view: View, runs: list[_Recomputed]) -> Plan:
+def _with_outcomes_anew(store: Folder, view: View, runs: list[_RecordedRun]) -> Plan:
     """Return the plan with its outcomes worked out again, as far as the sweep had come to them."""
     plan = view.given.plan
     if not any(outcome.values for outcome in plan.outcomes):
@@ -289,7 +289,7 @@ def _with_outcomes_anew(store: Folder, view: View, runs: list[_Recomputed]) -> P
 
 
 def _explain(
-    first: Difference, outcomes: list[_Recomputed], view: View, found: RecordedSweep
+    first: Difference, outcomes: list[_RecordedRun], view: View, found: RecordedSweep
 ) -> list[str]:
     notes = []
     for run, _, _, code in (o for o in outcomes if o.run.run_id == first.run_id):

@@ -242,8 +242,8 @@ def table(contrasts: list[Contrast], write: Writer, counted: str = "Runs") -> Re
     ]
     note = (
         f"The effect size is the difference, in standard deviations of {counted.lower()} within a "
+        "condition."
     )
-    note += "condition."
     if any(effect.caveat for one in contrasts for effect in one.effects):
         note += " Losses could explain a difference that has a *."
     return ReportTable(header, rows, note)

@@ -35,7 +35,7 @@ _ORDERED = np.array([(68, 1, 84), (62, 74, 137), (38, 130, 142), (53, 183, 121),
 
 
 class Figure(NamedTuple):
-    """Text within `data` and `layout` has been `literal`, and all other text is plain.
+    """Text within `data` and `layout` is escaped by `literal`, and all other text is plain.
 
     `note` goes with it everywhere, and `caption` where it is seen without its page. One that has
     a `row_axis` gives the least `row_height`, in pixels.
@@ -138,7 +138,7 @@ def fit_side_by_side(names: Sequence[str]) -> bool:
 
 
 def row_axis(rows: Sequence[str]) -> Json:
-    """Return an axis with these labels, from the top. They are `literal` already."""
+    """Return an axis with these labels, from the top. They must be escaped by `literal`."""
     ticks = {"tickvals": list(range(len(rows))), "ticktext": list(rows)}
     bare = {"showline": False, "ticks": "", "ticklabelstandoff": 8}
     return axis("", **ticks, **bare, range=[len(rows) - 0.5, -0.5])

@@ -1,4 +1,4 @@
-"""Some runs' rows in the form that transcripts.js reads, for the file and the live view alike."""
+"""Some runs' rows in the form that turns.js reads, for the file and the live view alike."""
 
 import itertools
 from collections.abc import Callable, Sequence

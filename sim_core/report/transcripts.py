@@ -38,7 +38,7 @@ _WHERE = "`simsweep view` shows every turn in full."
 
 
 class Transcripts(NamedTuple):
-    """What transcripts.js reads, if there is anything, and a note on what was left out."""
+    """What turns.js reads, if there is anything, and a note on what was left out."""
 
     sample: Json | None
     note: str

@@ -18,7 +18,10 @@ REPORT = "report.html"
 def write_report(
     snapshot: Snapshot, people: "People | None" = None, *, unless_current: bool = False
 ) -> None:
-    """Write `REPORT`, or leave it `unless_current`. Raises `InputError` and `StoreUnwritable`."""
+    """Write `REPORT`. Raises `InputError` and `StoreUnwritable`.
+
+    With `unless_current`, a report that already shows these results is left as it is.
+    """
     folder, view, progress = snapshot.folder, snapshot.view, snapshot.progress
     shown = msgspec.json.encode(
         [RELEASE, view.given.plan, view.given.pause, view.live, progress, view.given.audits]

@@ -1,7 +1,7 @@
 """Finds and reads any run's turns, a few at a time, from its shards and the journal.
 
 A run's commits name its shards step by step, so a page of turns costs the same in any folder. The
-search here only narrows the rows down. transcripts.js decides what matches, as it does in the file.
+search here only narrows the rows down. turns.js decides what matches, as it does in the file.
 """
 
 import bisect

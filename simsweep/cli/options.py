@@ -27,7 +27,7 @@ class Engine(enum.StrEnum):
 
 
 class Remedy(enum.StrEnum):
-    """What to do with finished runs whose plug-in has changed."""
+    """What to do with finished runs whose plug-in or model has changed."""
 
     KEEP = "keep"
     REDO = "redo"
