@@ -8,6 +8,7 @@ from sim_core.analysis.comparison import Comparison, compare
 from sim_core.analysis.effects import Effect
 from sim_core.analysis.factors import position_in
 from sim_core.analysis.inference import ALPHA, holm
+from sim_core.analysis.naming import number_format
 from sim_core.analysis.snapshot import Snapshot
 from sim_core.errors import InputError
 from sim_core.experiment.mistakes import validate
@@ -54,9 +55,11 @@ class HypothesisTest(NamedTuple):
         said = f"{self.name}{kind}: {self.verdict}" + f", as {self.lack()}" * bool(self.lack())
         said += f"{but(effect) if effect else ''}. It expects {self.claim}."
         if effect and effect.diff is not None:
-            said += f" The difference is {effect.diff:+.4g}"
+            ends = effect.diff, effect.diff_low, effect.diff_high
+            write = number_format(max(abs(end or 0) for end in ends))
+            said += f" The difference is {write(effect.diff, True)}"
             if effect.diff_low is not None and self.p is not None:
-                said += f" (95% interval {effect.diff_low:.4g} to {effect.diff_high:.4g}"
+                said += f" (95% interval {write(effect.diff_low)} to {write(effect.diff_high)}"
                 said += "; p < 0.001)" if self.p < 0.001 else f"; p = {self.p:.3f})"
             said += "."
         return " ".join([said, *self.warnings])

@@ -1,10 +1,14 @@
-"""Levels and lists as they stand in sentences, for `compare` and the report alike."""
+"""Levels, lists and numbers as they stand in sentences, for `compare` and the report alike."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 
 LONGEST_NAME = 36
 LONGEST_WORD = 80  # A model's name, for one, is of no use without its end.
+MINUS, NONE = "\N{MINUS SIGN}", "\N{EN DASH}"
+
+Writer = Callable[..., str]
 
 
 def listed(items: Sequence[str], most: int = 12, joint: str = "and") -> str:
@@ -12,6 +16,25 @@ def listed(items: Sequence[str], most: int = 12, joint: str = "and") -> str:
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1:,} more"]
     return f" {joint} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def number_format(scale: float) -> Writer:
+    """Return a writer of numbers with the digits that tell them apart, if they span `scale`."""
+    decimals = 2 - math.floor(math.log10(scale)) if 0 < scale < math.inf else None
+
+    def write(value: float | None, signed: bool = False) -> str:
+        if value is None or not math.isfinite(value):
+            return NONE
+        sign = "+" if signed and value else ""
+        if decimals is None or decimals > 7 or abs(value) >= 1e12:
+            text = f"{value + 0.0:{sign},.6g}"
+        elif value and not round(value, max(decimals, 0)):  # It would pass for exactly zero.
+            text = f"{value:{sign}.1g}"
+        else:
+            text = f"{value + 0.0:{sign},.{max(decimals, 0)}f}"
+        return text.replace("-", MINUS)
+
+    return write
 
 
 def quoted(name: str) -> str:

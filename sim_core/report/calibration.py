@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from sim_core.analysis.inference import Codes, Reals
+from sim_core.analysis.naming import number_format
 from sim_core.analysis.outcomes import outcomes
 from sim_core.analysis.series import series_of
 from sim_core.report import figures
 from sim_core.report.figures import CATEGORIES, GREY, Figure, Finding, ReportTable, numbers
 from sim_core.report.outline import Outline, Varied
-from sim_core.report.wording import count, number_format, rounded, spread
+from sim_core.report.wording import count, rounded, spread
 
 MOST_DOTS = 2000
 MOST_FITS = 8

@@ -7,9 +7,9 @@ import numpy as np
 from sim_core.analysis.caveats import but, steps_of, too_few
 from sim_core.analysis.effects import NO_VARIANCE, Effect
 from sim_core.analysis.inference import ALPHA
-from sim_core.analysis.naming import listed
+from sim_core.analysis.naming import Writer, listed, number_format
 from sim_core.report.contrasts import RESAMPLED, Contrast
-from sim_core.report.wording import Writer, number_format, p_clause
+from sim_core.report.wording import p_clause
 
 MOST_SENTENCES = 3
 

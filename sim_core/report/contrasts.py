@@ -11,12 +11,12 @@ from sim_core.analysis.comparison import Comparison, compare
 from sim_core.analysis.effects import NO_VARIANCE, Effect, effects
 from sim_core.analysis.factors import Factor
 from sim_core.analysis.inference import ALPHA, group_means, trend
-from sim_core.analysis.naming import listed
+from sim_core.analysis.naming import NONE, Writer, listed, number_format
 from sim_core.report import labels
 from sim_core.report.dot_plots import BASELINE, CLEAR, DOUBTED, UNCLEAR, Ends, dot_plot, mean_of
 from sim_core.report.figures import Figure, ReportTable
 from sim_core.report.outline import Outline, Varied
-from sim_core.report.wording import NONE, Writer, number_format, p_value, with_interval
+from sim_core.report.wording import p_value, with_interval
 
 MOST_COMPARED = 200
 MOST_ROWS = 24

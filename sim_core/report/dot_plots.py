@@ -6,10 +6,11 @@ import numpy as np
 
 from sim_core.analysis.effects import Effect
 from sim_core.analysis.inference import Reals
+from sim_core.analysis.naming import number_format
 from sim_core.report import figures, labels
 from sim_core.report.figures import CATEGORIES, GREY, Figure, Json, numbers
 from sim_core.report.labels import literal
-from sim_core.report.wording import number_format, with_interval
+from sim_core.report.wording import with_interval
 
 Ends = tuple[float | None, float | None, float | None]
 """A value, and the ends of its interval."""

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from sim_core.analysis.naming import listed
+from sim_core.analysis.naming import listed, number_format
 from sim_core.analysis.sensitivity import Index, describe, sensitivity
 from sim_core.errors import InputError
 from sim_core.report import figures, labels
 from sim_core.report.figures import Figure, Finding, ReportTable, numbers
 from sim_core.report.outline import Outline
-from sim_core.report.wording import number_format, with_interval
+from sim_core.report.wording import with_interval
 
 MOST_BARS = 16
 MOST_ROWS = 200

@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from sim_core.analysis.inference import Codes, Reals
+from sim_core.analysis.naming import number_format
 from sim_core.report.figures import Figures, Finding
 from sim_core.report.outline import Outline
-from sim_core.report.wording import number_format
 
 MOST_GROUPS = 4
 MOST_POINTS = 25

@@ -5,13 +5,13 @@ import numpy as np
 from sim_core.analysis.answers import means_by
 from sim_core.analysis.cautions import DIFFERENT_STEPS
 from sim_core.analysis.inference import Codes, Reals
-from sim_core.analysis.naming import listed, shortened
+from sim_core.analysis.naming import listed, number_format, shortened
 from sim_core.report import figures, labels
 from sim_core.report.figures import MOST_LINES, Figure, Figures, Json, numbers
 from sim_core.report.labels import literal
 from sim_core.report.means import Means, means_of
 from sim_core.report.outline import Outline, Varied
-from sim_core.report.wording import number_format, spread
+from sim_core.report.wording import spread
 
 MOST_DOTS = 1000
 MOST_SIDE = 100

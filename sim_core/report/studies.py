@@ -5,11 +5,12 @@ from itertools import groupby
 from sim_core.analysis.audits import current_audits, losses_in, sentences_of, subject_of
 from sim_core.analysis.caveats import but
 from sim_core.analysis.hypotheses import SUPPORTED, HypothesisTest, tested
+from sim_core.analysis.naming import number_format
 from sim_core.report import contrasts, labels
 from sim_core.report.dot_plots import CLEAR, DOUBTED, UNCLEAR, Ends, dot_plot
 from sim_core.report.figures import Finding, ReportTable
 from sim_core.report.outline import Outline
-from sim_core.report.wording import number_format, with_interval
+from sim_core.report.wording import with_interval
 from sim_core.store.records import Audit, AuditCell
 
 

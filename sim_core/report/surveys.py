@@ -10,7 +10,7 @@ from sim_core.analysis.comparison import RUN, Comparison, compare
 from sim_core.analysis.factors import CONDITION
 from sim_core.analysis.humans import People
 from sim_core.analysis.inference import Reals
-from sim_core.analysis.naming import listed
+from sim_core.analysis.naming import listed, number_format
 from sim_core.analysis.outcomes import outcomes
 from sim_core.analysis.respondents import GROUP, assigned_in
 from sim_core.analysis.sample import Entries, Sample
@@ -20,7 +20,6 @@ from sim_core.report.contrasts import MOST_COMPARED, Contrast
 from sim_core.report.dot_plots import stacked_shares
 from sim_core.report.figures import Figure, Finding, ReportTable
 from sim_core.report.outline import MOST_FACTORS, MOST_METRICS, Outline
-from sim_core.report.wording import number_format
 
 MOST_POINTS = 11
 _NO_ANSWER = "#b4bcc6"

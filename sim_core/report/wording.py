@@ -1,14 +1,12 @@
-"""Numbers, lists and users' values as the report writes them."""
+"""Counts, costs, p-values and users' values as the report writes them."""
 
-import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
-MINUS, NONE = "\N{MINUS SIGN}", "\N{EN DASH}"
+from sim_core.analysis.naming import NONE, Writer
 
-Writer = Callable[..., str]
 _Item = TypeVar("_Item")
 # The folders of an absolute path. One in quotes may have spaces.
 _FOLDERS = re.compile(
@@ -44,25 +42,6 @@ def without_paths(text: str, *folders: str) -> str:
         if folder.count("/") > 1:
             text = re.sub(re.escape(folder) + r"(?![\w-])", "…", text)
     return _FOLDERS.sub("…/", text)
-
-
-def number_format(scale: float) -> Writer:
-    """Return a writer of numbers with the digits that tell them apart, if they span `scale`."""
-    decimals = 2 - math.floor(math.log10(scale)) if 0 < scale < math.inf else None
-
-    def write(value: float | None, signed: bool = False) -> str:
-        if value is None or not math.isfinite(value):
-            return NONE
-        sign = "+" if signed and value else ""
-        if decimals is None or decimals > 7 or abs(value) >= 1e12:
-            text = f"{value + 0.0:{sign},.6g}"
-        elif value and not round(value, max(decimals, 0)):  # It would pass for exactly zero.
-            text = f"{value:{sign}.1g}"
-        else:
-            text = f"{value + 0.0:{sign},.{max(decimals, 0)}f}"
-        return text.replace("-", MINUS)
-
-    return write
 
 
 def rounded(value: float, digits: int) -> str:

@@ -95,6 +95,12 @@ def test_two_replicates_that_differ_alike_are_no_clear_finding(page_of):
     assert "y by a: means, without a test" in page_of("a", {"grid": {A: [0, 1]}}, 2).text
 
 
+def test_a_hypothesis_gives_its_difference_and_interval_to_the_same_decimals(page_of):
+    claims = {"more": {"metric": "y", "by": "a", "expect": "higher"}}
+    page = page_of("a * (3 + noise)", {"grid": {A: [0, 1]}}, hypotheses=claims)
+    assert re.search(r"difference is \+3\.\d\d \(95% interval \d\.\d\d to \d\.\d\d;", page.text)
+
+
 def test_the_title_is_the_question_that_opens_the_file(sweep):
     page = Page(sweep("# Does it pay to give? Let us see.\n" + json.dumps(rule_game())))
     assert "<h1>Does it pay to give?</h1>" in page.html
