@@ -125,7 +125,8 @@ def _window(
     """
     view, replicates = outline.view, outline.view.given.plan.replicates
     specs = [view.runs[row].condition.spec for row in spread(list(started), MOST_RUNS)]
-    agents, last = int(max(map(_agents, specs)) * growth), max(started.values())
+    agents = max(int(max(map(_agents, specs)) * growth), 1)  # A function's runs have none.
+    last = max(started.values())
     every = min(1 if spec.models else spec.record_every for spec in specs)
     recorded = range(every, last + 1, every) or range(last, last + 1)
     fewest = max(FEWEST_RUNS, 2 * min(len(troubled), MOST_TROUBLED_RUNS))
