@@ -43,7 +43,7 @@ def health(outline: Outline, summary: Summary) -> Health:
             f"All {runs['total']:,} runs finished." if runs["done"] > 1 else "The run finished."
         )
     if summary.running:
-        alerts.append("The sweep was still running when this page was written.")
+        alerts.append("The sweep was still running when these findings were worked out.")
     elif summary.stopped_because and runs["done"] < runs["total"]:
         alerts.append(f"The sweep stopped: {outline.public(summary.stopped_because)}")
     if invalid:
@@ -54,7 +54,7 @@ def health(outline: Outline, summary: Summary) -> Health:
         fine.append(f"Every model decision ({decisions:,} in all) had a usable reply.")
     elif not summary.model_calls:
         fine.append("No model was called.")
-    alerts += [sentence.replace("`", "") for sentence in summary.losses.sentences()]
+    alerts += [outline.public(sentence).replace("`", "") for sentence in summary.losses.sentences()]
     tables = {
         "Why runs failed": _failures(outline),
         "Why replies were invalid": _rejections(outline, summary),
