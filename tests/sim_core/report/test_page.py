@@ -186,7 +186,7 @@ def test_failures_come_first_and_name_no_folder(page_of, tmp_path):
     assert str(tmp_path) not in page.html
 
 
-def test_many_runs_without_agents_of_which_one_failed_have_a_report(sweep, tmp_path, monkeypatch):
+def test_many_runs_without_agents_have_a_report_if_one_failed(sweep, tmp_path, monkeypatch):
     monkeypatch.setattr(transcripts, "MOST_RUNS", 2)
     (tmp_path / "model.py").write_text("def model(a=1):\n    return {'y': 1 / a}")
     grid = {"environment.function.kwargs.a": [0, 1, 2]}
