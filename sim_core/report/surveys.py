@@ -103,6 +103,8 @@ def _compared(outline: Outline, found: list[Comparison], each: list[Contrast]) -
     sentences += [_agreement(first)] * first.is_corrected
     caveat = claims.caveat(usable or each)
     headline = f"{first.metric} averages {write(first.effects[0].mean)}{caveat}"
+    if first.effects[0].mean is None:
+        headline = f"{first.metric} has too few answers to compare"
     raw = [[one.uncorrected_mean for one in of.agreements] for of in found]
     beside = ("corrected by the labels", "the judge alone", raw) if first.is_corrected else None
     return Finding(
