@@ -92,6 +92,12 @@ def test_a_default_run_neither_connects_nor_listens_beyond_loopback(default_run)
     assert beyond_loopback(trace) == []
 
 
+def command_line(process):
+    with contextlib.suppress(psutil.Error):
+        return " ".join(process.cmdline())
+    return ""
+
+
 @pytest.mark.slow
 def test_the_death_of_ray_prefect_or_the_command_changes_nothing(server, lab, sweep):
     experiment = model_game(server, steps=60)
@@ -116,7 +122,7 @@ def test_the_death_of_ray_prefect_or_the_command_changes_nothing(server, lab, sw
             victims.find(running.pid, role)[0].send_signal(how)
             if role == "ray_head":
                 killed.until(lambda: others.seen, 400)
-                lines = " ".join(" ".join(one.cmdline()) for one in killed.survivors())
+                lines = " ".join(map(command_line, psutil.Process(killed.pid).children(True)))
                 assert {*re.findall(r"ray-dashboard-(\w+)", lines)} == {"JobHead", "NodeHead"}
                 killed.process.kill()
         finished = running.finish(400)

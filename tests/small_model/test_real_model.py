@@ -87,6 +87,7 @@ def test_agents_discuss_a_commons_with_tools_and_answer_a_survey(lab, small_mode
         "replicates=1",
         "agents.fishers.count=3",
         "agents.fishers.policy.tools=[say]",
+        "hypotheses={}",
         "models.default.max_tokens=200",
     ]
     # So small a model may take the whole lake at once, or ramble past max_tokens.
