@@ -132,6 +132,7 @@ print(json.dumps([flow.name, state.name, newer.message]))
 
 
 @pytest.mark.parametrize("version", [1])
+@pytest.mark.slow
 def test_a_stored_schedule_ticks_and_a_newer_one_says_so(version, lab):
     stored = stored_schedule(version)
     stored["parameters"] |= {"file": str(lab.write(rule_game())), "out": str(lab.out)}

@@ -32,6 +32,7 @@ def audit(folder, **options):
     return warmly(simsweep.audit, folder / "study.yaml", folder / "out", **claim)
 
 
+@pytest.mark.slow
 def test_an_audit_names_the_wording_that_reverses_the_effect(server, tmp_path, lab):
     server.behaviour = behaviour
     variants = {"terse": {"agents.people.policy.system": "Be brief. {{ answer_format }}"}}

@@ -27,6 +27,7 @@ def write(file, experiment):
     file.write_text(json.dumps(experiment))
 
 
+@pytest.mark.slow
 def test_an_unrelated_experiment_is_refused_the_default_folder(lab):
     def run(file, *flags):
         return lab.call("run", file, "--engine", "local", "--workers", 1, *flags)

@@ -80,6 +80,7 @@ def test_a_new_judge_reruns_nothing_is_blind_and_is_paid_once(server, tmp_path):
     assert len(server.seen) == 64
 
 
+@pytest.mark.slow
 def test_judging_keeps_to_the_budget_and_resumes(server, tmp_path, lab):
     paused = run(market(server, {"lied": LIED}, budget={"calls": 40}), tmp_path)
     assert (paused.exit_code, len(server.seen), len(rows(paused, "judgements"))) == (3, 40, 8)

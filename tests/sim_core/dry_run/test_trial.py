@@ -139,6 +139,7 @@ def test_a_crash_or_hang_is_left_to_the_runs(mishap, check, monkeypatch):
     assert check(plugin_game(), showing("1", advance=mishap)) == []
 
 
+@pytest.mark.slow
 def test_run_stops_before_anything_is_stored_unless_the_class_owns_up(lab):
     lab.write(plugin_game(plugins=["plugin.py"], replicates=2), plugin=SHARED)
     assert "World is not repeatable" in lab.run(expect=2).err

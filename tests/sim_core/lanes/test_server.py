@@ -84,6 +84,7 @@ def test_every_space_crosses_the_wire(space):
 
 
 @pytest.mark.parametrize(("name", "lanes"), [("CartPole-v1", 4), ("Pendulum-v1", None)])
+@pytest.mark.slow
 def test_remote_and_local_trajectories_are_identical(name, lanes):
     make = functools.partial(gym.make, name)
     local = SyncVectorEnv([make] * lanes) if lanes else make()

@@ -19,6 +19,7 @@ def steps_logged(lab):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
 def test_a_stopped_run_continues_from_its_checkpoint_in_a_moved_folder(how, lab):
     lab.write(plugin_game(steps=1000, plugins=["slow_world.py"]), slow_world=SLOW_WORLD)
     (lab.folder / "slow").touch()
