@@ -12,7 +12,7 @@ from prefect.results import ResultStore
 from prefect.states import Cancelled, Completed, Failed
 
 from flows.progress import reporting
-from sim_core.errors import SimsweepError
+from sim_core.errors import SimsweepError, count
 from sim_core.sweep.permit_scheduler import Halt
 from sim_core.sweep.supervision import JobDied
 from tasks.live_sweeps import live_sweeps
@@ -49,7 +49,7 @@ def finish_sweep(experiment: str, out: str) -> State[Any]:
     if sweep.halt:
         return (Cancelled if sweep.interrupted else Failed)(message=sweep.halt.message)
     if failed := sweep.tally().failed:
-        return Failed(message=f"{failed} run(s) failed.")
+        return Failed(message=f"{count(failed, 'run')} failed.")
     return Completed()
 
 

@@ -52,6 +52,11 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(list(by_lower.values())[:30])}."
 
 
+def count(number: int, noun: str) -> str:
+    """Return "1 run" or "2,000 runs"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def brief(value: object, limit: int = 60) -> str:
     """Return `repr(value)`, cut to fit in a message."""
     text = repr(value)

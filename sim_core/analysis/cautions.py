@@ -11,6 +11,7 @@ from sim_core.analysis.effects import Effect
 from sim_core.analysis.factors import CONDITION, LABEL
 from sim_core.analysis.naming import listed
 from sim_core.analysis.sample import Sample
+from sim_core.errors import count
 
 MOST_NAMED = 6
 # Shares of unusable replies that are closer than this get no warning.
@@ -42,7 +43,7 @@ def about_the_design(sample: Sample) -> Iterator[str]:
             "difference may be due to either."
         )
     if lacking := int((sample.picked & (sample.level < 0)).sum()):
-        yield f"{lacking:,} agent(s) have no {factor.name}, and are left out."
+        yield f"Left out, for having no {factor.name}: {count(lacking, 'agent')}."
 
 
 def about_losses(losses: list[Loss], names: list[str], notable: float) -> Iterator[str]:

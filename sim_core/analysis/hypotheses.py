@@ -91,9 +91,10 @@ def tested(snapshot: Snapshot) -> Tested:
             later += _tests(snapshot, name, given, exploratory=True)
     if fixed:
         when = f"{datetime.fromtimestamp(fixed.at, UTC):%Y-%m-%d %H:%M} UTC"
+        family = f"Their {len(first):,} two-sided tests are adjusted as one family (Holm)."
         notes.append(
             f"The hypotheses were fixed at {when}, before any result, with the hash {fixed.hash}. "
-            f"Their {len(first):,} two-sided test(s) are adjusted as one family (Holm)."
+            + (family if len(first) > 1 else "The test is two-sided.")
         )
         if fixed.design != plan.design_hash():
             notes.append("The conditions or the number of replicates have changed since then.")

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from sim_core.errors import count
 from sim_core.experiment.events import END
 from sim_core.experiment.spec import Run
 from sim_core.store.disk import Folder
@@ -67,8 +68,8 @@ class Losses(NamedTuple):
             found.append(f"{lost:,} of {total:,} survey answers are missing: {parts}.")
         if self.ended_before_event:
             found.append(
-                f"{self.ended_before_event:,} run(s) ended before the step of an event, which "
-                "did not happen in them."
+                f"{count(self.ended_before_event, 'run')} ended before the step of an event, "
+                "which did not happen there."
             )
         if counts.unanswered_turns:
             found.append(
@@ -77,8 +78,8 @@ class Losses(NamedTuple):
             )
         if self.unjudged:
             found.append(
-                f"{self.unjudged:,} finished run(s) are not judged yet. `simsweep run` does that "
-                "as it ends."
+                f"Not judged yet: {count(self.unjudged, 'finished run')}. `simsweep run` does "
+                "that as it ends."
             )
         if counts.missing_verdicts:
             found.append(
@@ -97,19 +98,19 @@ class Losses(NamedTuple):
             )
         if counts.failed_reflections:
             found.append(
-                f"{counts.failed_reflections:,} time(s), an agent's reflection on a step got no "
-                "usable reply, and was cut short. The replies are in the table `calls`."
+                f"{count(counts.failed_reflections, 'time')}, an agent's reflection on a step got "
+                "no usable reply, and was cut short. The replies are in the table `calls`."
             )
         if counts.lost_to_history:
             found.append(
-                f"{counts.lost_to_history:,} time(s), what an agent heard in a step was dropped "
-                "from its memory before any prompt showed it. To keep it, raise `history`, and "
-                "have {{ history }} in the prompt."
+                f"{count(counts.lost_to_history, 'time')}, what an agent heard in a step was "
+                "dropped from its memory before any prompt showed it. To keep it, raise `history`, "
+                "and have {{ history }} in the prompt."
             )
         if counts.lost_to_memory_tokens:
             found.append(
-                f"{counts.lost_to_memory_tokens:,} time(s), an agent's memory of a step was cut "
-                "or dropped early, with what it heard. To keep it, raise `memory_tokens`."
+                f"{count(counts.lost_to_memory_tokens, 'time')}, an agent's memory of a step was "
+                "cut or dropped early, with what it heard. To keep it, raise `memory_tokens`."
             )
         return found
 

@@ -15,7 +15,7 @@ from sim_core.analysis.outcomes import outcomes
 from sim_core.analysis.respondents import assigned_in
 from sim_core.analysis.snapshot import Snapshot
 from sim_core.analysis.wide import widened
-from sim_core.errors import InputError, brief
+from sim_core.errors import InputError, brief, count
 from sim_core.experiment.events import Question
 
 UNITS = ("run", "agent", "step")
@@ -28,7 +28,7 @@ def export(snapshot: Snapshot, file: str, per: str | None, warn: Callable[[str],
     target = target_of(file, (".csv", ".parquet", ".xlsx", ".dta", ".sav"))
     table = wide_table(snapshot, per := per or ("agent" if snapshot.questions else "run"))
     if left := int((~snapshot.done).sum()):
-        warn(f"{left:,} run(s) are not done, and have no {'values' if per == 'run' else 'rows'}.")
+        warn(f"Not done, so without {'values' if per == 'run' else 'rows'}: {count(left, 'run')}.")
     return save(table.to_reader(), target)
 
 

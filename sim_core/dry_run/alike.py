@@ -89,7 +89,7 @@ class Twins:
             swept = " or ".join(self._runs.plan.paths[n] for n in _differing(group))
             labels = [show(c.label, 80) + f" (arm {c.arm})" * bool(c.arm) for c in group]
             named = " and ".join(labels[:MOST_NAMED] + ["others"] * (len(labels) > MOST_NAMED))
-            when = "a dry run" if whole else f"the first {step:,} step(s) of a dry run"
+            when = "a dry run" if whole else f"a dry run up to step {step:,}"
             if not prompts:
                 said = f"changes no rule: in {when}, {named} gave the same results."
             elif all(run.steps == runs[0].steps for run in runs):

@@ -10,6 +10,7 @@ from sim_core.analysis.naming import listed
 from sim_core.analysis.respondents import assigned_in
 from sim_core.analysis.snapshot import Snapshot
 from sim_core.analysis.status import Summary
+from sim_core.errors import count
 from sim_core.experiment.paths import show
 from sim_core.judging.transcripts import Excerpt
 from sim_core.judging.verdicts import question_about
@@ -35,7 +36,7 @@ def paragraph(
     agents, steps = span(min(sizes), max(sizes)), span(min(lengths), max(lengths))
     what = f"simulated {listed(worlds)}" + f" with {agents} agents" * (agents != "0")
     what = (
-        f"{what}, for {steps} step(s) a run"
+        f"{what}, for {steps} step{'s' * (steps != '1')} a run"
         if worlds
         else f"surveyed {agents} simulated respondents"
     )
@@ -50,8 +51,9 @@ def paragraph(
     ]:
         found.append(f"Agents were assigned at random, in equal cells, to {listed(assigned)}.")
     found.append(
-        f"There were {len(specs):,} condition(s) with {plan.replicates:,} replicate(s) each, and "
-        f"{summary.runs['done']:,} of the {summary.runs['total']:,} runs finished."
+        f"The design had {count(len(specs), 'condition')} with "
+        f"{count(plan.replicates, 'replicate')}{' each' * (len(specs) > 1)}, and "
+        f"{summary.runs['done']:,} of {count(summary.runs['total'], 'run')} finished."
     )
     for model, usage in summary.models.items():
         days = dict.fromkeys(

@@ -10,12 +10,13 @@ from sim_core.analysis.effects import ONE_REPLICATE, effects
 from sim_core.analysis.humans import People
 from sim_core.analysis.naming import listed, number_format
 from sim_core.analysis.outcomes import LENGTH
+from sim_core.errors import count
 from sim_core.report import claims, contrasts, indices, studies, surveys
 from sim_core.report.calibration import calibrated
 from sim_core.report.contrasts import MOST_COMPARED, RESAMPLED, Contrast
 from sim_core.report.figures import Finding
 from sim_core.report.outline import Outline, Varied
-from sim_core.report.wording import count, span
+from sim_core.report.wording import span
 
 _ONE_REPLICATE = f"There are no intervals, as {ONE_REPLICATE}."
 

@@ -8,10 +8,11 @@ from sim_core.analysis.inference import Codes, Reals
 from sim_core.analysis.naming import number_format
 from sim_core.analysis.outcomes import outcomes
 from sim_core.analysis.series import series_of
+from sim_core.errors import count
 from sim_core.report import figures
 from sim_core.report.figures import CATEGORIES, GREY, Figure, Finding, ReportTable, numbers
 from sim_core.report.outline import Outline, Varied
-from sim_core.report.wording import count, rounded, spread
+from sim_core.report.wording import rounded, spread
 
 MOST_DOTS = 2000
 MOST_FITS = 8

@@ -3,10 +3,11 @@
 from typing import Any, NamedTuple
 
 from sim_core.analysis.naming import listed, shortened
+from sim_core.errors import count
 from sim_core.experiment.events import as_written
 from sim_core.experiment.paths import show
 from sim_core.report.outline import MOST_LEVELS, Outline, Varied
-from sim_core.report.wording import count, span
+from sim_core.report.wording import span
 
 LONGEST_VALUE = 2000
 _METHODS = {"lhs": "Latin hypercube", "sobol": "Sobol", "saltelli": "Saltelli"}

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from sim_core.analysis.naming import listed, shortened
 from sim_core.analysis.status import Summary, cause_of
+from sim_core.errors import count
 from sim_core.experiment.spec import Run
 from sim_core.policies.generation import CUT_OFF_ADVICE
 from sim_core.report.figures import ReportTable, RunLink
 from sim_core.report.invalid_replies import MOST_CALLS, MOST_RUNS, Rejected, rejected_replies
 from sim_core.report.outline import Outline
-from sim_core.report.wording import count, share, spread
+from sim_core.report.wording import share, spread
 from sim_core.store.records import Usage
 
 MOST_ROWS = 20

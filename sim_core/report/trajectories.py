@@ -12,12 +12,13 @@ import pyarrow.dataset as ds
 
 from sim_core.analysis.inference import Codes, Reals
 from sim_core.analysis.naming import listed
+from sim_core.errors import count
 from sim_core.report import figures, labels
 from sim_core.report.figures import MOST_LINES, Figure, Figures, Json, numbers
 from sim_core.report.learning_curves import returns_by_group
 from sim_core.report.means import Means, means_of
 from sim_core.report.outline import MOST_METRICS, Outline, Varied
-from sim_core.report.wording import count, spread
+from sim_core.report.wording import spread
 
 MOST_RUNS = 4000
 MOST_STEPS = 200

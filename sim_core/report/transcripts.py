@@ -11,6 +11,7 @@ import pyarrow.dataset as ds
 
 from sim_core.analysis.naming import listed
 from sim_core.analysis.transcript import call_sources, whole
+from sim_core.errors import count
 from sim_core.experiment.spec import Run, Spec
 from sim_core.report.figures import Json, ReportTable, as_json
 from sim_core.report.outline import Outline
@@ -23,7 +24,7 @@ from sim_core.report.transcript_rows import (
     rows_of,
     without_middle,
 )
-from sim_core.report.wording import count, spread
+from sim_core.report.wording import spread
 from sim_core.store.datasets import narrowed
 from sim_core.store.view import View
 

@@ -1,4 +1,4 @@
-"""Counts, costs, p-values and users' values as the report writes them."""
+"""Costs, p-values and users' values as the report writes them."""
 
 import re
 from collections.abc import Sequence
@@ -12,11 +12,6 @@ _Item = TypeVar("_Item")
 _FOLDERS = re.compile(
     r"""(?<=['"])~?/(?:[^/'"\n]{1,255}/)+|(?<![^\s=(\[,'"])~?/(?:[^\s/'"]{1,255}/)+"""
 )
-
-
-def count(number: int, noun: str) -> str:
-    """Return "1 run" or "2,000 runs"."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def dollars(amount: float) -> str:

@@ -259,5 +259,5 @@ def _count_and_personas(
         message = f"there is no attribute {brief(name)} to show. {suggest(name, known)}"
         raise ConfigError((*at, "show"), f"{dotted(at)}: {message}")
     if count < (cells := math.prod(map(len, given.assign.values()))) <= MOST_CELLS_TO_FILL:
-        files.notice(f"{dotted(at)}: {count:,} agent(s) cannot fill the {cells} cells of `assign`.")
+        files.notice(f"{dotted(at)}: too few agents to fill the {cells} cells of `assign`.")
     return count, plain

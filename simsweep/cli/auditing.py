@@ -14,10 +14,9 @@ from sim_core.auditing.recognition import recognised_as
 from sim_core.auditing.variants import paraphrased
 from sim_core.dry_run.outcome_names import check_levels
 from sim_core.dry_run.trial import tried
-from sim_core.errors import InputError, Paused, SimsweepError
+from sim_core.errors import InputError, Paused, SimsweepError, count
 from sim_core.experiment.spec import Plan
 from sim_core.forecast.forecast import forecast
-from sim_core.report.wording import count
 from sim_core.resolve.reading import Reading
 from sim_core.store.disk import Folder
 from sim_core.store.layout import open_folder

@@ -6,11 +6,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from sim_core.dry_run.trial import tried
-from sim_core.errors import InputError
+from sim_core.errors import InputError, count
 from sim_core.experiment.mistakes import dotted
 from sim_core.experiment.schema import spell_out
 from sim_core.experiment.spec import Plan
-from sim_core.report.wording import count
 from sim_core.resolve.parameters import parameters_in
 from sim_core.resolve.reading import Reading
 from sim_core.rounds.calibration import Calibrated, Calibration, SearchRange, read_range

@@ -12,8 +12,9 @@ from rich.cells import cell_len
 from sim_core.analysis.exports import as_json
 from sim_core.analysis.findings import Findings
 from sim_core.analysis.status import Summary, condition_means
+from sim_core.errors import count
 from sim_core.experiment.paths import show
-from sim_core.report.wording import count, dollars
+from sim_core.report.wording import dollars
 from sim_core.store.records import Usage
 from sim_core.store.view import View
 from simsweep.cli.output import harmless

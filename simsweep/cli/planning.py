@@ -6,12 +6,12 @@ from typing import Any
 
 from sim_core import offline
 from sim_core.dry_run.trial import resolve_and_try
-from sim_core.errors import InputError
+from sim_core.errors import InputError, count
 from sim_core.experiment.paths import show
 from sim_core.forecast.forecast import LATENCY_S, Forecast, Need, forecast
 from sim_core.forecast.pilot import choose
 from sim_core.forecast.workload import Range
-from sim_core.report.wording import count, dollars
+from sim_core.report.wording import dollars
 from sim_core.resolve.reading import resolve
 from sim_core.store.layout import open_folder
 from sim_core.sweep.capacity import default_workers

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 
-from sim_core.report.wording import count, dollars
+from sim_core.errors import count
+from sim_core.report.wording import dollars
 from sim_core.sweep.coordinator import SweepProgress
 from simsweep.cli.output import say
 

@@ -3,8 +3,8 @@
 import shlex
 from typing import TYPE_CHECKING, Any
 
+from sim_core.errors import count
 from sim_core.publishing.recorded_sweep import place
-from sim_core.report.wording import count
 from simsweep.cli.output import Result
 
 if TYPE_CHECKING:

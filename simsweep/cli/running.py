@@ -19,10 +19,9 @@ from sim_core.analysis.findings import Findings
 from sim_core.analysis.status import summarise
 from sim_core.cluster import NO_RAY, has_ray, require_ray
 from sim_core.dry_run.trial import resolve_and_try
-from sim_core.errors import InputError, ServiceError, StoreUnwritable
+from sim_core.errors import InputError, ServiceError, StoreUnwritable, count
 from sim_core.experiment.spec import Plan
 from sim_core.launcher.fork_server import ForkServer
-from sim_core.report.wording import count
 from sim_core.resolve.reading import FROM_PYTHON
 from sim_core.rounds.precision import more_replicates
 from sim_core.rounds.review import OutcomeReview, Rule

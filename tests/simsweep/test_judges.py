@@ -84,7 +84,7 @@ def test_a_new_judge_reruns_nothing_is_blind_and_is_paid_once(server, tmp_path):
 def test_judging_keeps_to_the_budget_and_resumes(server, tmp_path, lab):
     paused = run(market(server, {"lied": LIED}, budget={"calls": 40}), tmp_path)
     assert (paused.exit_code, len(server.seen), len(rows(paused, "judgements"))) == (3, 40, 8)
-    assert "8 finished run(s) are not judged yet." in lab.call("status", "out").out
+    assert "Not judged yet: 8 finished runs." in lab.call("status", "out").out
     assert (
         "The judge's verdict on lied, by opening" in lab.call("compare", "out", "--metric=lied").out
     )

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sim_core.errors import InputError
+from sim_core.errors import InputError, count
 from simsweep.cli import output
 from simsweep.cli.options import Against, Json, Out, Weight, perform
 
@@ -223,7 +223,7 @@ def label(
 
 
 def _written(file: object, rows: int, then: str = "") -> output.Result:
-    said = f"Wrote {rows:,} row{'s' * (rows != 1)} to {file}.{then}"
+    said = f"Wrote {count(rows, 'row')} to {file}.{then}"
     return output.Result(lambda: {"file": str(file), "rows": rows}, lambda: said)
 
 

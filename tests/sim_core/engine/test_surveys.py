@@ -134,7 +134,7 @@ class Stopper(Module):
     ]
     missing, early = swept.summary.losses.sentences()
     assert missing == "4 of 8 survey answers are missing: 4 not reached."
-    assert early.startswith("1 run(s) ended before the step of an event")
+    assert early.startswith("1 run ended before the step of an event")
 
 
 def test_a_question_that_a_branch_of_the_template_leaves_out_is_added(server, sweep):

@@ -129,7 +129,7 @@ def test_no_answer_that_leaves_choose_is_dealt_with_by_on_invalid(
     swept = sweep(game("planner", policy, agents=1, steps=1), plugin=PLANNER)
     assert [(d["action"], d["status"]) for d in swept.rows("decisions")] == [(action, status)]
     assert swept.column("calls", "purpose").count("plan") == 2
-    assert "1 time(s), an agent's reflection on a step got no usable reply" in swept.page
+    assert "1 time, an agent's reflection on a step got no usable reply" in swept.page
 
 
 @pytest.mark.parametrize(
