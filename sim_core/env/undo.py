@@ -1,8 +1,9 @@
 """The two ways to take back changes to modules' state: their own notes, or a copy of it all."""
 
-import copy
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+
+from sim_core.env.snapshot import snapshot
 
 if TYPE_CHECKING:
     from sim_core.env.world import World
@@ -34,12 +35,12 @@ def by_notes(world: "World") -> Callable[[], None]:
 def by_copy(world: "World") -> Callable[[], None]:
     """Return a function that gives every module the state that it has now."""
     fixed = [world, world.now, *world.modules, *(module.rng for module in world.modules)]
-    states = copy.deepcopy([m.get_state() for m in world.modules], {id(x): x for x in fixed})
+    states = snapshot([module.get_state() for module in world.modules], fixed)
     earlier = len(world.undo_notes)
 
     def undo() -> None:
         del world.undo_notes[earlier:]
-        for module, state in zip(world.modules, states, strict=True):
+        for module, state in zip(world.modules, states(), strict=True):
             module.set_state(state)
 
     return undo

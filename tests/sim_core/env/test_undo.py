@@ -1,5 +1,9 @@
 import contextlib
+import enum
 import random
+import threading
+from collections import Counter, defaultdict, deque, namedtuple
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -189,3 +193,55 @@ class Careless(Module):
 def test_the_checker_finds_a_change_without_a_note():
     with pytest.raises(AssertionError, match="count makes a change that no on_undo takes back"):
         check_module(Careless)
+
+
+Mood = enum.Enum("Mood", "calm cross")
+Pair = namedtuple("Pair", "left right")
+
+
+class Handle:
+    """Something outside the world, which says that it must not be copied."""
+
+    def __init__(self):
+        self.lock = threading.Lock()
+
+    def __deepcopy__(self, memo):
+        return self
+
+
+@pytest.mark.parametrize("other", [None, Handle()])
+def test_a_refused_call_leaves_every_kind_of_state_as_it_was(other):
+    @dataclass
+    class Order:
+        items: list
+
+    class Attic(Module):
+        def setup(self):
+            self.items = [1.5]
+            self.orders = Pair(Order(self.items), deque([Mood.calm], maxlen=2))
+            self.counts = defaultdict(lambda: Counter(seen=1))
+            self.grid = np.zeros((2, 3), np.float32, order="F")
+            self.known, self.first = {3, 11}, np.int8(7)
+            self.refers = [self, self.rng, self.world["ledger"], Order, len, other]
+
+        @tool
+        def rummage(self) -> None:
+            self.items.append(2)
+            self.orders.right.append(Mood.cross)
+            self.counts["a"]["seen"] += 1
+            self.grid += 1
+            self.known.pop()
+            self.refers.clear()
+            self.first, self.new = 0, True
+            raise ValueError("no.")
+
+    world = world_of({Attic: {}, "ledger": {}})
+    assert not succeeds(world, "rummage", ())
+    attic = world["attic"]
+    assert attic.orders == (Order([1.5]), deque([Mood.calm])) and attic.orders.right.maxlen == 2
+    assert attic.orders.left.items is attic.items
+    assert not attic.counts and attic.counts["b"] == {"seen": 1}
+    assert not attic.grid.any() and attic.grid.dtype == np.float32 and attic.grid.flags.farray
+    assert (attic.known, repr(attic.first)) == ({3, 11}, "np.int8(7)") and not hasattr(attic, "new")
+    same = [attic, attic.rng, world["ledger"], Order, len, other]
+    assert list(map(id, attic.refers)) == list(map(id, same))
