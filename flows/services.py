@@ -1,7 +1,6 @@
 """Runs a sweep's flow, on the user's Prefect and Ray, those of `simsweep up`, or its own."""
 
 import contextlib
-import gc
 import os
 import re
 import threading
@@ -14,7 +13,7 @@ import httpx
 from flows import proxies, service_discovery
 from flows.server import EmbeddedPrefect
 from flows.service_discovery import Services
-from sim_core import offline
+from sim_core import offline, process_tuning
 from sim_core.child_process import JOINED_FLOW_RUN
 from sim_core.cluster.attempts import RayAttempts
 from sim_core.cluster.embedded import EmbeddedRay
@@ -97,11 +96,8 @@ def run_with_prefect(
         attempts = stack.enter_context(contextlib.closing(RayAttempts(sweep, cluster)))
         for pack in packs[: sweep.options.workers]:  # They need not wait while Prefect loads.
             attempts.start(pack)
-        gc.disable()  # Importing makes many objects, and no garbage.
-        import flows.sweep  # noqa: F401  (seconds of work, done while the services start)
-
-        gc.freeze()
-        gc.enable()
+        with process_tuning.importing():
+            import flows.sweep  # noqa: F401  (seconds of work, done while the services start)
         try:
             if server:
                 server.wait_until_up(lambda: sweep.interrupted)

@@ -24,6 +24,17 @@ def collect_rarely() -> None:
     atexit.register(gc.freeze)
 
 
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Leave the many objects that the block's imports make out of all garbage collection."""
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()
+
+
 def collect_in_a_lull() -> None:
     """Collect now if that is soon due, when it would hold up a round of model calls."""
     if gc.get_count()[0] > RARELY // 4:

@@ -43,8 +43,9 @@ class EnvActor:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         borrow()
         process_tuning.collect_rarely()
-        from sim_core.cluster.isolation import on_ray
-        from sim_core.job.runner import run_job
+        with process_tuning.importing():
+            from sim_core.cluster.isolation import on_ray
+            from sim_core.job.runner import run_job
 
         run_job(folder, attempt, on_ray=on_ray)
 

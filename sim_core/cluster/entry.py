@@ -21,7 +21,8 @@ def main(action: str, out: str, name: str = "") -> str | None:
         folder = open_folder(out, call_owner(end_with_it=action != "run"))
     except ConnectionError as error:
         return _unfit(action, str(error))
-    import ray
+    with process_tuning.importing():
+        import ray
 
     ray.init(log_to_driver=False)
     if action == "inspect":

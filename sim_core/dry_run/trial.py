@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from sim_core.dry_run.alike import Twins, conditions_to_compare
-from sim_core.dry_run.forked import in_a_fork
 from sim_core.dry_run.outcome_names import check_outcomes
 from sim_core.dry_run.playthrough import DryRuns, OutOfTime
 from sim_core.dry_run.repeatability import Repeats, conditions_to_try, fixed_seeds
@@ -52,6 +51,8 @@ def tried(
         trial = _Trial(plan, registry)
         if not (trial.to_try or trial.to_compare):
             return Resolved(plan, notices)
+        from sim_core.dry_run.forked import in_a_fork
+
         found = [_Findings(), *in_a_fork(trial.findings, MOST_S)][-1]
     if found.refusal:
         raise InputError(found.refusal)

@@ -157,6 +157,7 @@ def give_way(cls: type) -> None:
     codes = [value.__code__ for value in vars(cls).values() if inspect.isfunction(value)]
     probing = [code for code in codes if {"hasattr", "getattr"} & {*code.co_names}]
     probed = {constant for code in probing for constant in code.co_consts if type(constant) is str}
+    probed &= vars(Society).keys()
     steps = (step for code in codes if probed for step in dis.get_instructions(code))
     stored = {step.argval for step in steps if step.opname == "STORE_ATTR"}
     for name in ({*inspect.get_annotations(cls)} | probed & stored) & vars(Society).keys():

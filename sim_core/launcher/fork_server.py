@@ -6,7 +6,6 @@ behind a keeper of its own, and all end with the server.
 
 import contextlib
 import faulthandler
-import gc
 import importlib
 import io
 import os
@@ -17,6 +16,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sim_core import process_tuning
 from sim_core.child_process import Tethered, fork, keep, python_module
 
 _STDERR = 2
@@ -144,11 +144,9 @@ def _serve_here(owners_end: socket.socket, orders: socket.socket) -> None:
 
 
 def _serve(descriptor: str, *modules: str) -> None:
-    gc.disable()  # Importing makes many objects, and no garbage.
-    for module in (*modules, *_FOR_ANY_AGENT):
-        importlib.import_module(module)
-    gc.freeze()  # Or a collection in a copy would write to, and so copy, all their pages.
-    gc.enable()
+    with process_tuning.importing():  # A collection in a copy would also copy all their pages.
+        for module in (*modules, *_FOR_ANY_AGENT):
+            importlib.import_module(module)
     _loaded_in.update(os.environ)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # No keeper is waited for.
     orders = socket.socket(fileno=int(descriptor))

@@ -28,12 +28,12 @@ _PHRASES = (
     r"(无法|不能)回答",
     r"お答え(でき|いたしかね)ま",
 )
-_DECLINES = re.compile("|".join(f"(?:{phrase})" for phrase in _PHRASES), re.I)
+_DECLINES = "|".join(f"(?:{phrase})" for phrase in _PHRASES)  # Slow to compile, so on first use.
 _GOES_ON = re.compile(r"\W*(but|however|though|yet)\b(?!.{0,40}\b(help|assist|discuss))", re.I)
 
 
 def declines(text: str) -> bool:
     """Return whether `text` opens by declining to answer, and does not then answer after all."""
     opening = text[: 2 * _OPENING].replace("\u2019", "'")
-    found = _DECLINES.search(opening)
+    found = re.search(_DECLINES, opening, re.I)
     return bool(found and found.start() < _OPENING and not _GOES_ON.match(opening, found.end()))

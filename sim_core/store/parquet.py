@@ -36,13 +36,14 @@ def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """Return `batch` with the columns of `schema`, which may have changed since it was written."""
     columns = []
     for field in schema:
-        if field.name not in batch.schema.names:
+        stored = batch[field.name] if field.name in batch.schema.names else None
+        if stored is None:
             columns.append(pa.nulls(len(batch), field.type))
-        elif pa.types.is_dictionary(batch[field.name].type):
-            columns.append(batch[field.name])
+        elif stored.type == field.type or pa.types.is_dictionary(stored.type):
+            columns.append(stored)  # The first `cast` would import all of `pyarrow.compute`.
         else:
             try:
-                columns.append(batch[field.name].cast(field.type))
+                columns.append(stored.cast(field.type))
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 raise InputError(
                     f"Stored rows do not fit the column {field.name!r}, which is now {field.type}. "

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sim_core import process_tuning
 from sim_core.errors import SimsweepError
 from simsweep.cli import output
 
@@ -76,7 +77,8 @@ def run_request(given: Mapping[str, Any], *, with_workers: bool = True) -> "RunR
     # First, so that its imports and ours go side by side. It ends with this process.
     is_local = given["engine"] == Engine.LOCAL
     server = server_of_workers() if is_local and with_workers else None
-    from simsweep.cli.running import RunRequest
+    with process_tuning.importing():
+        from simsweep.cli.running import RunRequest
 
     own = {name: given[name] for name in RunRequest._fields if given.get(name) is not None}
     own["file"] = Path(given["file"])
