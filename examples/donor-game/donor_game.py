@@ -12,6 +12,11 @@ class DonorGame(Module):
     wealth, strategy, last_gift = PerAgent(10.0), PerAgent(""), PerAgent(np.nan)
 
     rounds: int = 12
+    descriptions = {
+        "rounds": "The number of rounds in a generation",
+        "gift": "The mean gift in a generation, in percent of what the donor had",
+        "wealth": "The mean number of units that an agent has after a generation's last round",
+    }
 
     def check(self) -> None:
         if self.n_agents % 2 or len(self.groups) > 1:

@@ -1,4 +1,4 @@
-# Into how many camps does a public split when people heed only opinions near their own?
+# Into how many clusters does a public split when people heed only opinions near their own?
 name: echo-chambers
 replicates: 10
 steps: 100

@@ -14,6 +14,11 @@ class Neural(Learner):
     hidden: int = 8
     learning_rate: float = 0.01
     discount: float = 0.8
+    descriptions = {
+        "hidden": "The number of units in the hidden layer",
+        "learning_rate": "How far one reward moves the weights",
+        "discount": "The share of an action's credit that carries over to the next step's reward",
+    }
     _traces: list[Array]
 
     def setup(self) -> None:

@@ -10,6 +10,11 @@ class ElFarol(Module):
     """Each night you stay home or go to a bar. Going earns 1 if you all find a seat, else -1."""
 
     seats: int = 60
+    descriptions = {
+        "seats": "How many fit into the bar",
+        "attendance": "How many went to the bar",
+        "swing": "The standard deviation of attendance over recent nights",
+    }
 
     def action_type(self) -> Choice:
         return Choice(["home", "bar"])
@@ -35,6 +40,7 @@ class Fickle(AgentPolicy):
     """Does as before, but after a wrong choice may switch."""
 
     switch: float = 0.2
+    descriptions = {"switch": "The chance of switching after a wrong choice"}
 
     def choose(self, agent: int, seen: dict[str, Any], rng: Generator) -> str:
         was_wrong = seen["you_went"] == seen["it_was_crowded"]

@@ -13,9 +13,17 @@ class Pasture(Module):
     is_wolf = PerAgent(False, inherit=True)
 
     side: int = 50
-    regrowth: int = 20  # Steps until eaten grass is back.
+    regrowth: int = 20
     gain: dict[str, float] = {"sheep": 4, "wolves": 8}
     fertility: dict[str, float] = {"sheep": 0.08, "wolves": 0.03}
+    descriptions = {
+        "side": "The number of cells along a side of the pasture",
+        "regrowth": "The number of steps until eaten grass is back",
+        "gain": "The energy that a meal gives, by group",
+        "fertility": "An animal's chance of breeding in a step, by group",
+        "sheep": "The number of living sheep",
+        "wolves": "The number of living wolves",
+    }
 
     def action_type(self) -> Choice:
         return Choice(["north", "south", "west", "east"])
