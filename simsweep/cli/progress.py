@@ -14,6 +14,7 @@ from simsweep.cli.output import say
 
 FIRST_LINES_S = 2.0
 LAST_LINES_S = 60.0
+TELLING_SHARE, TELLING_S = 0.1, 15.0
 
 
 class _Wording:
@@ -35,9 +36,11 @@ class _Wording:
         if not tally.work or tally.work >= 1:
             return ""
         since, work_then = self._first = self._first or (time.monotonic(), tally.work)
-        if tally.work <= work_then:
+        elapsed, gained = time.monotonic() - since, tally.work - work_then
+        # The first steps are slow, as jobs start one after another, so they do not show the pace.
+        if gained <= 0 or (gained < TELLING_SHARE and elapsed < TELLING_S):
             return ""
-        seconds = (time.monotonic() - since) * (1 - tally.work) / (tally.work - work_then)
+        seconds = elapsed * (1 - tally.work) / gained
         return f", about {timedelta(seconds=math.ceil(min(seconds, 1e9)))} left"
 
 
