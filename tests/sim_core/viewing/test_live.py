@@ -1,4 +1,4 @@
-"""The live view in a browser, while a sweep runs."""
+"""The live view, while a sweep runs."""
 
 import json
 import threading
@@ -6,7 +6,9 @@ import threading
 import pytest
 
 from benchmarks.fake_model import Fail, Say
+from tests.s3.seaweed import READER_ID
 from tests.support.browser import chromium, shown_turns, tab
+from tests.support.command import wait_until
 from tests.support.experiments import model_game
 from tests.support.viewing import viewing
 
@@ -60,3 +62,32 @@ def test_a_reply_can_be_read_before_its_step_ends_and_the_figures_fill_in(lab, s
 
         viewer.process.terminate()
         page.wait_for_selector("#stale:has-text('is not being updated')")
+
+
+def test_it_follows_a_sweep_in_a_bucket_and_needs_only_to_read(lab, server, s3, monkeypatch):
+    may_end, out = threading.Event(), s3.new_out()
+
+    def reply(seen):
+        if seen.agent == 1 and not may_end.is_set():
+            return Fail(429, headers={"Retry-After": "1"})
+        return Say(json.dumps({"reason": MISREAD, "action": seen.number % 20}))
+
+    server.behaviour = reply
+    grid = {"grid": {"environment.public_goods.multiplier": [1.2, 1.8]}}
+    lab.write(model_game(server, replicates=2, sweep=grid))
+    running = lab.start("--workers", "1", out=out)
+    running.until(lambda: server.seen)
+
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", READER_ID)
+    with viewing(out) as viewer:
+        assert viewer.ask("/").status == 200
+        running.until(lambda: len(viewer.rows("calls")) == 4)
+        assert all(MISREAD in row["reply"] for row in viewer.rows("calls"))
+        assert "The sweep is running." in viewer.ask("/progress").text
+        assert "No run has finished" in viewer.ask("/findings").text
+
+        may_end.set()
+        calls = running.finish().json["model_calls"]
+        wait_until(lambda: "The sweep has ended." in viewer.ask("/progress").text, 60)
+        wait_until(lambda: "All 4 runs finished." in viewer.ask("/findings").text, 60)
+        assert len(viewer.rows("calls")) == calls
