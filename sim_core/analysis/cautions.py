@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from sim_core.analysis.caveats import Loss, steps_of
-from sim_core.analysis.effects import Effect
+from sim_core.analysis.caveats import Loss, among_runs, but, steps_of
+from sim_core.analysis.effects import Effect, effects
 from sim_core.analysis.factors import CONDITION, LABEL
-from sim_core.analysis.naming import listed
+from sim_core.analysis.inference import codes
+from sim_core.analysis.losses import label_of
+from sim_core.analysis.naming import listed, shortened
 from sim_core.analysis.sample import Sample
+from sim_core.analysis.snapshot import Snapshot
 from sim_core.errors import count
 
 MOST_NAMED = 6
@@ -109,6 +112,46 @@ def about_differences(names: list[str], found: list[Effect], others: list[str]) 
             f"The difference depends on {blocks}, and what is given is its average. It ranges "
             f"from {_listed(uneven)}. --where compares within one value."
         )
+
+
+def about_means(snapshot: Snapshot, metrics: list[str], conditions: int) -> str:
+    """Return `about_doubts` of the first conditions' means, each against the first that has one."""
+    replicates = snapshot.plan.replicates
+    level = np.repeat(np.arange(conditions), replicates)
+    draws = (codes(snapshot.seeds)[:conditions, None] * replicates + np.arange(replicates)).ravel()
+    names = [shortened(label_of(run), 60) for run in snapshot.view.runs[: len(level) : replicates]]
+    found = []
+    for metric in metrics:
+        values = snapshot.finals(metric)[: len(level)]
+        values = np.where(np.isfinite(values), values, np.nan)
+        baseline = int(level[np.isfinite(values).argmax()])
+        each = effects(values, level, draws, baseline=baseline, power=False)
+        found.append(
+            (metric, names, baseline, among_runs(snapshot, each, level, names, values, baseline))
+        )
+    return about_doubts(found)
+
+
+def about_doubts(found: Sequence[tuple[str, list[str], int, list[Effect]]]) -> str:
+    """Return a sentence on the first mean that losses could explain, and one that counts the rest.
+
+    Each of `found` is a metric, its levels' names, the baseline among those, and their effects.
+    """
+    said = []
+    for metric, names, baseline, each in found:
+        base = each[baseline].mean
+        for name, effect in zip(names, each, strict=True):
+            if not effect.caveat or effect.mean is None or base is None:
+                continue
+            if len(each) == 1:
+                said.append(f"{metric} averages {base:.4g}{but(effect)}.")
+            elif effect.mean != base:
+                said.append(
+                    f"{metric} averages {base:.4g} at {names[baseline]} and {effect.mean:.4g} at "
+                    f"{name}{but(effect)}."
+                )
+    more = f" Losses also cast doubt on {count(len(said) - 1, 'other mean')} in this table."
+    return "".join(said[:1]) + more * (len(said) > 1)
 
 
 def _by_level(names: list[str], shares: Any, texts: list[str]) -> str:

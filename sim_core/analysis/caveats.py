@@ -20,6 +20,7 @@ UNEVEN_REPLIES = 0.05
 FEWEST_TO_TELL = 4
 
 INVALID_REPLIES = "invalid replies"
+_EXPLAIN = "could explain that"
 
 
 class Loss(NamedTuple):
@@ -43,7 +44,7 @@ def lost_runs(snapshot: Snapshot, rows: Codes, level: Codes, valued: Sequence[in
     kinds = (
         ("failed runs", "runs failed", failed),
         ("unfinished runs", "runs are unfinished", planned - failed - done),
-        ("runs whose value is missing, NaN or infinite", "runs have no value", done - valued),
+        ("runs without a finite value", "runs have no value", done - valued),
     )
     return [Loss(cause, what, lost.astype(np.intp), planned) for cause, what, lost in kinds]
 
@@ -108,6 +109,21 @@ def with_caveats(
     return [replace(effect, caveat=caveat(at, effect)) for at, effect in enumerate(found)]
 
 
+def among_runs(
+    snapshot: Snapshot,
+    found: list[Effect],
+    level: Codes,
+    names: list[str],
+    values: Reals,
+    baseline: int = 0,
+) -> list[Effect]:
+    """Return `with_caveats`, for the first runs, which have this `level` and these `values`."""
+    rows = np.arange(len(level))
+    losses = lost_runs(snapshot, rows, level, [effect.n for effect in found])
+    losses.append(lost_replies(snapshot, rows, level))
+    return with_caveats(found, losses, names, baseline, values)
+
+
 def with_last_steps(found: list[Effect], steps: Codes, level: Codes) -> list[Effect]:
     """Return the effects with their `last_steps`, unless all these runs ended in the same step."""
     if not len(steps) or not np.ptp(steps):
@@ -119,11 +135,17 @@ def with_last_steps(found: list[Effect], steps: Codes, level: Codes) -> list[Eff
     ]
 
 
-def but(effect: Effect, *, brief: bool = False) -> str:
-    """Return the end of a sentence about an effect that has a caveat, with or without counts."""
+def but(effect: Effect, *, brief: bool = False, undecided: bool = False) -> str:
+    """Return the end of a sentence about an effect that has a caveat, with or without counts.
+
+    A sentence that is `undecided` states no difference for losses to explain.
+    """
     if not effect.caveat:
         return ""
-    return f", but {effect.caveat.partition(': ')[0] if brief else effect.caveat}"
+    said = effect.caveat.partition(": ")[0] if brief else effect.caveat
+    if undecided:
+        return f", and {said.replace(_EXPLAIN, 'could bias the result', 1)}"
+    return f", but {said}"
 
 
 def steps_of(effect: Effect) -> str:
@@ -157,4 +179,4 @@ def _in_words(losses: list[Loss], places: dict[int, str]) -> str:
         counts = {at: f"{loss.lost[at]:,} of {loss.of[at]:,}" for at in places}
         rest = (f", and {counts[at] if loss.lost[at] else 'none'}{places[at]}" for at in others)
         details.append(f"{counts[first]} {loss.what}{places[first]}{''.join(rest)}")
-    return f"{listed([loss.cause for loss in main])} could explain that: {'; '.join(details)}"
+    return f"{listed([loss.cause for loss in main])} {_EXPLAIN}: {'; '.join(details)}"

@@ -1,9 +1,10 @@
-"""What a summary says of surveys and hypotheses. Experiments without them read no table for it."""
+"""What a summary says of surveys, hypotheses and losses. Without them, it imports no statistics."""
 
 import contextlib
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from sim_core.analysis.status import ConditionMeans
 from sim_core.errors import InputError
 from sim_core.store.disk import Folder
 from sim_core.store.view import View
@@ -50,6 +51,14 @@ class Findings:
                 with contextlib.suppress(InputError):  # No finished run has asked it.
                     own.append(compare(self._snapshot, metric, by, power=False))
         return list(filter(None, found))
+
+    def caveat_on_means(self, means: ConditionMeans) -> str:
+        """Return a sentence on those of the means that losses could explain, if there are any."""
+        if not means.have_losses:
+            return ""
+        from sim_core.analysis.cautions import about_means
+
+        return about_means(self._snapshot, means.metrics, len(means.rows))
 
     def as_json(self) -> dict[str, Any]:
         """Return the keys that `--json` gains."""

@@ -53,7 +53,8 @@ class HypothesisTest(NamedTuple):
         """Return the result in words."""
         effect, kind = self.effect, " (exploratory)" * self.exploratory
         said = f"{self.name}{kind}: {self.verdict}" + f", as {self.lack()}" * bool(self.lack())
-        said += f"{but(effect) if effect else ''}. It expects {self.claim}."
+        said += but(effect, undecided=bool(self.lack())) if effect else ""
+        said += f". It expects {self.claim}."
         if effect and effect.diff is not None:
             ends = effect.diff, effect.diff_low, effect.diff_high
             write = number_format(max(abs(end or 0) for end in ends))

@@ -78,12 +78,16 @@ class Summary:
 
 
 class ConditionMeans(NamedTuple):
-    """Per condition: its swept values and arm, finished runs, and metrics' mean final values."""
+    """Per condition: its swept values and arm, finished runs, and metrics' mean final values.
+
+    They `have_losses` if one is of fewer runs than planned, or of a run with an invalid decision.
+    """
 
     header: list[str]
     rows: list[list[Any]]
     metrics: list[str]
     metrics_left_out: int
+    have_losses: bool
 
 
 def summarise(folder: Folder, view: View) -> Summary:
@@ -116,19 +120,22 @@ def condition_means(view: View, most_conditions: int, most_metrics: int) -> Cond
     plan = view.given.plan
     conditions = plan.conditions[:most_conditions]
     finals: list[list[dict[str, Any]]] = [[] for _ in conditions]
+    have_losses = False
     for position, progress in enumerate(view.all_progress()[: len(conditions) * plan.replicates]):
         if progress and progress.status == "done":
             own = view.finals(view.runs[position]) if plan.outcomes else progress.metrics
             finals[position // plan.replicates].append(own)
+            have_losses |= any(usage.invalid for usage in progress.usage.values())
     every = list({name: None for runs in finals for run in runs for name in run})
     names = every[:most_metrics]
     rows, forked = [], any(condition.arm for condition in conditions)
     for condition, runs in zip(conditions, finals, strict=True):
         values = [[float(r[name]) for r in runs if r.get(name) is not None] for name in names]
         means = [sum(of_one) / len(of_one) if of_one else None for of_one in values]
+        have_losses |= any(0 < len(of_one) < plan.replicates for of_one in values)
         rows.append([*condition.values, *[condition.arm] * forked, len(runs), *means])
     header = [*plan.columns, *["arm"] * forked, "runs", *names]
-    return ConditionMeans(header, rows, names, len(every) - len(names))
+    return ConditionMeans(header, rows, names, len(every) - len(names), have_losses)
 
 
 def cause_of(error: str) -> str:

@@ -73,7 +73,7 @@ def _of_metrics(outline: Outline) -> AnswerSection:
     findings = []
     for metric in moved:
         own = [indices.apportioned(outline, metric)] if saltelli and metric in metrics else []
-        own += [_compared(outline, metric, compared)] if compared else []
+        own += [_compared(outline, metric, compared, len(moved))] if compared else []
         findings += [f._replace(metric=metric) for f in own or [_estimated(outline, metric)]]
     notes = _method(outline, compared) + [indices.NOTE] * saltelli if findings else []
     shared = []
@@ -111,17 +111,24 @@ def _worlds_end_runs(outline: Outline) -> bool:
 
 def _method(outline: Outline, compared: list[Varied]) -> list[str]:
     notes = ["Each metric is taken at its run's last step. The run is the unit, never the agent."]
+    is_screened = any(varied.continuous and varied.sampled for varied in compared)
     if compared and outline.draws.max():
         notes.append(
             "Runs that share their random draws are compared in pairs. A difference is clear, and "
             "drawn filled, if its p-value is below 0.05 or it is the same in each of three or more "
-            "replicates. Each p-value is adjusted (Holm) for the levels of one factor, but not "
-            "across factors or metrics. Intervals are not adjusted."
+            "replicates. Each p-value is adjusted (Holm) for the levels of one factor"
+            + ", but not across factors or metrics" * (not is_screened)
+            + ". Intervals are not adjusted."
         )
-    elif any(varied.continuous and varied.sampled for varied in compared):
+    elif is_screened:
         notes.append(
             "A rank correlation (Spearman) is over the sampled points, and holds for this one "
-            "replicate's random draws. Its p-value is not adjusted."
+            "replicate's random draws."
+        )
+    if is_screened:
+        notes.append(
+            "The p-values of sampled parameters are adjusted (Bonferroni) for the number of such "
+            "parameters and of metrics."
         )
     if any(varied.continuous for varied in compared):
         notes.append("A number that has many values is compared by its thirds.")
@@ -174,8 +181,8 @@ def _estimated(outline: Outline, metric: str) -> Finding:
     return Finding(headline, [sentence], _left_out(outline, metric), caveat=caveat)
 
 
-def _compared(outline: Outline, metric: str, factors: list[Varied]) -> Finding:
-    each = [contrasts.contrast(outline, metric, varied) for varied in factors]
+def _compared(outline: Outline, metric: str, factors: list[Varied], metrics: int) -> Finding:
+    each = [contrasts.contrast(outline, metric, varied, metrics) for varied in factors]
     found = [one for one in each if one]
     warnings = [
         f"{varied.title} has over {MOST_COMPARED} levels, too many to compare here."

@@ -31,7 +31,7 @@ def stands(found: list[Contrast]) -> bool:
     return any(weight(one)[0] for one in found) and not caveat(found)
 
 
-def caveat(found: list[Contrast], *, brief: bool = False) -> str:
+def caveat(found: list[Contrast], *, brief: bool = False, undecided: bool = False) -> str:
     """Return the end of a sentence on these factors, if losses could explain what it says."""
     clear = [one.effects[at] for one in found for at in changes(one) if one.is_clear(at)]
     said = clear or [one.effects[at] for one in found for at in changes(one)]
@@ -39,16 +39,35 @@ def caveat(found: list[Contrast], *, brief: bool = False) -> str:
     doubted = [effect for effect in said if effect.caveat]
     if not doubted:
         return ""
-    end = but(max(doubted, key=lambda effect: abs(effect.diff or 0)), brief=brief)
+    end = but(
+        max(doubted, key=lambda effect: abs(effect.diff or 0)), brief=brief, undecided=undecided
+    )
     return end.replace(" explain that", " explain part of that", 1 * (len(doubted) < len(clear)))
 
 
 def headline(metric: str, found: list[Contrast]) -> str:
     """Return the one line that says what a metric goes with, and whether losses could be why."""
-    return _claim(metric, found) + caveat(found, brief=True)
+    if claim := _claim(metric, found):
+        return claim + caveat(found, brief=True)
+    tested = [one.effects[at] for one in found for at in changes(one)]
+    titles, has_trend = [one.varied.title for one in found], any(one.trend for one in found)
+    few = too_few(max(tested, key=lambda effect: effect.draws), found[0].unit) * (not has_trend)
+    losses = caveat(found, brief=True, undecided=bool(few))
+    is_untested = all(effect.p is None for effect in tested) and not has_trend
+    if few and is_untested and not losses and any(effect.diff for effect in tested):
+        means = [e.mean for one in found for e in one.effects if e.mean is not None]
+        write = number_format(max(means) - min(means))
+        return (
+            f"{metric} by {listed(titles, 4)} ranges from {write(min(means))} to "
+            f"{write(max(means))}, but {few} whether that is chance"
+        )
+    if few:
+        return f"{few.capitalize()} whether {metric} changes with {listed(titles, 4, 'or')}{losses}"
+    return f"{metric} shows no clear change with {listed(titles, 4, 'or')}{losses}"
 
 
 def _claim(metric: str, found: list[Contrast]) -> str:
+    """Return what the tests show, if they show anything."""
     by_verb: dict[str, list[str]] = {}
     for one in (one for one in found if weight(one)[0]):
         verb, what = _relation(one)
@@ -56,7 +75,6 @@ def _claim(metric: str, found: list[Contrast]) -> str:
     tested = [one.effects[at] for one in found for at in changes(one)]
     uneven = any(effect.diff_range for effect in tested)
     most = max(tested, key=lambda effect: effect.draws)
-    titles = [one.varied.title for one in found]
     if any(effect.sign_differs for effect in tested):
         return f"{metric} goes up or down, depending on how the factors are combined"
     if by_verb:
@@ -65,15 +83,7 @@ def _claim(metric: str, found: list[Contrast]) -> str:
             opening = f"In only {most.draws} {found[0].unit}s, "
         clauses = (f"{verb} {listed(whats, 4)}" for verb, whats in by_verb.items())
         return f"{opening}{metric} {', and '.join(clauses)}"
-    if uneven:
-        return f"{metric} depends on how the factors are combined"
-    has_trend = any(one.trend for one in found)
-    few = too_few(most, found[0].unit) * (not has_trend)
-    if all(effect.p is None for effect in tested) and not has_trend:
-        return f"{metric} by {listed(titles, 4)}: means, without a test" + f", as {few}" * bool(few)
-    if few:
-        return f"{few.capitalize()} whether {metric} changes with {listed(titles, 4, 'or')}"
-    return f"{metric} shows no clear change with {listed(titles, 4, 'or')}"
+    return f"{metric} depends on how the factors are combined" * uneven
 
 
 def sentence(metric: str, one: Contrast, others: list[str], write: Writer) -> str:

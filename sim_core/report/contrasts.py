@@ -58,10 +58,12 @@ class Contrast(NamedTuple):
         return effect.p < ALPHA
 
 
-def contrast(outline: Outline, metric: str, varied: Varied) -> Contrast | None:
-    """Return a factor's comparison, unless it has too many levels."""
+def contrast(outline: Outline, metric: str, varied: Varied, metrics: int) -> Contrast | None:
+    """Return a factor's comparison, unless it has too many levels. The page compares `metrics`."""
     if varied.continuous:
-        return _by_thirds(outline, metric, varied)
+        # A sample screens many parameters, so by chance alone one of them would often lead.
+        screened = sum(other.sampled and other.continuous for other in outline.factors)
+        return _by_thirds(outline, metric, varied, screened * metrics if varied.sampled else 1)
     if len(varied.names) > MOST_COMPARED:
         return None
     found = compare(outline.snapshot, metric, varied.factor.name, power=False)
@@ -99,7 +101,8 @@ def _public(outline: Outline, found: list[Effect]) -> list[Effect]:
     return [replace(e, caveat=outline.public(e.caveat)) if e.caveat else e for e in found]
 
 
-def _by_thirds(outline: Outline, metric: str, varied: Varied) -> Contrast:
+def _by_thirds(outline: Outline, metric: str, varied: Varied, family: int) -> Contrast:
+    """Return the comparison, with its p-values adjusted for a `family` of so many."""
     part, names = varied.parts(3)
     replicates = outline.done.shape[1]
     held = [v for v in outline.all_factors if v is not varied and not v.sampled]
@@ -113,10 +116,9 @@ def _by_thirds(outline: Outline, metric: str, varied: Varied) -> Contrast:
         power=False,
     )
     snapshot, values = outline.snapshot, outline.finals(metric).ravel()
-    level, runs = np.repeat(part, replicates), np.arange(len(values))
-    losses = caveats.lost_runs(snapshot, runs, level, [effect.n for effect in found])
-    losses.append(caveats.lost_replies(snapshot, runs, level))
-    found = caveats.with_caveats(found, losses, names, 0, values)
+    level = np.repeat(part, replicates)
+    found = [e if e.p is None else replace(e, p=min(e.p * family, 1)) for e in found]
+    found = caveats.among_runs(snapshot, found, level, names, values)
     if outline.is_final(metric):
         known = np.isfinite(values)
         found = caveats.with_last_steps(found, snapshot.steps[known], level[known])
@@ -125,7 +127,8 @@ def _by_thirds(outline: Outline, metric: str, varied: Varied) -> Contrast:
     if varied.sampled and varied.at is not None and not outline.draws.max():
         # Conditions that are crossed with one point are no independent points.
         x, y = varied.at[varied.factor.codes], outline.finals(metric).ravel()
-        correlation = trend(group_means(x, points), group_means(y, points))
+        if tested := trend(group_means(x, points), group_means(y, points)):
+            correlation = tested[0], min(tested[1] * family, 1)
     return Contrast(varied, names, list(range(len(names))), 0, found, warnings, correlation)
 
 

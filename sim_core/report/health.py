@@ -55,7 +55,7 @@ def health(outline: Outline, summary: Summary) -> Health:
         fine.append(f"Every model decision ({decisions:,} in all) had a usable reply.")
     elif not summary.model_calls:
         fine.append("No model was called.")
-    alerts += [outline.public(sentence).replace("`", "") for sentence in summary.losses.sentences()]
+    alerts += [outline.public(sentence) for sentence in summary.losses.sentences()]
     tables = {
         "Why runs failed": _failures(outline),
         "Why replies were invalid": _rejections(outline, summary),

@@ -134,11 +134,8 @@ class Outline:
 
     def caveat(self, values: Reals) -> str:
         """Return the end of a sentence about all runs' `values`, if much is lost among them."""
-        snapshot, level = self.snapshot, np.zeros(self.done.size, np.intp)
-        runs, valued = np.arange(len(level)), int(np.isfinite(values).sum())
-        losses = caveats.lost_runs(snapshot, runs, level, [valued])
-        losses.append(caveats.lost_replies(snapshot, runs, level))
-        return caveats.but(*caveats.with_caveats([Effect(valued)], losses, [""], 0, values.ravel()))
+        level, whole = np.zeros(self.done.size, np.intp), Effect(int(np.isfinite(values).sum()))
+        return caveats.but(*caveats.among_runs(self.snapshot, [whole], level, [""], values.ravel()))
 
     def is_length(self, metric: str) -> bool:
         """Return whether a name stands for how long a run lasted."""

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import hashlib
 import importlib.util
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 
 import jinja2
 import pyarrow.dataset as ds
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from sim_core.analysis.humans import People
 from sim_core.analysis.snapshot import Snapshot
@@ -115,6 +116,11 @@ def _policy(scripts: list[bytes]) -> str:
     )
 
 
+def _prose(text: str) -> Markup:
+    """Return a sentence that the terminal may also print, with code in place of its backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
 @functools.cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -126,5 +132,6 @@ def _templates() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.filters["drawn"] = drawn
+    environment.filters["prose"] = _prose
     environment.filters["json"] = lambda value: Markup(as_json(value).decode())
     return environment

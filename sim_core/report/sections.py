@@ -44,7 +44,7 @@ def sections_of(
     def captioned(figures: list[Figure], metric: str, caveat: str) -> list[Figure]:
         """A saved figure is read without its page."""
         losses = f"Mind the losses: {outline.public(caveat.partition(': ')[2])}." * bool(caveat)
-        said = [outline.meaning(metric), losses]
+        said = [outline.meaning(metric).replace("`", ""), losses]
         return [
             figure._replace(caption=" ".join(filter(None, [figure.caption, *said])))
             for figure in figures

@@ -47,7 +47,7 @@ def _tested(outline: Outline, tests: list[HypothesisTest]) -> Finding:
         headline = f"{first.verdict.capitalize()}: the hypothesis that {claim}"
         if few := first.lack():
             headline = f"{few.capitalize()} whether {claim}"
-        headline += but(first.effect, brief=True) if first.effect else ""
+        headline += but(first.effect, brief=True, undecided=bool(few)) if first.effect else ""
     warnings = [outline.public(warning) for test in tests for warning in test.warnings]
     finding = Finding(
         outline.public(headline),

@@ -4,7 +4,6 @@ import io
 import os
 import shutil
 import tempfile
-import textwrap
 from typing import TYPE_CHECKING, Any, TextIO
 
 import pyarrow as pa
@@ -13,7 +12,7 @@ from sim_core.analysis.exports import plain_rows, write_csv, write_json
 from sim_core.errors import InputError
 from sim_core.experiment.paths import show
 from simsweep.cli.output import harmless
-from simsweep.cli.pages import MOST_ROWS, grid, rest
+from simsweep.cli.pages import MOST_ROWS, grid, rest, wrapped
 
 if TYPE_CHECKING:
     from sim_core.analysis.comparison import Comparison
@@ -195,8 +194,3 @@ def interval(low: float | None, high: float | None, form: str = ".4g") -> str | 
 
 def _rounded(value: float | None, digits: int) -> float | None:
     return None if value is None else float(f"{value:.{digits}g}")
-
-
-def wrapped(sentences: list[str]) -> str:
-    """Return the sentences that are not empty, as one paragraph."""
-    return textwrap.fill(" ".join(filter(None, sentences)), 100, break_on_hyphens=False)

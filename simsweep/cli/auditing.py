@@ -26,10 +26,10 @@ from sim_core.sweep.capacity import default_workers
 from sim_core.sweep.coordinator import SweepCoordinator, own
 from sim_core.sweep.options import Options
 from simsweep.cli import planning
-from simsweep.cli.answers import interval, wrapped
+from simsweep.cli.answers import interval
 from simsweep.cli.folders import default_out, refuse_unrelated
 from simsweep.cli.output import Result, say
-from simsweep.cli.pages import grid
+from simsweep.cli.pages import grid, wrapped
 from simsweep.cli.running import RunRequest, begin, carry_out, result_of
 
 

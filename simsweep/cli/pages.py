@@ -46,7 +46,7 @@ def summary_page(summary: Summary, view: View, findings: Findings) -> str:
     ]
     if tested := findings.hypotheses:
         lines = [*(test.sentence() for test in tested.tests), *tested.notes]
-        parts.append("\n".join(textwrap.fill(line, 100, break_on_hyphens=False) for line in lines))
+        parts.append("\n".join(wrapped([line]) for line in lines))
     means = condition_means(view, MOST_CONDITIONS, MOST_METRICS)
     if runs["done"] and means.metrics:
         hidden = len(plan.conditions) - len(means.rows)
@@ -58,6 +58,7 @@ def summary_page(summary: Summary, view: View, findings: Findings) -> str:
             + f"\nThe table `runs` has {count(means.metrics_left_out, 'more metric')}."
             * bool(means.metrics_left_out)
         )
+        parts.append(wrapped([findings.caveat_on_means(means)]))
     parts += map(_mean_answers, findings.answers)
     if summary.models:
         header = ["model", "reported as", "calls", "cost", "decisions", "repaired", "invalid"]
@@ -126,10 +127,12 @@ def summary_page(summary: Summary, view: View, findings: Findings) -> str:
         verb = "sensitivity" if method else "compare"
         line = shlex.join(["simsweep", verb, near, "--metric", means.metrics[0]])
         parts[-1] += f"\n        {line}"
-    return "\n\n".join(parts)
+    return "\n\n".join(filter(None, parts))
 
 
 def _mean_answers(found: list["Comparison"]) -> str:
+    from sim_core.analysis.cautions import about_doubts
+
     means = [dict(zip(map(show, one.levels), one.effects, strict=True)) for one in found]
     rows = [
         [level, *(of[level].mean if level in of else None for of in means)]
@@ -137,9 +140,14 @@ def _mean_answers(found: list["Comparison"]) -> str:
     ]
     table = grid([found[0].by, *(one.metric for one in found)], rows, digits=4)
     hidden = len(means[0]) - len(rows)
-    return f"Mean answers, and shares of options:\n\n{table}" + f"\n... and {hidden:,} more" * bool(
-        hidden
+    table += f"\n... and {hidden:,} more" * bool(hidden)
+    doubts = about_doubts(
+        [
+            (one.metric, [show(v, 60) for v in one.levels], one.baseline, one.effects)
+            for one in found
+        ]
     )
+    return f"Mean answers, and shares of options:\n\n{table}\n\n{wrapped([doubts])}".rstrip()
 
 
 def conditions_page(described: dict[str, Any]) -> str:
@@ -219,6 +227,11 @@ def _usage(usage: Usage) -> list[Any]:
         cost = f"{cost} + {usage.unpriced:,} unknown" if usage.unpriced < usage.calls else "unknown"
     shares = [f"{n / (usage.decisions or 1):.1%}" for n in (usage.repaired, usage.invalid)]
     return [usage.calls, cost, usage.decisions, *shares]
+
+
+def wrapped(sentences: list[str]) -> str:
+    """Return the sentences that are not empty, as one paragraph."""
+    return textwrap.fill(" ".join(filter(None, sentences)), 100, break_on_hyphens=False)
 
 
 def rest(total: int) -> str:

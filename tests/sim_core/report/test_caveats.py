@@ -72,13 +72,41 @@ def test_a_hypothesis_has_its_caveat_wherever_it_is_printed(sweep, server):
     assert simsweep.status(swept.out)["hypotheses"][0]["caveat"] in caveat
 
 
+def test_the_table_of_means_has_its_caveat(sweep, server):
+    server.behaviour = lambda seen: Say(
+        "No." if "Shout" in seen.prompt and seen.agent else '{"action": 16}'
+    )
+    assert (
+        "mean_contribution averages 16 at tell=Whisper and 4 at tell=Shout, but invalid replies "
+        "could explain that: 36 of 48 model decisions had no valid reply at tell=Shout, and none "
+        "at tell=Whisper. Losses also cast doubt on 1 other mean in this table."
+    ) in " ".join(sweep(told(server)).page.split())
+
+
+def test_too_few_replicates_and_losses_claim_no_difference(sweep, server):
+    server.behaviour = lambda seen: Say(
+        "No." if "Shout" in seen.prompt and seen.agent else '{"action": 16}'
+    )
+    claim = {"metric": "mean_contribution", "by": "tell", "expect": "lower"}
+    swept = sweep(told(server, replicates=1, hypotheses={"fear": claim}))
+    tested, compared, *_ = headlines(swept)
+    assert compared == (
+        "One replicate is too few to tell whether mean_contribution changes with tell, "
+        "and invalid replies could bias the result"
+    )
+    assert tested.endswith("Whisper, and invalid replies could bias the result")
+    assert "to tell, and invalid replies could bias the result: 9" in " ".join(swept.page.split())
+
+
 def test_one_invalid_reply_casts_no_doubt_on_a_large_difference(sweep, server):
     def reply(seen):
         action = 15 * ("Shout" in seen.prompt) + seen.number % 3
         return Say("No." if seen.number == 0 else json.dumps({"action": action}))
 
     server.behaviour = reply
-    assert headlines(sweep(told(server)))[0] == "mean_contribution depends on tell"
+    swept = sweep(told(server))
+    assert headlines(swept)[0] == "mean_contribution depends on tell"
+    assert "could explain" not in " ".join(swept.page.split())
 
 
 @pytest.mark.parametrize(("size", "doubted"), [(100, False), (0.05, True)])
@@ -90,6 +118,7 @@ def test_a_failed_run_explains_a_small_difference_but_not_a_large_one(sweep, siz
     caveat = compared(swept, "y").effects[1].caveat
     said = "failed runs could explain that: 1 of 6 runs failed at 1, and none at 0"
     assert caveat == (said if doubted else None)
+    assert ("but failed runs could explain that" in " ".join(swept.page.split())) == doubted
 
 
 def test_unanswered_questions_are_in_the_sentence_and_in_the_figure(sweep, server):
@@ -99,6 +128,7 @@ def test_unanswered_questions_are_in_the_sentence_and_in_the_figure(sweep, serve
     server.behaviour = reply
     swept = sweep(vignette(server, personas={"draw": {"age": {"integer": [18, 80]}}}))
     assert headlines(swept)[0].endswith("job, but missing or invalid answers could explain that")
+    assert "but missing or invalid answers could explain that" in " ".join(swept.page.split())
     bars = simsweep.Results(swept.out).figures()["support: answers, by job and origin"].data
     assert (bars[-1].name, bars[-1].x[1]) == ("none usable", 0) and bars[-1].x[2] > 0.2
     assert sum(bar.x[2] for bar in bars) == pytest.approx(1)
@@ -111,6 +141,7 @@ def test_a_mean_that_rests_on_few_valid_replies_says_so(sweep, server):
     )
     swept = sweep(told(server, sweep={"grid": {"events.0.tell": ["Hi"]}}))
     assert "but invalid replies could explain that: 36 of 48" in headlines(swept)[0]
+    assert "but invalid replies could explain that: 36 of 48" in " ".join(swept.page.split())
 
 
 @pytest.mark.parametrize("decisions", [True, False])

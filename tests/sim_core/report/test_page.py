@@ -82,7 +82,7 @@ def test_the_answer_and_the_band_are_scipys(sweep):
         ("7", "Final y is 7 in all 12 finished runs."),
         ("float('nan')", "No finished run ends with a finite value of y."),
         ("None if a == 0 else a + noise", "no run of the baseline has a value"),
-        ("float('inf') if a == 2 else 1e300 * a * noise", "missing, NaN or infinite"),
+        ("float('inf') if a == 2 else 1e300 * a * noise", "Runs without a finite value"),
     ],
 )
 def test_the_words_follow_the_data(page_of, y, said):
@@ -92,7 +92,8 @@ def test_the_words_follow_the_data(page_of, y, said):
 
 
 def test_two_replicates_that_differ_alike_are_no_clear_finding(page_of):
-    assert "y by a: means, without a test" in page_of("a", {"grid": {A: [0, 1]}}, 2).text
+    said = "y by a ranges from 0.00 to 1.00, but 2 replicates are too few to tell whether that is"
+    assert said in page_of("a", {"grid": {A: [0, 1]}}, 2).text
 
 
 def test_a_hypothesis_gives_its_difference_and_interval_to_the_same_decimals(page_of):
@@ -122,7 +123,7 @@ def test_ranges_of_large_numbers_have_no_exponent(page_of):
 
 def test_one_replicate_gives_means_and_says_why_there_is_no_interval(page_of):
     page = page_of("a + noise", {"grid": {A: [0, 5]}}, replicates=1)
-    assert "y by a: means, without a test" in page.text
+    assert "but one replicate is too few to tell whether that is chance" in page.text
     assert "no intervals, as one replicate cannot show how much runs vary" in page.text
     assert not page.figure("y, by a")[0]["x"]
 
@@ -169,6 +170,28 @@ def test_a_sample_names_the_parameter_that_matters(page_of, method, replicates, 
     dots = page.figure("y against a")[0]
     assert dots["y"] == pytest.approx(dots["x"], abs=0.01)
     assert "their spread, and no confidence interval" in page.text
+
+
+@pytest.mark.parametrize("replicates", [1, 2])
+def test_chance_among_many_sampled_parameters_and_metrics_makes_no_headline(sweep, replicates):
+    names = "abcdef"
+    source = world_with(f"""
+    {"; ".join(f"{name}: float = 0" for name in names)}
+    def metrics(self):
+        own = np.random.default_rng(int(self.a * 1e9 + self.rng.integers(1e9)))
+        return {{f"y{{n}}": own.random() for n in range(8)}}""")
+    ranges = {f"environment.world.{name}": [0.0, 1.0] for name in names}
+    design = {"sample": {"method": "lhs", "n": 40, "ranges": ranges}}
+    page = Page(sweep(plugin_game(replicates=replicates, steps=1, sweep=design), plugin=source))
+    assert not re.search(r"y\d (rises with|falls with|depends on)", page.text)
+    assert "adjusted (Bonferroni) for the number of such parameters" in page.text
+
+
+def test_commands_in_notes_are_set_as_code_and_never_as_markup(page_of):
+    more = "    descriptions = {'y': 'Made by `<b>`'}"
+    page = page_of("a + noise", {"grid": {A: [0, 1]}}, more=more, outcomes={"top": {"max": "y"}})
+    assert "Made by <code>&lt;b&gt;</code>" in page.html
+    assert "`" not in page.text
 
 
 def test_a_run_that_ends_early_keeps_its_final_value(page_of):
