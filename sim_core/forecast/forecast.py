@@ -11,6 +11,7 @@ from sim_core.experiment.spec import Plan, Run
 from sim_core.forecast.estimator import Demand, Estimator
 from sim_core.forecast.judges import judges_demands
 from sim_core.forecast.observed_usage import ObservedUsage, observed_usage
+from sim_core.forecast.sent_batches import SentBatches
 from sim_core.forecast.workload import ONE, Range
 from sim_core.llm.permits import limiter_key
 from sim_core.llm.prices import BATCH_SHARE, Pricing
@@ -49,15 +50,25 @@ class Need(NamedTuple):
 
 
 class Forecast(NamedTuple):
-    """`runs` are left to do. The folder has `so_far`, of which `measured` runs were used."""
+    """`runs` are left to do. The folder has `so_far`, of which `measured` runs were used.
+
+    The calls that are `sent` wait in a batch, and are neither in `total` nor in `so_far`.
+    """
 
     runs: int
     total: Need
     models: dict[str, Need]
     seconds: Range
+    sent: Need
     so_far: Summary
     measured: int
     notes: list[str]
+
+    @property
+    def total_cost_usd(self) -> float | None:
+        """What the whole sweep is likely to come to, if that is known."""
+        spent, sent, left = self.so_far.cost_usd, self.sent.cost_usd, self.total.cost_usd
+        return spent + sent.likely + left.likely if spent is not None and sent and left else None
 
 
 def forecast(plan: Plan, folder: Folder, *, workers: int, local: bool) -> Forecast:
@@ -75,10 +86,13 @@ def forecast(plan: Plan, folder: Folder, *, workers: int, local: bool) -> Foreca
     batched: dict[str, Need] = defaultdict(Need)
     batches: Counter[str] = Counter()
     longest, notes = Range(), list(estimator.notes)
-    measurable = [(demand, known.get(demand.model.model)) for demand in demands]
     judging = list(judges_demands(folder, view, left, demands))
-    for demand, past in [*measurable, *((demand, None) for demand in judging)]:
-        model = demand.model
+    waiting, sent = SentBatches(folder, view.given.plan, left), Need()
+    for whole, of_judge in [*((d, False) for d in demands), *((d, True) for d in judging)]:
+        model, past = whole.model, None if of_judge else known.get(whole.model.model)
+        demand, in_batch = waiting.take(whole, of_judge=of_judge)
+        if in_batch.calls.high:
+            sent = sent.plus(_need(in_batch, past)._replace(calls=in_batch.calls))
         need = _need(demand, past)
         models[model.model] = models[model.model].plus(need)
         limiter = limiter_key(demand.name, model)
@@ -105,7 +119,12 @@ def forecast(plan: Plan, folder: Folder, *, workers: int, local: bool) -> Foreca
     if of_runs and of_judges:
         longest = longest.plus(BATCH_S)
         batches.update(of_runs & of_judges)
-    notes += [_about_batches(name, need, batches[name]) for name, need in batched.items()]
+    notes += [_about_batches(n, need, batches[n]) for n, need in batched.items() if need.calls.high]
+    if sent.calls.high:
+        notes.append(
+            f"{sent.calls.high:,.0f} call(s) wait in a batch that is already sent. They do not "
+            "count as left to pay."
+        )
     total = Need()
     for need in models.values():
         total = total.plus(need)
@@ -114,7 +133,7 @@ def forecast(plan: Plan, folder: Folder, *, workers: int, local: bool) -> Foreca
     summary = summarise(folder, view)
     notes += _about_the_folder(view, left) + _about_the_budget(plan, summary, total)
     return Forecast(
-        len(left), total, dict(models), seconds, summary, measured, list(dict.fromkeys(notes))
+        len(left), total, dict(models), seconds, sent, summary, measured, list(dict.fromkeys(notes))
     )
 
 

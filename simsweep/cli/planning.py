@@ -60,14 +60,13 @@ def as_json(found: Forecast) -> dict[str, Any]:
         likely = {key: of and of[1] for key, of in ranges.items()}
         return likely | {"ranges": {key: of and [of[0], of[2]] for key, of in ranges.items()}}
 
-    so_far, left = found.so_far, found.total.cost_usd
+    so_far = found.so_far
     decisions, repaired, invalid = _replies(found)
     return {
         "runs": found.runs,
         **figures(found.total, seconds=found.seconds),
         "total_runs": so_far.runs["total"],
-        "total_cost_usd": left
-        and (None if so_far.cost_usd is None else so_far.cost_usd + left.likely),
+        "total_cost_usd": found.total_cost_usd,
         "models": {name: figures(need) for name, need in found.models.items()},
         "so_far": {
             "runs": so_far.runs["done"],
@@ -105,13 +104,11 @@ def forecast_page(found: Forecast) -> str:
 
 
 def _past(found: Forecast) -> str:
-    so_far, left = found.so_far, found.total.cost_usd
+    so_far, whole = found.so_far, found.total_cost_usd
     spent = "an unknown amount" if so_far.cost_usd is None else dollars(so_far.cost_usd)
     lines = [f"So far: {count(so_far.model_calls, 'call')}, which cost {spent}."]
-    if found.models and left and so_far.cost_usd is not None:
-        lines[0] += (
-            f" With them, the sweep comes to about {dollars(so_far.cost_usd + left.likely)}."
-        )
+    if found.models and whole is not None:
+        lines[0] += f" With them, the sweep comes to about {dollars(whole)}."
     decisions, repaired, invalid = _replies(found)
     if decisions:
         lines.append(
