@@ -37,13 +37,11 @@ class MadeUpReplies(Endpoint):
         cautious: bool,
     ) -> None:
         self.model = model
+        self.batches = False
         self.not_admitted = set()
         self._name = name
         self._action_schema = action_schema
         self._rng = None if cautious else random.Random(0)
-
-    def batches(self, prompt_hash: str) -> bool:
-        return False
 
     def seed(self, number: int) -> None:
         """Make the next replies depend on `number`, and not on earlier ones."""

@@ -17,7 +17,7 @@ class JobSpec(Struct, frozen=True):
     those with a checkpoint, and `replies` says where each history's are. Under the plug-in
     hashes in `accepted`, a prompt that has changed may be paid for again. A `watched` job reports
     which run is computing, so that its death can be laid at that run's door. `untried` is the
-    plan's. The prompts whose hashes are in `unbatched` do not wait for a batch.
+    plan's. `turned_down` says, by a call's key, why a batch has refused it.
     """
 
     host: str
@@ -35,7 +35,7 @@ class JobSpec(Struct, frozen=True):
     run_timeout: float | None
     watched: bool
     untried: bool
-    unbatched: frozenset[str]
+    turned_down: dict[str, str]
 
 
 def job_spec_name(attempt: str) -> str:

@@ -289,8 +289,8 @@ class _PackRunner:
             for name, settings in condition.spec.models.items():
                 key = fingerprint([name, settings])
                 if key not in self._endpoints:
-                    model, unbatched = Model(**settings), self.job_spec.unbatched
-                    self._endpoints[key] = Endpoint(name, model, self.link, unbatched)
+                    model, turned_down = Model(**settings), self.job_spec.turned_down
+                    self._endpoints[key] = Endpoint(name, model, self.link, turned_down)
                 endpoints[name] = self._endpoints[key]
             self._prepared[condition.identity] = (builder, endpoints)
         return self._prepared[condition.identity]

@@ -99,12 +99,13 @@ class Calls:
                 "prompt_hash": prompt_hash,
                 "model": endpoint.model.model,
             }
-            if endpoint.batches(prompt_hash):
+            if endpoint.batches:
                 blank = Entry(**own, messages=[], received_at=0, **_UNANSWERED._asdict())
                 usd, plain = endpoint.most_usd_in_batch(prompt), json.loads(as_json(prompt))
-                self._history.defer(
-                    WaitingCall(model, spec.models[model], plain, [*place], usd, blank)
-                )
+                call = WaitingCall(model, spec.models[model], plain, [*place], usd, blank)
+                if why := endpoint.turned_down.get(call.key):
+                    raise RunFailed(why)
+                self._history.defer(call)
                 raise Paused
             caller = RequestOrigin(run.run_id, calls_left, step > 1 or attempt > 0, place)
             async with endpoint.answer(prompt, caller) as answer:

@@ -5,7 +5,7 @@ import contextlib
 import math
 import random
 import time
-from collections.abc import AsyncIterator, Container
+from collections.abc import AsyncIterator, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -54,14 +54,19 @@ class RequestOrigin(NamedTuple):
 class Endpoint:
     """One model of the experiment, for all runs of a job. Make it inside the event loop.
 
-    A model's `batch` holds only if `unbatched` is given, and not for the prompts of those hashes.
+    It `batches` if its model does and `turned_down` is given, which is as in a `JobSpec`.
     """
 
     def __init__(
-        self, name: str, model: Model, permits: Permits, unbatched: Container[str] | None = None
+        self,
+        name: str,
+        model: Model,
+        permits: Permits,
+        turned_down: Mapping[str, str] | None = None,
     ) -> None:
         self.model = model
-        self._unbatched = unbatched if model.batch else None
+        self.batches = model.batch and turned_down is not None
+        self.turned_down = turned_down or {}
         self._limiter = limiter_key(name, model)
         self._permits = permits
         self._pricing = Pricing(model, alone=True)
@@ -145,7 +150,7 @@ class Endpoint:
                 elif kind in ("busy", "timeout", "outage"):
                     failures += 1
                 elif kind in ("too_long", "rejected"):
-                    raise RunFailed(_why_refused(self.model, fault)) from None
+                    raise RunFailed(why_refused(self.model, fault)) from None
                 else:
                     raise Paused from None
             else:
@@ -167,10 +172,6 @@ class Endpoint:
                 return
             finally:
                 self._permits.release(permit, outcome)
-
-    def batches(self, prompt_hash: str) -> bool:
-        """Return whether a prompt is to wait for a batch."""
-        return self._unbatched is not None and prompt_hash not in self._unbatched
 
     def most_usd_in_batch(self, prompt: Prompt) -> float:
         """Return the most that a reply in a batch should cost. Raises `RunFailed`."""
@@ -257,7 +258,8 @@ def reply_in(fault: Fault) -> Reply:
     return Reply(fault.written or None, finish, provider_error=fault.message)
 
 
-def _why_refused(model: Model, fault: Fault) -> str:
+def why_refused(model: Model, fault: Fault) -> str:
+    """Return the error of a run whose request is `too_long` or `rejected`."""
     if fault.kind == "too_long":
         return (
             f"The prompt is too long for {model.model}. Lower the policy's `history` or the "

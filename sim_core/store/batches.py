@@ -22,6 +22,11 @@ class WaitingCall(Struct, frozen=True):
     most_usd: float
     entry: Entry
 
+    @property
+    def key(self) -> str:
+        """What tells it from other calls. Runs that share a history make the same ones."""
+        return f"{self.entry.history} {self.entry.prompt_hash} {self.place[2:]}"
+
 
 class BatchRecord(Struct):
     """A batch of calls to one model. It is stored, with the time `sent_at`, before it is sent.

@@ -18,6 +18,7 @@ from sim_core.errors import InputError
 from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Plan, fingerprint
 from sim_core.llm import keys
+from sim_core.llm.endpoint import why_refused
 from sim_core.llm.faults import Fault
 from sim_core.llm.permits import PermitRequest, RequestOutcome
 from sim_core.store import layout
@@ -51,8 +52,8 @@ class BatchOwner(Protocol):
     models: list[tuple[str, Model]]
 
     @property
-    def halt(self) -> Halt | None:
-        """Why the sweep is stopping short, if it is."""
+    def stopped(self) -> bool:
+        """Whether it sends no more model calls."""
 
     def stop(self, halt: Halt) -> None:
         """Send no more model calls."""
@@ -65,17 +66,16 @@ class BatchOwner(Protocol):
 
 
 class Batches:
-    """A sweep's batches. `unbatched` has the hashes of prompts that a batch has turned down.
-
-    Those are sent alone, so that their runs fail as they would without batches.
-    """
+    """A sweep's batches. `turned_down` has, by a call's key, the error that its runs fail with."""
 
     def __init__(self, owner: BatchOwner, budget: BudgetAccount) -> None:
         self._owner, self._folder, self._budget = owner, owner.folder, budget
-        self._waiting: dict[object, WaitingCall] = {}
+        self._waiting: dict[str, WaitingCall] = {}
         self._most_at_once: int | None = None
         self._fruitless = 0
-        self.unbatched: set[str] = set()
+        self._have_answered: set[str | None] = set()  # By the hash of a model's settings.
+        self._trouble: dict[str, str] = {}  # By batch, what kept the last look from it.
+        self.turned_down: dict[str, str] = {}
         self.pending: list[BatchRecord] = []
         for file in (f"{layout.BATCHES}/{name}" for name in self._folder.names(layout.BATCHES)):
             try:
@@ -92,16 +92,15 @@ class Batches:
         return bool(self._waiting or self.pending)
 
     def add(self, calls: list[WaitingCall]) -> None:
-        """Take calls for the next batch. Runs that share a history leave the same ones."""
-        for call in calls:
-            self._waiting[call.entry.history, call.entry.prompt_hash, *call.place[2:]] = call
+        """Take calls for the next batch."""
+        self._waiting.update((call.key, call) for call in calls)
 
     def exchange(self) -> None:
-        """Send what waits, and return once all batches have ended or the sweep has halted.
+        """Send what waits, and return once all batches have ended or the sweep has stopped.
 
         No job may be running. Raises `StoreUnwritable`.
         """
-        if self and not self._owner.halt:
+        if self and not self._owner.stopped:
             self._record_waiting()
             asyncio.run(self._see_through())
 
@@ -133,18 +132,22 @@ class Batches:
 
     async def _see_through(self) -> None:
         began, pause = time.monotonic(), FIRST_POLL_S
-        while self.pending and not self._owner.halt:
+        while self.pending and not self._owner.stopped:
             for record in list(self.pending):
-                if not self._owner.halt:
+                if not self._owner.stopped:
                     await self._attend(record)
             patience = self._patience()
             if self.pending and (now := time.monotonic()) >= began + patience:
-                calls = sum(len(record.calls) for record in self.pending)
-                said = f"{calls:,} calls wait in a batch, which can take a day. To collect them,"
-                self._owner.stop(Halt("paused", f"{said} {AGAIN}"))
+                self._owner.stop(Halt("paused", f"{self._why_waiting()} {AGAIN}"))
             elif self.pending:
-                await self._unless_halted(asyncio.sleep(min(pause, began + patience - now)))
+                await self._unless_stopped(asyncio.sleep(min(pause, began + patience - now)))
                 pause = min(1.5 * pause, LONGEST_POLL_S)
+
+    def _why_waiting(self) -> str:
+        if self._trouble:
+            return f"{next(iter(self._trouble.values()))} To try again,"
+        calls = sum(len(record.calls) for record in self.pending)
+        return f"{calls:,} calls wait in a batch, which can take a day. To collect them,"
 
     def _patience(self) -> float:
         """Return the least patience of the batches' models, as the experiment now gives them."""
@@ -152,9 +155,9 @@ class Batches:
         each = (now.get(record.calls[0].name) or _model_of(record) for record in self.pending)
         return min((model.patience_s for model in each), default=0)
 
-    async def _unless_halted(self, work: Coroutine[Any, Any, None]) -> None:
+    async def _unless_stopped(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
-        while not (task.done() or self._owner.halt):
+        while not (task.done() or self._owner.stopped):
             await asyncio.wait([task], timeout=0.1)
         task.cancel()
         with contextlib.suppress(asyncio.CancelledError):
@@ -164,6 +167,7 @@ class Batches:
         """Take a batch as far as it goes now."""
         from sim_core.llm.batch_format import BatchFormat  # Its HTTP client is slow to import.
 
+        self._trouble.pop(record.name, None)
         if record.name in self._earlier and record.sent_at is None:
             self._close_unsent(record)
             return
@@ -172,19 +176,33 @@ class Batches:
             keys.require_variables(name, model)
             keys.protect([model])
             async with contextlib.aclosing(BatchFormat(model)) as form:
-                await self._unless_halted(self._advance(record, form))
+                await self._unless_stopped(self._advance(record, form))
         except InputError as error:
             self._owner.stop(Halt("refused", str(error)))
         except Fault as fault:
             if fault.kind in _PASSING:
-                self._owner.notice(f"{model.model}: {fault.message}. Its batch is tried again.")
+                self._trouble[record.name] = said = self._out_of_reach(record, fault)
+                self._owner.notice(f"{said} It is tried again meanwhile, and Ctrl-C loses nothing.")
             elif record.sent_at is None:
                 self._close_unsent(record)
                 self._owner.stop(_refusal(name, fault))
             else:
                 said = f"models.{name}: a batch that was sent cannot be read. {fault.message}"
-                anew = f"To give it up and pay for its calls again, delete {record.file}."
-                self._owner.stop(Halt("refused", f"{said} {anew}"))
+                self._owner.stop(Halt("refused", f"{said} {self._giving_up(record)}"))
+
+    def _out_of_reach(self, record: BatchRecord, fault: Fault) -> str:
+        where = f"models.{record.calls[0].name}: a batch"
+        if record.sent_at is None:
+            mend = "If the address is wrong, correct it for the next command."
+            return f"{where} could not be sent ({fault.message}). {mend}"
+        return (
+            f"{where} cannot be reached ({fault.message}). It is looked for only at the address "
+            f"that it was sent to. {self._giving_up(record)}"
+        )
+
+    def _giving_up(self, record: BatchRecord) -> str:
+        file = f"{self._folder.root}/{record.file}"
+        return f"To give it up and pay for its calls again, delete {file} while no command runs."
 
     async def _advance(self, record: BatchRecord, form: "BatchFormat") -> None:
         api = await form.api(record.calls[0])
@@ -236,22 +254,29 @@ class Batches:
                 )
         self._owner.journal(entries)
         self._close(record, outcomes)
-        self._fruitless = 0 if entries or end.is_too_large else self._fruitless + 1
+        self._have_answered.update(e.settings for e in entries if not e.reply.provider_error)
+        final = (pair for pair in faults if self._fails_its_run(*pair))
+        self.turned_down.update((call.key, why_refused(form.model, why)) for call, why in final)
+        faults = [(call, why) for call, why in faults if call.key not in self.turned_down]
+        is_fruitless = len(faults) == len(record.calls) and not end.is_too_large
+        self._fruitless = self._fruitless + 1 if is_fruitless else 0
         where = f"models.{record.calls[0].name}: batch {record.id}"
         if end.is_too_large and len(record.calls) > 1:
             self._most_at_once = len(record.calls) // 2
         elif end.problem:
             self._owner.stop(Halt("paused", f"{where} {end.problem}. For its calls, {AGAIN}"))
         elif faults:
-            self._after_faults(where, faults, has_replies=bool(entries))
+            self._after_faults(where, faults)
 
-    def _after_faults(
-        self, where: str, faults: list[tuple[WaitingCall, Fault]], *, has_replies: bool
-    ) -> None:
+    def _fails_its_run(self, call: WaitingCall, fault: Fault) -> bool:
+        """As for a call that is sent alone, a model that has never answered stops the sweep."""
+        entry = call.entry
+        has_answered = entry.step > 1 or entry.attempt > 0 or entry.settings in self._have_answered
+        return fault.kind == "too_long" or (fault.kind == "rejected" and has_answered)
+
+    def _after_faults(self, where: str, faults: list[tuple[WaitingCall, Fault]]) -> None:
         for call, fault in faults:
-            if fault.kind == "too_long" or (fault.kind == "rejected" and has_replies):
-                self.unbatched.add(call.entry.prompt_hash)
-            elif fault.kind not in _PASSING:
+            if fault.kind not in _PASSING:
                 return self._owner.stop(_refusal(call.name, fault))
         said = f"{where} left {len(faults):,} calls unanswered ({faults[0][1].message})."
         if self._fruitless >= FRUITLESS_BATCHES:

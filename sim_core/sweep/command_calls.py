@@ -31,7 +31,7 @@ class CommandCalls:
             CommitWriter(sweep.folder, attempt),
         )
         job_spec = load(sweep.folder, messages.job_spec_name(attempt), messages.JobSpec)
-        self._unbatched = job_spec.unbatched if may_batch else None
+        self._turned_down = job_spec.turned_down if may_batch else None
         self._link = CoordinatorClient(job_spec, self._hurry, lambda: None)
         self._link.listen()
 
@@ -46,7 +46,7 @@ class CommandCalls:
             keys.require_variables(name, model := Model(**settings))
             keys.protect([model])
             self._sweep.server.limit(name, model)
-            self._endpoints[key] = Endpoint(name, model, self._link, self._unbatched)
+            self._endpoints[key] = Endpoint(name, model, self._link, self._turned_down)
         return self._endpoints[key]
 
     def _hurry(self) -> None:

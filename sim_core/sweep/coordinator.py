@@ -137,6 +137,11 @@ class SweepCoordinator:
         return self._scheduler.halt or self._refusal
 
     @property
+    def stopped(self) -> bool:
+        """Whether it sends no more model calls. Runs that are set aside do not stop the others."""
+        return bool(self._scheduler.halt or self._refusal)
+
+    @property
     def interrupted(self) -> bool:
         """Whether the user has asked it to stop."""
         return self.halt is not None and self.halt.kind == "interrupted"
@@ -169,7 +174,7 @@ class SweepCoordinator:
         """
         if self._batches:
             self._exchange()
-            if self._todo and not self.halt:
+            if self._todo and not self.stopped:
                 return True
         while self._is_growing and not (self._todo or self.halt):
             self.judge()
@@ -265,7 +270,7 @@ class SweepCoordinator:
                 run_timeout=self.plan.run_timeout,
                 watched=watched or self.plan.run_timeout is not None,
                 untried=self.plan.untried,
-                unbatched=frozenset(self._batches.unbatched),
+                turned_down=self._batches.turned_down,
             )
             save(self.folder, job_spec_name(name), job_spec, private=True)
             self._open[name] = 0.0

@@ -120,12 +120,70 @@ def test_a_batch_over_the_accounts_queue_is_halved(server, sweep):
     assert (swept.halt, server.sizes) == (None, [4, 2, 2])
 
 
-def test_a_prompt_that_is_too_long_fails_its_run_alone(game, server, sweep):
-    too_long = Fail(400, "prompt is too long")
-    server.behaviour = lambda seen: too_long if "MUCH" in seen.prompt else by_prompt(seen)
+@pytest.mark.parametrize("said", ["prompt is too long", "We do not like it."])
+def test_a_request_that_is_turned_down_fails_its_run_alone(said, game, server, sweep):
+    server.behaviour = lambda seen: Fail(400, said) if "MUCH" in seen.prompt else by_prompt(seen)
     grid = {"agents.subjects.policy.system": ["Little.", "MUCH."]}
     swept = sweep(game(steps=1, replicates=1, sweep={"grid": grid}))
-    assert sorted(swept.column("runs", "status")) == ["done", "failed"]
+    assert (swept.halt, swept.column("runs", "status")) == (None, ["done", "failed"])
+    assert said in swept.column("runs", "error")[1]
+    assert (server.sizes, server.seen) == ([4], [])
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_a_rejected_request_that_is_alone_in_its_batch_fails_its_run(resumed, game, server, sweep):
+    server.behaviour = lambda seen: Fail(400, "No.") if seen.step == 2 else by_prompt(seen)
+    if resumed:
+        sweep(game(agents=1, replicates=1, budget={"calls": 1}))
+    swept = sweep(game(agents=1, replicates=1))
+    assert (swept.halt, swept.run["status"]) == (None, "failed")
+    assert "rejected a request of this run" in swept.run["error"]
+    assert (server.sizes, server.seen) == ([1, 1], [])
+
+
+def test_a_model_that_rejects_all_its_first_requests_stops_the_sweep(game, server, sweep):
+    server.behaviour = lambda seen: Fail(400, "No temperature.")
+    swept = sweep(game())
+    assert (swept.halt.kind, server.sizes, server.seen) == ("refused", [4], [])
+
+
+def test_a_prompt_that_one_model_turns_down_still_goes_to_another(server, sweep):
+    def small_and_large(seen):
+        if seen.body["model"] == "large":
+            return None if len(server.batches) < 3 else by_prompt(seen)
+        return Fail(400, "prompt is too long")
+
+    server.behaviour = small_and_large
+    grid = {"models.main.model": ["openai/small", "openai/large"]}
+    model = {"batch": True, "patience": 5}
+    swept = sweep(model_game(server, model=model, steps=1, sweep={"grid": grid}))
+    assert (swept.column("runs", "status"), server.seen) == (["failed", "done"], [])
+
+
+def test_a_run_that_is_set_aside_holds_up_no_batch(server, sweep, quick_backoff):
+    server.behaviour = lambda seen: Fail(500) if seen.body["model"] == "bad" else by_prompt(seen)
+    grid = {"agents.subjects.policy.model": ["bad", "main"]}
+    experiment = model_game(server, model={"batch": True}, sweep={"grid": grid})
+    bad = {"model": "openai/bad", "batch": False, "patience": 0.1}
+    experiment["models"]["bad"] = experiment["models"]["main"] | bad
+    swept = sweep(experiment)
+    assert (server.sizes, swept.column("runs", "status")[1]) == ([2, 2, 2], "done")
+    assert (swept.halt.kind, "model=bad" in swept.halt.message) == ("paused", True)
+
+
+def test_a_batch_whose_server_is_gone_says_how_to_give_it_up(game, server, sweep):
+    with contextlib.closing(FakeBatches()) as gone:
+        gone.holds = True
+        address = game()["models"]["main"]["api_base"].replace(server.root, gone.root)
+        left = sweep(game({"api_base": address, "patience": 0}, steps=1))
+    (record,) = (left.out / "store" / "batches").iterdir()
+    stuck = sweep(game({"patience": 0}, steps=1))
+    assert (stuck.halt.kind, server.sizes) == ("paused", [])
+    for said in (stuck.halt.message, *stuck.notices):
+        assert "cannot connect" in said
+        assert f"delete {record}" in said
+    record.unlink()
+    assert (sweep(game(steps=1)).halt, server.sizes) == (None, [4])
 
 
 def test_a_batch_that_is_turned_down_stops_the_sweep_and_costs_nothing(game, server, sweep):
@@ -150,7 +208,8 @@ def test_a_batch_that_reached_no_server_follows_a_corrected_address(game, server
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         wrong = f"http://127.0.0.1:{deaf.getsockname()[1]}/v1"
-        assert sweep(game({"api_base": wrong, "patience": 0}, steps=1)).halt.kind == "paused"
+        halt = sweep(game({"api_base": wrong, "patience": 0}, steps=1)).halt
+        assert (halt.kind, "If the address is wrong" in halt.message) == ("paused", True)
         done = sweep(game({"patience": 5}, steps=1))
     assert (done.halt, server.sizes) == (None, [4])
     assert (done.summary.spent.calls, done.summary.spent.usd) == (4, pytest.approx(0.4))
@@ -209,6 +268,38 @@ def test_plan_shows_the_saving_and_the_wait(server, lab):
     assert batched["cost_usd"] == pytest.approx(alone["cost_usd"] / 2, rel=0.01)
     assert batched["seconds"] > 3 * 3600
     assert any("saves about $" in note and "3 batch(es)" in note for note in batched["notes"])
+
+
+def test_plan_leaves_out_the_calls_of_a_batch_that_is_sent(server, lab, sweep):
+    def planned(**changes):
+        lab.write(experiment | changes)
+        return lab.call("plan", lab.file, "--out=out", "--json").json
+
+    model = {"price": PRICE, "max_tokens": 20, "batch": True, "patience": 0}
+    experiment = model_game(server, model=model, replicates=2)
+    before = planned()
+    server.holds = True
+    sweep(experiment)
+    waiting = planned()
+    assert (before["model_calls"], waiting["model_calls"]) == (12, 8)
+    assert waiting["cost_usd"] == pytest.approx(before["cost_usd"] * 8 / 12)
+    assert waiting["total_cost_usd"] == pytest.approx(before["total_cost_usd"])
+    assert any(note.startswith("4 call(s) wait in a batch") for note in waiting["notes"])
+    assert planned(seed=5)["model_calls"] == 12
+
+
+@pytest.mark.slow
+def test_plan_leaves_out_the_verdicts_of_a_batch_that_is_sent(server, lab):
+    def written(question):
+        outcomes, model = {"fair": {"judge": question}}, {"batch": True, "patience": 0}
+        lab.write(model_game(server, model=model, steps=1, outcomes=outcomes))
+        return lab.file
+
+    server.on = lambda stage: setattr(server, "holds", len(server.batches) > 1)
+    assert lab.call("run", written("Fair?"), "--engine=local", "--out=out").code == 3
+    for question, calls in (("Fair?", 0), ("Kind?", 1)):
+        found = lab.call("plan", written(question), "--out=out", "--json").json
+        assert (found["model_calls"], server.sizes) == (calls, [2, 1])
 
 
 def test_plan_counts_the_judges_batch_after_those_of_the_runs(server, lab):
