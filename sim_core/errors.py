@@ -1,7 +1,15 @@
 """The errors that reach users as a message rather than a traceback."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
+
+# The folders of an absolute path. One in quotes may have spaces.
+_FOLDERS = re.compile(
+    r"""(?<=['"])~?/(?:[^/'"\n]{1,255}/)+"""
+    r"""|(?:(?<=file://)|(?<![^\s=(\[,'"]))~?/(?:[^\s/'"]{1,255}/)+"""
+)
 
 
 class SimsweepError(Exception):
@@ -61,3 +69,11 @@ def brief(value: object, limit: int = 60) -> str:
     """Return `repr(value)`, cut to fit in a message."""
     text = repr(value)
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def without_paths(text: str, *folders: str) -> str:
+    """Return `text` without the folders of the author's machine, but with the files' names."""
+    for folder in sorted({*folders, str(Path.home())}, key=len, reverse=True):
+        if folder.count("/") > 1:
+            text = re.sub(re.escape(folder) + r"(?![\w-])", "…", text)
+    return _FOLDERS.sub("…/", text)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from sim_core.errors import Paused, RunFailed, StoreUnwritable
+from sim_core.errors import Paused, RunFailed, StoreUnwritable, without_paths
 from sim_core.experiment.schema import Model
 from sim_core.experiment.secrets import known_keys
 from sim_core.llm.faults import Fault
@@ -255,7 +255,7 @@ def reply_in(fault: Fault) -> Reply:
     if fault.kind not in ("refusal", "malformed"):
         raise fault
     finish = "content_filter" if fault.kind == "refusal" else "malformed"
-    return Reply(fault.written or None, finish, provider_error=fault.message)
+    return Reply(fault.written or None, finish, provider_error=without_paths(fault.message))
 
 
 def why_refused(model: Model, fault: Fault) -> str:

@@ -28,6 +28,8 @@ from sim_core.store.records import Entry
 
 # What a result may depend on, besides a plug-in's own imports.
 _PACKAGES = "simsweep numpy scipy networkx jinja2 pydantic-monty gymnasium pettingzoo litellm"
+# What a server reports beside a reply. A local one may name its files there.
+_REPORTED = ("served_by", "provider_error")
 
 
 class Bundled(NamedTuple):
@@ -79,7 +81,7 @@ def write_bundle(folder: Folder, file: Path, *, keep_paths: bool = False) -> Bun
             inert: dict[str, dict[str, Callable[[str], str]]] = {
                 "runs": dict.fromkeys(found.tables["runs"].schema.names, inputs.cleaned)
                 | {"error": privacy.cleaned_report},
-                "calls": {"served_by": privacy.cleaned_report},
+                "calls": dict.fromkeys(_REPORTED, privacy.cleaned_report),
             }
             for name, table in found.tables.items():
                 _write_table(table, staged / layout.TABLES / name, inert.get(name, {}), privacy)
@@ -107,9 +109,9 @@ def write_bundle(folder: Folder, file: Path, *, keep_paths: bool = False) -> Bun
 
 def _replies(found: RecordedSweep, privacy: Privacy) -> Iterator[Entry]:
     for entry in found.replies():
-        if entry.reply.served_by:  # A local server may report its model's file.
-            served_by = privacy.cleaned_report(entry.reply.served_by)
-            entry = replace(entry, reply=replace(entry.reply, served_by=served_by))
+        texts = {name: getattr(entry.reply, name) for name in _REPORTED}
+        cleaned = {name: privacy.cleaned_report(text) for name, text in texts.items() if text}
+        entry = replace(entry, reply=replace(entry.reply, **cleaned))
         privacy.require_clean(msgspec.to_builtins(entry), f"a prompt or reply of step {entry.step}")
         yield entry
 

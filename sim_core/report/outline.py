@@ -14,8 +14,9 @@ from sim_core.analysis.inference import Codes, Reals, codes
 from sim_core.analysis.naming import listed, quoted, short_names, shortened
 from sim_core.analysis.outcomes import LENGTH
 from sim_core.analysis.snapshot import Snapshot
+from sim_core.errors import without_paths
 from sim_core.experiment.paths import show
-from sim_core.report.wording import rounded, without_paths
+from sim_core.report.wording import rounded
 
 MOST_METRICS = 8
 MOST_FACTORS = 12

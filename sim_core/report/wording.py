@@ -1,17 +1,11 @@
 """Costs, p-values and users' values as the report writes them."""
 
-import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TypeVar
 
 from sim_core.analysis.naming import NONE, Writer
 
 _Item = TypeVar("_Item")
-# The folders of an absolute path. One in quotes may have spaces.
-_FOLDERS = re.compile(
-    r"""(?<=['"])~?/(?:[^/'"\n]{1,255}/)+|(?<![^\s=(\[,'"])~?/(?:[^\s/'"]{1,255}/)+"""
-)
 
 
 def dollars(amount: float) -> str:
@@ -29,14 +23,6 @@ def spread(items: Sequence[_Item], most: int) -> list[_Item]:
     if len(items) <= most:
         return list(items)
     return [items[round(i * (len(items) - 1) / max(most - 1, 1))] for i in range(most)]
-
-
-def without_paths(text: str, *folders: str) -> str:
-    """Return `text` without the folders of the author's machine, but with the files' names."""
-    for folder in sorted({*folders, str(Path.home())}, key=len, reverse=True):
-        if folder.count("/") > 1:
-            text = re.sub(re.escape(folder) + r"(?![\w-])", "…", text)
-    return _FOLDERS.sub("…/", text)
 
 
 def rounded(value: float, digits: int) -> str:

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import simsweep
-from benchmarks.fake_model import Say
+from benchmarks.fake_model import Fail, Say
 from sim_core.errors import InputError
 from sim_core.publishing import archive
 from sim_core.store.layout import open_folder, owned
@@ -79,6 +79,17 @@ def test_a_bundle_holds_no_key_and_no_path(server, sweep, bundled, tmp_path, mon
         packed.extractall(tmp_path / "unzipped")
     again = simsweep.check(tmp_path / "unzipped/experiment/experiment.yaml")
     assert [c["run_ids"][0] for c in again["conditions"]] == swept.column("runs", "run_id")
+
+
+def test_the_paths_in_a_providers_words_are_not_published(server, sweep, bundled, tmp_path):
+    said = f"content filter: see {tmp_path}/rules.txt and file:///srv/lovelace/filter.py"
+    server.behaviour = lambda seen: Fail(400, said)
+    swept = sweep(model_game(server, steps=1, agents=1))
+    contents = bundled(swept)
+    for text in (repr(swept.rows("calls")), contents.as_text()):
+        assert "rules.txt" in text
+        assert [name for name in (tmp_path.name, "lovelace") if name in text] == []
+    assert replay(contents.file).identical
 
 
 def test_a_key_in_a_comment_reaches_neither_the_store_nor_a_bundle(sweep, bundled, monkeypatch):

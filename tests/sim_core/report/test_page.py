@@ -12,9 +12,8 @@ from scipy import stats
 
 import simsweep
 from benchmarks.fake_model import Say
-from sim_core.errors import InputError
+from sim_core.errors import InputError, without_paths
 from sim_core.report import transcripts
-from sim_core.report.wording import without_paths
 from sim_core.store.layout import open_folder
 from simsweep.reporting import report_after_run
 from tests.support.experiments import model_game, plugin_game, rule_game, world_with
