@@ -123,15 +123,21 @@ def audit(
     by: str,
     baseline: Any = None,
     level: Any = None,
+    steps: str | int | None = None,
+    price: bool = False,
+    tables: bool = False,
     set: Changes = None,  # noqa: A002
     sweep: Changes = None,
     engine: Literal["ray", "local"] = "ray",
     workers: int | None = None,
     ray_address: str | None = None,
+    changed_plugins: Literal["keep", "redo"] | None = None,
+    changed_models: Literal["keep", "redo"] | None = None,
     **keys: Any,
 ) -> dict[str, Any]:
-    """Return what `simsweep audit --json` prints.
+    """Return what `simsweep audit --json` prints. With `price`, that is what `plan` returns.
 
+    `steps` are those to compare, such as `"10:20"`, so the length of the runs goes in `set`.
     Raises `InputError` for bad input, and `SimsweepError` if the audit pauses.
     """
     options = {
@@ -140,12 +146,17 @@ def audit(
         "by": by,
         "baseline": None if baseline is None else _spell(baseline),
         "level": None if level is None else _spell(level),
+        "steps": steps,
+        "price": price,
+        "tables": tables,
         "engine": engine,
         "workers": workers,
         "ray-address": ray_address,
+        "changed-plugins": changed_plugins,
+        "changed-models": changed_models,
     }
     printed = run_command("audit", file, options, set, sweep, keys=keys)[1]
-    if "cells" not in printed:
+    if not price and "cells" not in printed:
         raise SimsweepError(printed["error"])
     return printed
 

@@ -1,9 +1,12 @@
+import inspect
 import json
 
 import pytest
+import typer
 
 import simsweep
 from benchmarks.fake_model import Say, with_odds
+from simsweep.cli.commands import sweeps
 from tests.support.experiments import model_game
 from tests.support.studies import answer, model_at, noise, rows, run, vignette, warmly
 
@@ -104,6 +107,32 @@ def test_an_audit_of_a_game_renames_its_actions_and_pauses_at_the_budget(server,
     }
     assert (found["same_sign"], found["recognised"]) == (4, {"openai/fake": None})
     assert len(server.seen) == 5 * 8 + 3
+
+
+def test_python_has_every_option_of_the_command():
+    command = typer.main.get_command(sweeps.app).commands["audit"]
+    flags = {parameter.opts[0].lstrip("-").replace("-", "_") for parameter in command.params}
+    arguments = set(inspect.signature(simsweep.audit).parameters)
+    assert flags - {"json", "for_python"} == arguments - {"keys"}
+
+
+def test_python_prices_an_audit_and_compares_the_steps_that_it_names(server, tmp_path):
+    def gives(seen):
+        if "action" not in json.dumps(seen.body.get("response_format")):
+            return Say("What?")
+        return Say(json.dumps({"action": seen.step * ("by 2 " in seen.prompt)}))
+
+    server.behaviour = gives
+    grid = {"environment.public_goods.multiplier": [1.5, 2]}
+    game = model_game(server, replicates=2, sweep={"grid": grid})
+    (tmp_path / "study.yaml").write_text(json.dumps(game))
+    claim = {"metric": "mean_contribution", "by": "multiplier", "set": {"steps": 4}}
+    assert audit(tmp_path, **claim, price=True)["model_calls"] == 3 * 32
+    assert server.seen == []
+    found = audit(tmp_path, **claim, steps="1:2", tables=True, changed_models="keep")
+    assert found["cells"][0]["diff"] == 1.5
+    runs = rows(simsweep.Results(tmp_path / "out"), "runs")
+    assert {run["variant"] for run in runs} == {cell["variant"] for cell in found["cells"]}
 
 
 def test_a_variant_that_names_nothing_is_refused(server):
