@@ -43,14 +43,9 @@ def check_outcomes(plan: Plan, registry: Registry, also: Sequence[str] = ()) -> 
     wanted |= {name: "" for name in used if name not in own and not split_metric(name, questions)}
     for name, given in plan.hypotheses.items():
         try:
-            hypothesis = validate(Hypothesis, given, ())
-            check_levels(plan, hypothesis.by, [hypothesis.baseline, hypothesis.level])
-            for column, value in hypothesis.where.items():
-                check_levels(plan, column, [value])
-            if hypothesis.metric not in (*own, LENGTH) and not split_metric(
-                hypothesis.metric, questions
-            ):
-                wanted[hypothesis.metric] = f"hypotheses.{name}"
+            metric = given["metric"]
+            if metric not in (*own, LENGTH) and not split_metric(metric, questions):
+                wanted[metric] = f"hypotheses.{name}"
         except InputError as error:
             raise InputError(f"hypotheses.{name}: {error}") from None
     for outcome in plan.outcomes:
@@ -80,6 +75,20 @@ def check_outcomes(plan: Plan, registry: Registry, also: Sequence[str] = ()) -> 
             )
             what = f"{user}: the world has no" if user else "There is no outcome or"
             raise InputError(f"{what} metric {brief(name)}. {hint}")
+
+
+def unmet_hypotheses(plan: Plan) -> dict[str, str]:
+    """Return, by name, what each hypothesis compares that the plan's conditions do not have."""
+    unmet = {}
+    for name, given in plan.hypotheses.items():
+        try:
+            hypothesis = validate(Hypothesis, given, ())
+            check_levels(plan, hypothesis.by, [hypothesis.baseline, hypothesis.level])
+            for column, value in hypothesis.where.items():
+                check_levels(plan, column, [value])
+        except InputError as error:
+            unmet[name] = str(error)
+    return unmet
 
 
 def check_levels(plan: Plan, column: str, values: Sequence[Any]) -> None:

@@ -4,6 +4,7 @@ They call no model, go as far as a fraction of a second allows, and also show wh
 """
 
 import asyncio
+import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from sim_core.dry_run.alike import Twins, conditions_to_compare
-from sim_core.dry_run.outcome_names import check_outcomes
+from sim_core.dry_run.outcome_names import check_outcomes, unmet_hypotheses
 from sim_core.dry_run.playthrough import DryRuns, OutOfTime
 from sim_core.dry_run.repeatability import Repeats, conditions_to_try, fixed_seeds
 from sim_core.errors import InputError
@@ -48,17 +49,34 @@ def tried(
     """Return a plan that has passed its dry runs, and has these `outcomes` or metrics."""
     with reading.resolving(changes) as ((plan, notices), registry):
         check_outcomes(plan, registry, outcomes)
-        trial = _Trial(plan, registry)
-        if not (trial.to_try or trial.to_compare):
-            return Resolved(plan, notices)
-        from sim_core.dry_run.forked import in_a_fork
+        trial, found = _Trial(plan, registry), _Findings()
+        if is_needed := bool(trial.to_try or trial.to_compare):
+            from sim_core.dry_run.forked import in_a_fork
 
-        found = [_Findings(), *in_a_fork(trial.findings, MOST_S)][-1]
+            found = [found, *in_a_fork(trial.findings, MOST_S)][-1]
+    notices = [*notices, *_left_untested(reading, plan)]
+    if not is_needed:
+        return Resolved(plan, notices)
     if found.refusal:
         raise InputError(found.refusal)
     inputs = plan.plugin_inputs | (found.inputs or {})
     plan = replace(plan, plugin_inputs=inputs, untried=bool(trial.to_try) and not found.tried)
     return Resolved(plan, [*notices, *fixed_seeds(plan), *found.notices])
+
+
+def _left_untested(reading: Reading, plan: Plan) -> list[str]:
+    """Name the hypotheses that only the whole sweep can test, and refuse those that it cannot."""
+    if not (unmet := unmet_hypotheses(plan)):
+        return []
+    mistakes = unmet
+    with contextlib.suppress(InputError), reading.resolving(unnarrowed=True) as ((whole, _), _):
+        mistakes = unmet_hypotheses(whole)
+    for name in (name for name in unmet if name in mistakes):
+        raise InputError(f"hypotheses.{name}: {mistakes[name]}")
+    return [
+        f"The hypothesis {name} is left untested, as this part of the sweep lacks what it compares."
+        for name in unmet
+    ]
 
 
 class _Trial:

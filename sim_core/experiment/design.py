@@ -60,11 +60,21 @@ class Variant:
 
 
 class Design:
-    """An experiment before its worlds and policies are known. Raises `InputError`."""
+    """An experiment before its worlds and policies are known. Raises `InputError`.
+
+    With `unnarrowed`, a path that the file sweeps keeps its values, whatever the flags give it.
+    """
 
     def __init__(
-        self, root: Node, source: str, sets: Sequence[str] = (), sweeps: Sequence[str] = ()
+        self,
+        root: Node,
+        source: str,
+        sets: Sequence[str] = (),
+        sweeps: Sequence[str] = (),
+        *,
+        unnarrowed: bool = False,
     ) -> None:
+        self._unnarrowed = unnarrowed
         self._root = root
         self._source = source
         self._set_paths: list[KeyPath] = []
@@ -284,6 +294,9 @@ class Design:
     def _claim(self, text: str, place: str) -> KeyPath | None:
         """Return the keys of a path that the file sweeps, or None if a flag has taken it over."""
         path = self._sweepable(text, place, from_file=True)
+        if self._unnarrowed:
+            self._flags.pop(path, None)
+            return path
         if path in self._set_paths:
             self.notices.append(f"--set fixes {text}, so it is not swept.")
         elif path in self._flags:

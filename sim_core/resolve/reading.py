@@ -68,21 +68,26 @@ class Reading:
 
     @contextlib.contextmanager
     def resolving(
-        self, changes: Mapping[str, Any] | None = None, more: Sequence[str] = ()
+        self,
+        changes: Mapping[str, Any] | None = None,
+        more: Sequence[str] = (),
+        *,
+        unnarrowed: bool = False,
     ) -> Iterator[tuple[Resolved, Registry]]:
         """Give the plan and the registry, while the plug-ins are imported.
 
         `changes` take the place of the file's own top-level keys, and of what `--set` gave them.
-        `more` are further values of `--set`.
+        `more` are further values of `--set`. With `unnarrowed`, the file's sweep stays whole.
         """
         root, design, self._design = self._root, self._design, None
-        sets = [text for text in self._sets if re.split("[.=]", text)[0] not in (changes or {})]
+        fixed = {*(changes or {}), *["sweep"] * unnarrowed}
+        sets = [text for text in self._sets if re.split("[.=]", text)[0] not in fixed]
         if changes:
             parts = {key: node for key, node in root.parts.items() if key not in changes}
             root = Node({**root.value, **changes}, root.line, parts)
         sets += more
-        if changes or more or design is None:
-            design = Design(root, self._source, sets, self._sweeps)
+        if fixed or more or design is None:
+            design = Design(root, self._source, sets, self._sweeps, unnarrowed=unnarrowed)
         with registry_with(self._plugins) as registry:
             plan, notices = Planner(design, registry, self._files).plan(self._name, self._plugins)
             origin = origin_of(plan, self._content, root.value, sets, self._sweeps)

@@ -9,6 +9,7 @@ from scipy import stats
 import simsweep
 from benchmarks.fake_model import Say
 from simsweep import InputError
+from tests.support.experiments import rule_game
 from tests.support.studies import (
     answer,
     model_at,
@@ -307,6 +308,29 @@ def test_a_hypothesis_that_names_nothing_is_refused(change, message, server):
     hypothesis = {"metric": "support", "by": "job", "expect": "higher"} | change
     with pytest.raises(InputError, match=f"hypotheses.h: .*{message}"):
         simsweep.check(json.loads(json.dumps(vignette(server, hypotheses={"h": hypothesis}))))
+
+
+def narrowable(**change):
+    hypothesis = {"metric": "mean_payoff", "by": "multiplier", "expect": "higher", "baseline": 1.5}
+    grid = {"environment.public_goods.multiplier": [1.5, 2, 3]}
+    return rule_game(replicates=2, sweep={"grid": grid}, hypotheses={"h": hypothesis | change})
+
+
+@pytest.mark.parametrize("flag", ["--set=multiplier=2", "--sweep=multiplier=2,3", "--set=sweep=null"])
+def test_a_narrowed_sweep_runs_and_leaves_its_hypothesis_untested(flag, lab):
+    lab.write(narrowable())
+    ran = lab.call("run", lab.file, flag, "--engine=local", "--workers=1", "--out=out")
+    assert (ran.code, "h: untested" in ran.out) == (0, True)
+    assert "The hypothesis h is left untested" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"by": "multipler"}, "Did you mean 'multiplier'"), ({"level": 4}, "has no level")],
+)
+def test_narrowing_a_sweep_hides_no_mistake_in_a_hypothesis(change, message):
+    with pytest.raises(InputError, match=f"hypotheses.h: .*{message}"):
+        simsweep.check(narrowable(**change), set={"multiplier": 2})
 
 
 def test_the_summary_keeps_the_arms_of_a_fork_apart(server, tmp_path):
