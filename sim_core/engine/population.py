@@ -101,6 +101,8 @@ class Population:
 
     def join(self, active: ActiveAgents, answers: Sequence[Any]) -> tuple[Array, Array | None]:
         """Return everyone's action, and status unless all are `OK`. Raises `RunFailed`."""
+        if not answers:  # As in a world without agents.
+            return np.zeros((0, *self._form[1]), self._form[0]), None
         parts: list[Array] = []
         status, kinds = None, self.action_types
         for members in active.by_group:
@@ -114,7 +116,7 @@ class Population:
             if answer.shape != members.shape + kind.shape:
                 raise self._broken(members, f"an array of shape {answer.shape}")
             parts.append(answer)
-        if not (self._range and active.in_order and parts):
+        if not (self._range and active.in_order):
             self._check(active, parts, status)
             return self._scattered(active, parts), status
         actions = np.concatenate(parts)

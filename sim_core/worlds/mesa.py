@@ -88,6 +88,14 @@ class Mesa(WrappedModel):
     def done(self) -> bool:
         return not self._model.running
 
+    def teardown(self) -> None:
+        # Mesa keeps models and cells for good, and so their agents and all that was collected.
+        vars(self._model).clear()
+        if space := sys.modules.get("mesa.discrete_space"):
+            for method in vars(space.Cell).values():
+                if hasattr(method, "cache_clear"):
+                    method.cache_clear()
+
     def get_state(self) -> dict[str, Any]:
         return {"step": self._step}
 

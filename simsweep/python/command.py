@@ -105,7 +105,7 @@ def _server() -> ForkServer:
             env |= process_tuning.plain_allocation()
             modules = ["simsweep.python.preload"]
             if (mesa := sys.modules.get("mesa")) and packages in Path(mesa.__file__ or "").parents:
-                modules.append("mesa")  # Or the command would import it, and then each worker.
+                modules.insert(0, "mesa")  # Or the command would import it, and then each worker.
             # A command stops in order when its standard input ends, as it does if we are killed.
             _servers[key] = ForkServer(modules, env, stop_themselves=True)
         return _servers[key]

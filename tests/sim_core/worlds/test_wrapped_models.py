@@ -1,3 +1,4 @@
+import gc
 import importlib
 import json
 import random
@@ -204,3 +205,17 @@ def test_a_fork_of_a_mesa_model_takes_its_steps_again_to_the_same_state(sweep, t
     control, taxed = swept.rows("runs")
     assert (taxed["tax"], taxed["total"]) == (1, control["total"])
     assert len(swept.rows("mesa_agents")) == 2 * 5 * 3
+
+
+def test_a_mesa_model_whose_run_has_ended_takes_no_memory():
+    def savers():
+        gc.collect()
+        return sum(type(one).__name__ == "MoneyAgent" for one in gc.get_objects())
+
+    before = savers()
+    model = "mesa.examples.basic.boltzmann_wealth_model.model:BoltzmannWealth"
+    with simsweep.EnvRouter({"mesa": {"model": model, "kwargs": {"n": 7}}}, agents=1) as router:
+        router.step()
+        assert savers() == before + 7
+    del router
+    assert savers() == before
