@@ -9,7 +9,7 @@ from sim_core.experiment.spec import Run
 
 MAX_RUNS_PER_PACK = 50_000
 # A warm worker's share goes out in ever smaller packs, so that one that is ahead can take more.
-TAPER = (4, 2, 1, 1)
+TAPER = (8, 4, 2, 1, 1)
 
 
 @dataclass(eq=False)
