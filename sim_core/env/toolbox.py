@@ -143,7 +143,10 @@ class Toolbox:
             yield
         finally:
             if marks() != before:
-                raise RunFailed(f"The tool {name} is readonly, but records rows or draws from rng.")
+                raise RunFailed(
+                    f"The tool {name} is readonly, but records rows, draws from rng, or calls "
+                    "tell, reward, spawn or remove. Take away its readonly=True."
+                )
 
     @contextlib.contextmanager
     def transaction(self, tool: str | None = None, *, keep: bool = True) -> Iterator[None]:

@@ -89,7 +89,7 @@ class Mesa(WrappedModel):
         return not self._model.running
 
     def teardown(self) -> None:
-        # Mesa keeps models and cells for good, and so their agents and all that was collected.
+        # Mesa 3.3 keeps models and cells for good, and so their agents and all that was collected.
         vars(self._model).clear()
         if space := sys.modules.get("mesa.discrete_space"):
             for method in vars(space.Cell).values():
