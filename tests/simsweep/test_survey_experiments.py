@@ -316,7 +316,9 @@ def narrowable(**change):
     return rule_game(replicates=2, sweep={"grid": grid}, hypotheses={"h": hypothesis | change})
 
 
-@pytest.mark.parametrize("flag", ["--set=multiplier=2", "--sweep=multiplier=2,3", "--set=sweep=null"])
+@pytest.mark.parametrize(
+    "flag", ["--set=multiplier=2", "--sweep=multiplier=2,3", "--set=sweep=null"]
+)
 def test_a_narrowed_sweep_runs_and_leaves_its_hypothesis_untested(flag, lab):
     lab.write(narrowable())
     ran = lab.call("run", lab.file, flag, "--engine=local", "--workers=1", "--out=out")
