@@ -61,7 +61,7 @@ class Cluster:
         self._nodes: list[dict[str, Any]] = []
         self._sweep: SweepCoordinator | None = None
         self.environment = job_environment()
-        self.background = ThreadPoolExecutor()
+        self._seeing_out = ThreadPoolExecutor()
 
     @property
     def cores(self) -> int:
@@ -147,6 +147,10 @@ class Cluster:
             job.details = {"status": "FAILED", "message": f"Ray did not take the job: {said}"}
         return job
 
+    def see_out(self, job: "RayJob") -> None:
+        """Wait in the background for a job to end, and kill it if it does not."""
+        self._seeing_out.submit(lambda: job.wait(FINISH_S) or job.kill())
+
     def request(self, method: str, path: str, **options: Any) -> Any:
         """Return the JSON that the API answers with. Raises `httpx.HTTPError` or `ValueError`."""
         response = self._http.request(method, f"{self.address}/api/{path}", **options)
@@ -154,7 +158,7 @@ class Cluster:
 
     def close(self) -> None:
         """Let go of the cluster, once Ray has recorded the end of the finished jobs."""
-        self.background.shutdown()
+        self._seeing_out.shutdown()
         self._http.close()
 
     def _node_cores(self) -> list[int]:
@@ -211,7 +215,7 @@ class RayJob:
 
     def finish(self) -> None:
         """See to it, in the background, that the job ends and so frees its core."""
-        self._cluster.background.submit(lambda: self.wait(FINISH_S) or self.kill())
+        self._cluster.see_out(self)
 
     def stop(self) -> None:
         """Ask Ray to stop the job, without waiting for its end."""
