@@ -168,19 +168,20 @@ class Folder:
                 raise BlockingIOError
             yield
 
-    def is_locked(self, name: str) -> bool:
-        """Return whether anyone holds that lock now."""
+    def is_locked(self, name: str, *, untouched: bool = False) -> bool:
+        """Return whether anyone holds that lock now, by taking it for an instant.
+
+        To leave it `untouched`, the system is asked. Linux lists no holder in another container.
+        """
+        if untouched:
+            return self._has_listed_holder(name)
         try:
             with self.disk.lock(self._path / name):
                 return False
         except OSError as error:
             return isinstance(error, BlockingIOError)
 
-    def looks_locked(self, name: str) -> bool:
-        """Return whether the system lists a holder of that lock, without trying to take it.
-
-        Linux does not list one in another container.
-        """
+    def _has_listed_holder(self, name: str) -> bool:
         try:
             with (self._path / name).open("rb") as file:
                 inode = os.fstat(file.fileno()).st_ino

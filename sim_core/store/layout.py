@@ -98,9 +98,9 @@ def owned(folder: Folder) -> Iterator[list[str]]:
         yield [MARKER] if existed and unmarked else []
 
 
-def is_busy(folder: Folder) -> bool:
-    """Return whether a sweep owns the folder now."""
-    return folder.is_locked(LOCK)
+def is_busy(folder: Folder, *, untouched: bool = False) -> bool:
+    """Return whether a sweep owns the folder now. `untouched` is as for `Folder.is_locked`."""
+    return folder.is_locked(LOCK, untouched=untouched)
 
 
 def _marked_format(folder: Folder) -> int | None:

@@ -101,12 +101,9 @@ class RemoteFolder(Folder):
             lease.release()
             self._lease = None
 
-    def is_locked(self, name: str) -> bool:
-        return Lease(self._bucket, self._key(name), self.root).is_held()
-
-    def looks_locked(self, name: str) -> bool:
+    def is_locked(self, name: str, *, untouched: bool = False) -> bool:
         """Return whether the lease is held, which only takes reading it."""
-        return self.is_locked(name)
+        return Lease(self._bucket, self._key(name), self.root).is_held()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RemoteFolder, (self.root, self._lent)

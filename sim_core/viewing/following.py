@@ -42,7 +42,7 @@ class Follower:
         if (stamp := self._experiment_stamp()) is None or stamp != self._stamp:
             self.view = View(given_in(self.folder), Catalog(self.folder))
             self._stamp, self.version = stamp, self.version + 1
-        is_live = self.folder.looks_locked(layout.LOCK)
+        is_live = layout.is_busy(self.folder, untouched=True)
         if self.view.catalog.refresh() or is_live != self.view.live:
             self.view.live, self.version = is_live, self.version + 1
 
