@@ -37,6 +37,7 @@ class CommandCalls:
 
     def calls_of(self, run: Run) -> Calls:
         """Return what calls the models of `run`, in its history. Raises `InputError`."""
+        self._sweep.set_aside.expect_questions(run)
         models = run.condition.spec.models
         endpoints = {name: self._endpoint(name, settings) for name, settings in models.items()}
         return Calls(run, History(self._journal, self._sweep.replies_of(run.history)), endpoints)

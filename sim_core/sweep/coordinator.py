@@ -120,9 +120,10 @@ class SweepCoordinator:
         keys.protect(model for _, model in named)
         self._save_given()
         limiters = {limiter_key(name, model): ModelLimiter(name, model) for name, model in named}
-        self._set_aside = SetAside(self._todo.condition_of)
+        self.set_aside = SetAside()
+        self.set_aside.expect_runs(self._todo.runs.values())
         self._scheduler = PermitScheduler(
-            limiters, self._budget, self._reported, self._set_aside, self.notice
+            limiters, self._budget, self._reported, self.set_aside, self.notice
         )
         self.server = JobServer(options.host, self._scheduler, self.notice)
         self._batches = Batches(self, self._budget)
@@ -132,8 +133,8 @@ class SweepCoordinator:
     @property
     def halt(self) -> Halt | None:
         """Why the sweep is stopping short, or will end with runs left, if it is."""
-        if self._set_aside and not self._scheduler.halt:
-            return Halt("paused", f"{self._set_aside.explanation()} {AGAIN}")
+        if self.set_aside and not self._scheduler.halt:
+            return Halt("paused", f"{self.set_aside.explanation()} {AGAIN}")
         return self._scheduler.halt or self._refusal
 
     @property
@@ -182,6 +183,7 @@ class SweepCoordinator:
             with self._lock:
                 left = [run for run in new if self.view.status(run) != "done"]
                 self._todo.add(left, len(self.view.runs))
+                self.set_aside.expect_runs(left)
                 self._compacted = False
                 self.view.given = replace(
                     self.view.given, reused=self.view.given.reused + len(new) - len(self._todo)
@@ -238,7 +240,7 @@ class SweepCoordinator:
             return []
         with self._lock:
             left = (run for run in pack.runs if run.run_id in self._todo.runs)
-            return [run for run in left if run.run_id not in self._set_aside]
+            return [run for run in left if run.run_id not in self.set_aside]
 
     def step_of(self, run: Run) -> int:
         """Return the step of the checkpoint from which `run` would continue, or 0."""

@@ -1,9 +1,10 @@
 """Sets aside the runs whose own requests keep failing, so that they hold up no others."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable
 
 from sim_core.errors import brief
+from sim_core.experiment.spec import Run
 
 # A condition that has had a run set aside gets this many tries per request, and no patience.
 TRIES_WHEN_SUSPECT = 3
@@ -15,10 +16,10 @@ MOST_NAMED = 5
 
 
 class SetAside:
-    """`condition_of` gives a run's condition in words. Other threads only read."""
+    """Must be told of a run before its first request. Other threads only do that, and read."""
 
-    def __init__(self, condition_of: Callable[[str], str]) -> None:
-        self._condition_of = condition_of
+    def __init__(self) -> None:
+        self._named: dict[str, str] = {}  # Each run's condition, in words.
         self._failing_since: dict[str, float] = {}
         self._runs: set[str] = set()
         self._in_a_row: Counter[str] = Counter()
@@ -38,6 +39,16 @@ class SetAside:
     def is_outage(self) -> bool:
         """Whether so many runs have failed in a row that their requests cannot be the cause."""
         return self._streak >= MOST_IN_A_ROW
+
+    def expect_runs(self, runs: Iterable[Run]) -> None:
+        """Take note of the conditions of those of `runs` that call a model."""
+        for run in (run for run in runs if run.condition.spec.models):
+            arm = run.condition.arm
+            self._named[run.run_id] = run.condition.label + f" (arm {arm})" * bool(arm)
+
+    def expect_questions(self, asking: Run) -> None:
+        """Take note of questions that the command asks. Together they count as one condition."""
+        self._named[asking.run_id] = "(a judge's or an audit's questions)"
 
     def answered(self, run_id: str) -> None:
         """Note that a run has had a reply."""
@@ -64,3 +75,6 @@ class SetAside:
             f"{', '.join(names[:MOST_NAMED])}{more}. Unless the server was down, it fails on "
             "their prompts. When that is mended,"
         )
+
+    def _condition_of(self, run_id: str) -> str:
+        return self._named.get(run_id, "")

@@ -18,7 +18,6 @@ class WorkLeft:
         self.runs: dict[str, Run] = {}
         self.failed = self._found = 0
         self._shares: dict[str, float] = {}
-        self._calling_models: dict[str, Run] = {}
         runs, total = view.unfinished(), len(view.runs)
         if only is not None:
             wanted = only | {run.control_id for run in view.runs if run.run_id in only}
@@ -36,7 +35,6 @@ class WorkLeft:
     def add(self, runs: list[Run], total: int) -> None:
         """Take up further runs, which bring the sweep to `total`."""
         self.runs.update((run.run_id, run) for run in runs)
-        self._calling_models.update((run.run_id, run) for run in runs if run.condition.spec.models)
         self.total, self._found = total, self._found + len(runs)
 
     def note(self, news: Iterable[Progress]) -> None:
@@ -48,9 +46,3 @@ class WorkLeft:
                 self._shares.pop(progress.run_id, None)
             elif run := self.runs.get(progress.run_id):
                 self._shares[run.run_id] = progress.step / run.condition.spec.steps
-
-    def condition_of(self, run_id: str) -> str:
-        """Return in words the condition of a run that calls a model, or else that it is no run."""
-        if run := self._calling_models.get(run_id):
-            return run.condition.label + f" (arm {run.condition.arm})" * bool(run.condition.arm)
-        return "" if run_id in self.runs else "(a judge's or an audit's questions)"
