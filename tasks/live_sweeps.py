@@ -22,7 +22,7 @@ class LiveSweep(NamedTuple):
 
     def next_round(self) -> list[int]:
         """Take up the packs of the sweep's next round, and return their numbers."""
-        if not self.sweep.next_round():
+        if not self.sweep.rounds.advance():
             return []
         self.packs.clear()
         self.packs.update({pack.number: pack for pack in self.sweep.packs()})

@@ -16,7 +16,6 @@ from sim_core.analysis.snapshot import Snapshot
 from sim_core.errors import InputError, Paused, brief, suggest
 from sim_core.experiment.spec import OutcomeSpec, Plan, Run
 from sim_core.judging.verdicts import judge_runs, unjudged
-from sim_core.store.disk import Folder
 from sim_core.store.view import View
 from sim_core.sweep.command_calls import command_calls
 from sim_core.sweep.coordinator import SweepCoordinator
@@ -26,28 +25,29 @@ Rule = Callable[[Snapshot], Plan | None]
 
 
 class OutcomeReview:
-    """A coordinator's `Review`. It works out each run's outcomes once."""
+    """A sweep's `Review`. It works out each run's outcomes once."""
 
-    def __init__(self, folder: Folder, notice: Callable[[str], None], rule: Rule | None) -> None:
+    def __init__(
+        self, sweep: SweepCoordinator, notice: Callable[[str], None], rule: Rule | None
+    ) -> None:
         self.grows = rule is not None
-        self._folder, self._rule = folder, rule
+        self._sweep, self._folder, self._rule = sweep, sweep.folder, rule
         self._notice = functools.cache(notice)  # So that each is said once.
         self._tried: set[tuple[str, str]] = set()
         self._latest: Plan | None = None
 
-    def judge(self, sweep: SweepCoordinator) -> None:
+    def judge(self) -> None:
         """Have the judges see the done runs. One that cannot be judged is tried once."""
-        view = sweep.view
+        view = self._sweep.view
         due = [(outcome, self._untried(view, outcome)) for outcome, _ in view.given.plan.judges]
         if due := [(outcome, runs) for outcome, runs in due if runs]:
-            asyncio.run(self._judge_all(sweep, due))
+            asyncio.run(self._judge_all(due))
 
     def _untried(self, view: View, outcome: OutcomeSpec) -> list[Run]:
         return [r for r in unjudged(view, outcome) if (outcome.name, r.run_id) not in self._tried]
 
-    async def _judge_all(
-        self, sweep: SweepCoordinator, due: list[tuple[OutcomeSpec, list[Run]]]
-    ) -> None:
+    async def _judge_all(self, due: list[tuple[OutcomeSpec, list[Run]]]) -> None:
+        sweep = self._sweep
         async with command_calls(sweep, may_batch=True) as session:
             for outcome, runs in due:
                 # A pause is for a batch, or else the sweep's `halt` says why.

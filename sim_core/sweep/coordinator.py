@@ -3,13 +3,12 @@
 import contextlib
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from sim_core.errors import InputError, StoreUnwritable
+from sim_core.errors import StoreUnwritable
 from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Plan, Run
 from sim_core.job.messages import JobSpec, job_spec_name
@@ -24,7 +23,7 @@ from sim_core.store.frames import Damaged, save
 from sim_core.store.journal import Place, reported_name, scan_log
 from sim_core.store.opening import last_given
 from sim_core.store.records import RELEASE, Entry, Progress
-from sim_core.store.writer import CommitWriter
+from sim_core.sweep.attempt_logs import AttemptLogs
 from sim_core.sweep.batching import Batches
 from sim_core.sweep.budget import BudgetAccount
 from sim_core.sweep.failures import record_failures
@@ -35,11 +34,13 @@ from sim_core.sweep.packing import Pack, pack_runs
 from sim_core.sweep.permit_scheduler import AGAIN, Halt, PermitScheduler
 from sim_core.sweep.recovery import recover, remove_orphans, seal
 from sim_core.sweep.reported_models import ReportedModels
+from sim_core.sweep.rounds import Review, Rounds
 from sim_core.sweep.set_aside import SetAside
 from sim_core.sweep.stored_runs import models_of, outdated_runs, view_to_show
 from sim_core.sweep.work_left import WorkLeft
 
-LOOK_S = 0.25
+Reviewer = Callable[["SweepCoordinator"], Review]
+"""Makes the review of a sweep."""
 
 
 class Attempt(NamedTuple):
@@ -62,13 +63,17 @@ class SweepProgress(NamedTuple):
 
 @contextlib.contextmanager
 def own(
-    folder: Folder, plan: Plan, options: Options, notice: Callable[[str], None]
+    folder: Folder,
+    plan: Plan,
+    options: Options,
+    notice: Callable[[str], None],
+    reviewer: Reviewer | None = None,
 ) -> Iterator["SweepCoordinator"]:
     """Own `folder` for `plan`. Raises `InputError` if it is busy, foreign or too new."""
     with layout.owned(folder) as mended:
         for name in mended:
             notice(f"{name} is damaged or missing. It is written anew.")
-        sweep = SweepCoordinator(folder, plan, options, notice)
+        sweep = SweepCoordinator(folder, plan, options, notice, reviewer)
         try:
             yield sweep
         finally:
@@ -76,18 +81,27 @@ def own(
 
 
 class SweepCoordinator:
-    """Hands out attempts and takes in what they commit. Any thread may call it."""
+    """Hands out attempts and takes in what they commit. Any thread may call it.
+
+    Once all its packs have ended, its `rounds` say whether more follow.
+    """
 
     def __init__(
-        self, folder: Folder, plan: Plan, options: Options, notice: Callable[[str], None]
+        self,
+        folder: Folder,
+        plan: Plan,
+        options: Options,
+        notice: Callable[[str], None],
+        reviewer: Reviewer | None,
     ) -> None:
         self.folder, self.plan, self.options = folder, plan, options
         self._show, self._said = notice, set[str]()
         self._lock = threading.RLock()
         earlier = last_given(folder)
-        self.view, self._journal, spent, self._last_attempt = recover(
+        self.view, self._journal, spent, last_attempt = recover(
             folder, plan, options.changed_plugins, self.notice
         )
+        self._logs = AttemptLogs(folder, last_attempt)
         self._budget = BudgetAccount(folder, spent, plan.budget_calls, plan.budget_usd)
         self._reported = ReportedModels(
             self.view.given, self._journal.reported(), options.changed_models, self._save_given
@@ -97,20 +111,18 @@ class SweepCoordinator:
         # The hash of each plug-in's source, and the one that it has here, with its inputs.
         pairs = zip(plan.conditions, self.view.given.plan.conditions, strict=True)
         self._codes = {given.code: here.code for given, here in pairs}
-        self._is_growing = bool(options.review and options.review.grows and options.only is None)
-        self._refusal: Halt | None = None
-        while self._is_growing and self._is_complete():
-            self._grow()  # Through the rounds of earlier commands.
+        review = reviewer(self) if reviewer else None
+        self.rounds = Rounds(self, review, may_grow=options.only is None)
+        self.rounds.catch_up()
         reused = self.view.statuses().count("done")
         self.view.given = replace(self.view.given, reused=reused)
         # What the tables and the report show.
         self.shown = self.view
-        if earlier and not self._is_growing:
+        if earlier and not self.rounds.is_growing:
             self.shown = view_to_show(
                 self.view, earlier, self.notice, pilot=options.only is not None
             )
         self._todo = WorkLeft(self.view, options.only)
-        self._open: dict[str, float] = {}  # When each attempt was last looked at.
         self._compacted = False
 
         named = self.models = self._models_to_call()
@@ -135,12 +147,12 @@ class SweepCoordinator:
         """Why the sweep is stopping short, or will end with runs left, if it is."""
         if self.set_aside and not self._scheduler.halt:
             return Halt("paused", f"{self.set_aside.explanation()} {AGAIN}")
-        return self._scheduler.halt or self._refusal
+        return self._scheduler.halt or self.rounds.refusal
 
     @property
     def stopped(self) -> bool:
         """Whether it sends no more model calls. Runs that are set aside do not stop the others."""
-        return bool(self._scheduler.halt or self._refusal)
+        return bool(self._scheduler.halt or self.rounds.refusal)
 
     @property
     def interrupted(self) -> bool:
@@ -160,7 +172,7 @@ class SweepCoordinator:
     def packs(self, *, warm: bool = False) -> list[Pack]:
         """Return the runs that are left, in packs. Those that have started come first.
 
-        There are none while an earlier command's batch is out, which `next_round` collects.
+        There are none while an earlier command's batch is out, which the next round collects.
         """
         if self._batches.pending:
             return []
@@ -168,48 +180,27 @@ class SweepCoordinator:
             runs = sorted(self._todo.runs.values(), key=lambda run: self.step_of(run) == 0)
         return pack_runs(runs, self.options.workers, self.options.runs_per_job, warm=warm)
 
-    def next_round(self) -> bool:
-        """Take up the runs that the results so far call for, and return whether there are any.
+    def exchange_batches(self) -> bool:
+        """See through the calls that wait for a batch, and return whether there were any."""
+        were_any = bool(self._batches)
+        try:
+            self._batches.exchange()
+        except StoreUnwritable as error:
+            self.stop(Halt("broken", str(error)))
+        return were_any
 
-        Call this once all packs have ended. Raises `StoreUnwritable`.
-        """
-        if self._batches:
-            self._exchange()
-            if self._todo and not self.stopped:
-                return True
-        while self._is_growing and not (self._todo or self.halt):
-            self.judge()
-            new = [] if self.halt else self._grow()
-            with self._lock:
-                left = [run for run in new if self.view.status(run) != "done"]
-                self._todo.add(left, len(self.view.runs))
-                self.set_aside.expect_runs(left)
-                self._compacted = False
-                self.view.given = replace(
-                    self.view.given, reused=self.view.given.reused + len(new) - len(self._todo)
-                )
-                self._save_given()
-            if self._todo:
-                return True
-        return False
-
-    def judge(self) -> None:
-        """Have the done runs judged, unless the sweep has halted. Raises `StoreUnwritable`."""
-        self._exchange()
-        while self.options.review and self.shown is self.view and not self.halt:
-            with self._refusing():
-                self.options.review.judge(self)
-            if not self._batches:
-                return
-            self._exchange()
-
-    def evaluate(self) -> None:
-        """Work out the outcomes, unless the tables show an earlier experiment."""
-        self.judge()
-        if self.options.review and self.shown is self.view and self.view.given.plan.outcomes:
-            with self._refusing():
-                self.view.take_up(self.options.review.evaluated(self.view))
-                self._save_given()
+    def extend(self, plan: Plan) -> None:
+        """Take up a plan that has further runs. Raises `StoreUnwritable`."""
+        with self._lock:
+            view, before = self.view, {run.run_id for run in self.view.runs}
+            view.take_up(self.as_here(plan))
+            new = [run for run in view.runs if run.run_id not in before]
+            left = [run for run in new if view.status(run) != "done"]
+            self._todo.add(left, len(view.runs))
+            self.set_aside.expect_runs(left)
+            view.given = replace(view.given, reused=view.given.reused + len(new) - len(left))
+            self._compacted = False
+            self._save_given()
 
     def take_up(self, plan: Plan, **noted: Any) -> None:
         """Make `plan` the folder's experiment, and keep what is `noted` with it."""
@@ -255,7 +246,7 @@ class SweepCoordinator:
         # Keys do not cross a network. The nodes of a remote cluster need their own.
         line = self.server.expect({}, self._variables if self.options.lends_secrets else {})
         with self._lock:
-            name = self._next_attempt()
+            name = self._logs.next_name()
             job_spec = JobSpec(
                 host=self.options.host,
                 port=self.server.port,
@@ -275,7 +266,7 @@ class SweepCoordinator:
                 turned_down=self._batches.turned_down,
             )
             save(self.folder, job_spec_name(name), job_spec, private=True)
-            self._open[name] = 0.0
+            self._logs.follow(name)
         return Attempt(name, line)
 
     def end(self, attempt: Attempt) -> None:
@@ -291,13 +282,13 @@ class SweepCoordinator:
                 self._batches.add(waiting)
         finally:
             with self._lock:
-                self._open.pop(attempt.name, None)
+                self._logs.forget(attempt.name)
                 self._take_in([attempt.name])
 
     def journal(self, entries: list[Entry]) -> None:
         """Make a batch's replies durable, unless they are. Raises `StoreUnwritable`."""
         with self._lock:
-            self._journal.append(self._next_attempt(), entries)
+            self._journal.append(self._logs.next_name(), entries)
             for model, served_by in dict.fromkeys((e.model, e.reply.served_by) for e in entries):
                 name = reported_name(model, served_by)
                 if name and not self._reported.admits(model, name):
@@ -306,7 +297,7 @@ class SweepCoordinator:
     def fail(self, runs: list[Run], error: str) -> None:
         """Record that runs failed in a way that their job could not report."""
         with self._lock:
-            writer = self._own_attempt()
+            writer = self._logs.without_job()
             record_failures(writer, self.view, self._journal, runs, error)
             self._take_in([writer.attempt])
 
@@ -314,7 +305,7 @@ class SweepCoordinator:
         """Take in the latest commits, and return how far the sweep is."""
         with self._lock:
             try:
-                self._take_in(self._due())
+                self._take_in(self._logs.due())
             except StoreUnwritable as error:  # A bucket can also fail to be read.
                 self.stop(Halt("broken", str(error)))
             todo, scheduler = self._todo, self._scheduler
@@ -328,7 +319,9 @@ class SweepCoordinator:
                 return
             self._compacted, view = True, self.shown
         try:
-            self.evaluate()
+            if evaluated := self.rounds.evaluated():
+                self.view.take_up(evaluated)
+                self._save_given()
             self._compacted = True  # The judges' commits are in the view by now.
             try:
                 replaced = compact(self.folder, view)
@@ -357,40 +350,6 @@ class SweepCoordinator:
             if self.halt or self.view.given.redoing_models:
                 self._save_given()
 
-    def _exchange(self) -> None:
-        try:
-            self._batches.exchange()
-        except StoreUnwritable as error:
-            self.stop(Halt("broken", str(error)))
-
-    def _grow(self) -> list[Run]:
-        """Have the view take in the next round's runs, if there is one, and return them."""
-        assert self.options.review
-        plan, before = None, {run.run_id for run in self.view.runs}
-        with self._refusing():
-            plan = self.options.review.grown(self.view)
-        if plan is None:
-            self._is_growing = False
-            return []
-        with self._lock:
-            self.view.take_up(self.as_here(plan))
-        return [run for run in self.view.runs if run.run_id not in before]
-
-    def _is_complete(self) -> bool:
-        view = self.view
-        verdicts = (
-            state for outcome, _ in self.plan.judges for _, state in view.judgements(outcome)
-        )
-        return not view.unfinished() and all(verdicts)
-
-    @contextlib.contextmanager
-    def _refusing(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            again = "The finished runs are kept. Mend that, and run the experiment again."
-            self._refusal = self._refusal or Halt("refused", f"{keys.redact(str(error))}\n{again}")
-
     def _save_given(self) -> None:
         for view in (self.view, self.shown):
             view.given = self._reported.noted_in(view.given)
@@ -407,30 +366,10 @@ class SweepCoordinator:
 
     def _start_over(self, runs: list[Progress]) -> None:
         if runs:
-            writer = self._own_attempt()
+            writer = self._logs.without_job()
             anew = (Progress(p.run_id, p.history, "paused", 0, 0, release=RELEASE) for p in runs)
             writer.commit(list(anew), {}, {})
             self.view.catalog.refresh([writer.attempt])
-
-    def _own_attempt(self) -> CommitWriter:
-        """Return the writer of an attempt that has no job."""
-        name = self._next_attempt()
-        layout.journal_log(self.folder, name).seal()  # An attempt without one has lost it.
-        return CommitWriter(self.folder, name)
-
-    def _next_attempt(self) -> str:
-        self._last_attempt += 1
-        return f"{self._last_attempt:06}"
-
-    def _due(self) -> list[str]:
-        """Return the open attempts to look at now: in a bucket, one at a time, in turn."""
-        if not self.folder.is_remote:
-            return sorted(self._open)
-        if not self._open or time.monotonic() < max(self._open.values()) + LOOK_S:
-            return []
-        name = min(self._open, key=self._open.__getitem__)
-        self._open[name] = time.monotonic()
-        return [name]
 
     def _take_in(self, attempts: list[str]) -> None:
         if news := self.view.catalog.refresh(attempts):
@@ -439,7 +378,7 @@ class SweepCoordinator:
 
     def _models_to_call(self) -> list[tuple[str, Model]]:
         named = models_of(
-            self.view.runs if self._is_growing else self._todo.runs.values(),
+            self.view.runs if self.rounds.is_growing else self._todo.runs.values(),
             self.plan if self._todo else None,
         )
         for name, model in named if self.options.lends_secrets else ():

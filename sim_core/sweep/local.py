@@ -38,7 +38,7 @@ def run_locally(sweep: SweepCoordinator, server: ForkServer | None = None) -> No
     with contextlib.closing(server), ThreadPoolExecutor(sweep.options.workers) as pool:
         try:
             list(pool.map(carry, sweep.packs(warm=True)))
-            while sweep.next_round():
+            while sweep.rounds.advance():
                 list(pool.map(carry, sweep.packs(warm=True)))
         finally:
             list(pool.map(_LocalWorker.kill, workers))

@@ -131,15 +131,15 @@ def carry_out(
         host=host,
         is_all_here=is_all_here,
         only=request.only(plan) if request.only else None,
-        review=OutcomeReview(folder, notify, rule),
     )
-    with own(folder, plan, options, notify) as sweep, _interruptions() as interrupted:
+    reviewer = functools.partial(OutcomeReview, notice=notify, rule=rule)
+    with own(folder, plan, options, notify, reviewer) as sweep, _interruptions() as interrupted:
         try:
             if sweep.shown is sweep.view and request.file.suffix != FROM_PYTHON:
                 record_source(folder, request.file)
             _announce_hypotheses(sweep, notify)
             if plan.judges and not sweep.left:  # A round may wait for its verdicts.
-                _attend(sweep, SweepCoordinator.next_round, interrupted)
+                _attend(sweep, lambda _: sweep.rounds.advance(), interrupted)
             if (left := sweep.left) and not sweep.halt:
                 if cluster:
                     from sim_core.cluster.preflight import inspect_nodes
@@ -152,7 +152,7 @@ def carry_out(
                     say(f"To read the replies as they come: simsweep view {out}")
                 _attend(sweep, engine, interrupted)
             if plan.judges:
-                _attend(sweep, SweepCoordinator.judge, interrupted)
+                _attend(sweep, lambda _: sweep.rounds.judge(), interrupted)
         except (ServiceError, StoreUnwritable) as error:
             sweep.stop(Halt("broken", str(error)))
         try:

@@ -75,7 +75,7 @@ def sweep_plan(plan, folder, **options):
                     attempt_pack(sweep, pack, lambda attempt: ThreadJob(folder, attempt, errors))
                 if errors:
                     raise errors[0]
-            if not sweep.next_round():
+            if not sweep.rounds.advance():
                 break
         sweep.compact()
     return Swept(folder.root, summarise(folder, sweep.view), sweep.halt, notices)
