@@ -1,6 +1,7 @@
 """Costs, p-values and users' values as the report writes them."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import TypeVar
 
 from sim_core.analysis.naming import NONE, Writer
@@ -10,7 +11,10 @@ _Item = TypeVar("_Item")
 
 def dollars(amount: float) -> str:
     """Return a cost, with enough digits to show a small one."""
-    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.6f}".rstrip("0")
+    if amount >= 0.1 or not amount:
+        return f"${amount:,.2f}"
+    digits = f"{Decimal(f'{amount:.3g}'):f}"
+    return f"${digits:0<4}"
 
 
 def span(low: int, high: int) -> str:

@@ -14,6 +14,7 @@ import simsweep
 from benchmarks.fake_model import Say
 from sim_core.errors import InputError, without_paths
 from sim_core.report import transcripts
+from sim_core.report.wording import dollars
 from sim_core.store.layout import open_folder
 from simsweep.reporting import report_after_run
 from tests.support.experiments import model_game, plugin_game, rule_game, world_with
@@ -113,6 +114,18 @@ def test_wordings_go_by_where_they_differ_and_a_count_by_its_group(sweep):
     assert "tell “…the A Game.” and “…the B Game.”" in page.text
     assert "mean_payoff, by erratic.count" in page.text
     assert "The lines coincide." in page.text
+
+
+def test_a_small_cost_has_three_digits():
+    costs = [dollars(usd) for usd in (0, 4e-8, 0.058994, 0.09999, 1234.5)]
+    assert costs == ["$0.00", "$0.00000004", "$0.059", "$0.10", "$1,234.50"]
+
+
+def test_the_band_of_two_replicates_spans_them(sweep):
+    source = world_with("    def metrics(self):\n        return {'y': self.rng.random()}")
+    swept = sweep(plugin_game(replicates=2), plugin=source)
+    band = Page(swept).figure("y")[0]["y"]
+    assert sorted(band) == pytest.approx(sorted(swept.column("metrics", "value")), abs=1e-4)
 
 
 def test_ranges_of_large_numbers_have_no_exponent(page_of):
