@@ -1,6 +1,7 @@
 # Do pricing algorithms learn to keep prices high, and does patience matter?
 # A short form of Calvano et al. (2020). docs/validation.md has the study at full length.
 name: collusion
+replicates: 4
 steps: 4000
 
 environment:

@@ -1,5 +1,6 @@
 # How much can five fishers each take before the lake collapses?
 name: fishery
+replicates: 4  # They all agree, which shows that chance plays no part here.
 steps: 12
 
 environment:

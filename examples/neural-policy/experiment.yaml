@@ -1,6 +1,6 @@
 # Does a small neural network learn how to treat tit-for-tat and a pushover?
 name: neural-policy
-replicates: 3
+replicates: 4
 steps: 3000
 plugins: [neural.py]
 

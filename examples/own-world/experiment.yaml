@@ -1,4 +1,4 @@
-# How does attendance at a bar swing, if it is fun only when it is not crowded?
+# How widely does the crowd at a bar swing, if it is fun only when it is not crowded?
 # El Farol, as a world and a policy of your own.
 name: own-world
 replicates: 5

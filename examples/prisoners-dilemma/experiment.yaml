@@ -1,5 +1,6 @@
 # Which classic strategies do well together in the repeated prisoner's dilemma?
 name: prisoners-dilemma
+replicates: 4  # They all agree, which shows that chance plays no part here.
 steps: 200
 
 environment:
@@ -10,6 +11,9 @@ environment:
 agents:
   row: {count: 1, policy: tit_for_tat}
   column: {count: 1, policy: tit_for_tat}
+
+outcomes:
+  payoff: {mean: mean_payoff}  # Over the whole game, where a metric is that of the last step.
 
 sweep:
   grid:

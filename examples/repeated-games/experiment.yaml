@@ -27,6 +27,9 @@ models:
     max_tokens: 4000  # It must also cover a thinking model's reasoning.
     limits: {concurrency: 8}
 
+outcomes:
+  payoff: {mean: mean_payoff}  # Over the whole game, where a metric is that of the last step.
+
 sweep:
   grid:
     environment.matrix_game.payoffs:

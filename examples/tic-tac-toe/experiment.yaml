@@ -1,5 +1,6 @@
 # Does a Q-learner learn to beat random moves in PettingZoo's tic-tac-toe?
 name: tic-tac-toe
+replicates: 4
 steps: 4000                  # moves, over some 500 games
 
 environment:

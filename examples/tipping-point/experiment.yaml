@@ -1,10 +1,10 @@
 # How large must a committed minority be to change what everyone calls a thing?
 name: tipping-point
-replicates: 2
+replicates: 5
 steps: 200
 
 environment:
-  naming_game: {names: [old, new]}   # The metric share_1 is the share that last said "new".
+  naming_game: {names: [old, new]}
 
 agents:
   majority:
@@ -13,6 +13,9 @@ agents:
   committed:
     count: 50
     policy: {type: constant, action: new}
+
+outcomes:
+  new_name: {mean: share_1, steps: "-1:"}  # The share that says "new" in the end.
 
 sweep:
   grid:

@@ -1,7 +1,7 @@
 # How fast must grass regrow to feed both sheep and wolves? Agents are born and die.
 # After Wilensky's Wolf Sheep Predation (1997).
 name: wolves-and-sheep
-replicates: 3
+replicates: 5
 steps: 200
 plugins: [pasture.py]
 

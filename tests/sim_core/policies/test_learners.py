@@ -222,7 +222,7 @@ def test_a_rule_a_learner_and_a_model_resume_together_after_a_swap(server, sweep
 def test_the_neural_example_learns_to_exploit_only_the_pushover(sweep, tmp_path):
     example = ROOT / "examples/neural-policy"
     shutil.copy(example / "neural.py", tmp_path)
-    swept = sweep((example / "experiment.yaml").read_text().replace("replicates: 3", ""))
+    swept = sweep((example / "experiment.yaml").read_text().replace("replicates: 4", ""))
     against = {run["run_id"]: "tit_for_tat" in run["condition"] for run in swept.rows("runs")}
     late = [row for row in swept.rows("decisions") if row["step"] > 2500 and row["agent"] == 0]
     for retaliates in (True, False):
