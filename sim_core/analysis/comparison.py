@@ -14,7 +14,7 @@ from sim_core.analysis.effects import Effect
 from sim_core.analysis.factors import CONDITION
 from sim_core.analysis.humans import Beside, People
 from sim_core.analysis.inference import ALPHA, Reals, codes, critical
-from sim_core.analysis.naming import listed, quoted, short_names
+from sim_core.analysis.naming import listed, quoted, short_names, spelled
 from sim_core.analysis.outcomes import outcomes
 from sim_core.analysis.respondent_effects import NO_VARIANCE
 from sim_core.analysis.sample import Entries, LacksBaseline, Sample
@@ -142,7 +142,7 @@ def _compared(
     if detect is not None and not 0 < abs(detect) < math.inf:
         raise InputError("--detect takes a difference in the metric's units, other than 0.")
     sample = Sample(entries, CONDITION if against and by is None else by, where or {}, baseline)
-    names = list(map(quoted, short_names(list(map(show, sample.levels)))))
+    names = list(map(quoted, short_names(list(map(spelled, sample.levels)))))
     values, checked, warnings = _checked(sample, names)
     found = sample.effects(values, None, detect, power)
     if is_corrected := values is not entries.values:  # Their spread is not that of the runs.

@@ -8,7 +8,7 @@ from sim_core.analysis.comparison import Comparison, compare
 from sim_core.analysis.effects import Effect
 from sim_core.analysis.factors import position_in
 from sim_core.analysis.inference import ALPHA, holm
-from sim_core.analysis.naming import number_format
+from sim_core.analysis.naming import number_format, spelled
 from sim_core.analysis.snapshot import Snapshot
 from sim_core.errors import InputError
 from sim_core.experiment.mistakes import validate
@@ -145,7 +145,7 @@ def _tests(
 
 
 def _claim(one: Hypothesis, found: Comparison, level: int) -> str:
-    ours, theirs = (show(found.levels[at], 60) for at in (level, found.baseline))
+    ours, theirs = (show(spelled(found.levels[at]), 60) for at in (level, found.baseline))
     among = " and ".join(f"{key} is {show(value, 60)}" for key, value in one.where.items())
     claim = f"{one.metric} to be {one.expect} when {found.by} is {ours} than when it is {theirs}"
     return claim + f", where {among}" * bool(among)

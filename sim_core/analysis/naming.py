@@ -4,9 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 
+from sim_core.experiment.paths import show
+
 LONGEST_NAME = 36
 LONGEST_WORD = 80  # A model's name, for one, is of no use without its end.
 MINUS, NONE = "\N{MINUS SIGN}", "\N{EN DASH}"
+
+_ROUNDING = 1e-13  # What is this small beside the other numbers is what arithmetic left of zero.
 
 Writer = Callable[..., str]
 
@@ -25,6 +29,8 @@ def number_format(scale: float) -> Writer:
     def write(value: float | None, signed: bool = False) -> str:
         if value is None or not math.isfinite(value):
             return NONE
+        if decimals is not None and abs(value) < scale * _ROUNDING:
+            value = 0.0
         sign = "+" if signed and value else ""
         if decimals is None or decimals > 7 or abs(value) >= 1e12:
             text = f"{value + 0.0:{sign},.6g}"
@@ -40,6 +46,17 @@ def number_format(scale: float) -> Writer:
 def quoted(name: str) -> str:
     """Return a name in quotes, if it is several words."""
     return f"“{name}”" if " " in name else name
+
+
+def spelled(value: object) -> str:
+    """Return a swept value without JSON's quotes, such as a policy as "constant(action=C)"."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(spelled, value))}]"
+    if not isinstance(value, dict):
+        return show(value)
+    kind = value["type"] if isinstance(value.get("type"), str) else ""
+    rest = ", ".join(f"{k}={spelled(v)}" for k, v in value.items() if not (kind and k == "type"))
+    return kind + f"({rest})" * bool(rest) if kind else f"{{{rest}}}"
 
 
 def short_names(texts: Sequence[str]) -> list[str]:

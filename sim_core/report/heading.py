@@ -2,10 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from sim_core.analysis.naming import listed, shortened
+from sim_core.analysis.naming import listed, shortened, spelled
 from sim_core.errors import count
 from sim_core.experiment.events import as_written
-from sim_core.experiment.paths import show
 from sim_core.report.outline import MOST_LEVELS, Outline, Varied
 from sim_core.report.wording import span
 
@@ -78,7 +77,7 @@ def _described(outline: Outline, varied: Varied) -> Described:
     in_full = {}
     if varied.at is None:
         for name, level in zip(names[:MOST_LEVELS], varied.factor.levels, strict=False):
-            if (text := outline.public(show(level))) != name:
+            if (text := outline.public(spelled(level))) != name:
                 in_full[name] = (
                     text if len(text) <= LONGEST_VALUE else shortened(text, LONGEST_VALUE)
                 )
@@ -104,5 +103,5 @@ def _interventions(outline: Outline, arms: Varied) -> dict[str, str]:
 
 def _said(key: str, value: Any) -> str:
     if key == "set":
-        return "set " + listed([f"{path} to {show(new)}" for path, new in value.items()])
-    return f"{key} {show(value)}"
+        return "set " + listed([f"{path} to {spelled(new)}" for path, new in value.items()])
+    return f"{key} {spelled(value)}"

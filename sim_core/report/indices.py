@@ -38,9 +38,11 @@ def apportioned(outline: Outline, metric: str) -> Finding:
         headline = f"{top.parameter} accounts for more of {metric} than any other parameter"
         headline = headline if rest else f"{metric} varies with {top.parameter}"
     elif len(close) < len(rest):
-        headline = f"{listed([top.parameter, *close], 4)} account for the most of {metric}"
+        headline = (
+            f"{listed([top.parameter, *close], 4)} account for more of {metric} than the rest"
+        )
     else:
-        headline = f"No one parameter clearly accounts for the most of {metric}"
+        headline = f"No one parameter clearly accounts for more of {metric} than the rest"
     alone = with_interval(_write, top.s1, top.s1_low, top.s1_high)
     sentences = [
         f"The share of the variance in {outline.final(metric)} that is due to {top.parameter} "

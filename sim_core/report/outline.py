@@ -11,7 +11,7 @@ from sim_core.analysis import caveats
 from sim_core.analysis.effects import Effect
 from sim_core.analysis.factors import ARM, CONDITION, LABEL, Factor
 from sim_core.analysis.inference import Codes, Reals, codes
-from sim_core.analysis.naming import listed, quoted, short_names, shortened
+from sim_core.analysis.naming import listed, quoted, short_names, shortened, spelled
 from sim_core.analysis.outcomes import LENGTH
 from sim_core.analysis.snapshot import Snapshot
 from sim_core.errors import without_paths
@@ -123,12 +123,16 @@ class Outline:
         name = metric if metric in snapshot.questions else metric.partition("=")[0]
         if outcome := snapshot.outcomes.get(metric):
             of = self.meaning(outcome.of) if outcome.of not in snapshot.outcomes else ""
-            return f"{metric} is {self.public(outcome.description)}. {of}".strip()
+            return f"{metric} is {self.public(outcome.description).strip()}. {of}".strip()
         if metric not in snapshot.metrics and name in snapshot.questions:
             first, *others = snapshot.questions[name]
             which = "One form of the question" if others else "The question"
             return f"{which} is “{shortened(self.public(first.question), 400)}”"
-        text = described.get(metric) or described.get(re.sub(r"_\d+$", "", metric), "")
+        # One metric of a list, or of a group, goes by the description of them all.
+        ends = [r"\d+", *(re.escape(g.name) for g in snapshot.plan.conditions[0].spec.groups)]
+        text = described.get(metric) or described.get(
+            re.sub(f"_({'|'.join(ends)})$", "", metric), ""
+        )
         if self.is_length(metric):
             text = "The number of steps that a run lasted"
         return f"{metric}: {self.public(text).removesuffix('.')}." * bool(text)
@@ -200,7 +204,7 @@ class Outline:
         elif len(factor.levels) > 1000:  # Too many for any figure to name.
             names = [f"#{number + 1}" for number in range(len(factor.levels))]
         else:
-            names = short_names([self.public(show(level)) for level in factor.levels])
+            names = short_names([self.public(spelled(level)) for level in factor.levels])
         if sampled:
             log = at is not None and bool(ranges[factor.path].get("log"))
         else:

@@ -220,7 +220,11 @@ def _beside(outline: Outline, found: list[Comparison]) -> Finding:
         [*sentences, "People's means have no bars, as their sampling design is not known."],
         _warnings(outline, found),
         contrasts.means(f"{first.metric}: beside people", first.description, each, beside),
-        ReportTable(header, table, "The distance between the distributions is Wasserstein's."),
+        ReportTable(
+            header,
+            table,
+            "The distance is the Wasserstein distance between the two distributions of answers.",
+        ),
         metric=first.metric,
         caveat=caveat,
         label="Beside people's answers",

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from sim_core.analysis.inference import Codes, Reals
+from sim_core.analysis.inference import Codes, Reals, half_width
 from sim_core.analysis.naming import listed
 from sim_core.errors import count
 from sim_core.report import figures, labels
@@ -69,6 +69,8 @@ def trajectories(outline: Outline, table: Callable[[str], ds.Dataset]) -> Figure
     if scattered:
         notes = ["A line is the median of its runs. Its band holds the middle half of them: it is "
                  "their spread, and no confidence interval."]  # fmt: skip
+    elif outline.draws.max() == 1:
+        notes = ["A line is the mean of two replicates. Its band spans them, and is no interval."]
     elif outline.draws.max():
         notes = ["A line is the mean over replicates, and its band the 95% interval at each step."]
     else:
@@ -185,6 +187,8 @@ def _figure(
         else:
             draws = outline.draws.ravel()[series.rows[own]]
             middle = means_of(values[own], outline.setting[conditions[own]], draws)
+            if outline.draws.max() == 1:  # An interval from two would dwarf the line.
+                middle = _spanning(middle)
         # Where arms are one run, the first band stands for all, whose colours would only mix.
         low = np.where(steps < split.shared_until, np.nan, middle.low) if bands else middle.low
         bands.append(figures.band(steps, low, middle.high, colour, str(number)))
@@ -208,6 +212,12 @@ def _figure(
     note = f"{split.note} {figures.coinciding(means)}".strip()
     # The first line is drawn last, so that the steps which arms share have the control's colour.
     return Figure(title, [*bands, *reversed(lines)], layout, note)
+
+
+def _spanning(middle: Means) -> Means:
+    """Return means of two draws between those draws, which lie one standard error off."""
+    error = (middle.high - middle.mean) / half_width(np.sqrt(2), 2)
+    return Means(middle.mean, middle.mean - error, middle.mean + error)
 
 
 def _quartiles(values: Reals) -> Means:

@@ -129,8 +129,9 @@ def _notes(every: list["Comparison"]) -> list[str]:
         notes.append("Means and intervals are corrected by the labels, which `agreement` is with.")
     if found.humans:
         notes.append(
-            "`sd ratio` is the simulated spread over people's, and `distance` is Wasserstein's. "
-            "`simsweep report DIR --against FILE` draws both."
+            "`sd ratio` is the standard deviation of the simulated answers divided by that of the "
+            "people's. `distance` is the Wasserstein distance between the two distributions. For a "
+            "figure, give the same --against to `simsweep report`."
         )
     if not (tested := [effect for effect in found.effects if effect.p is not None]):
         return notes

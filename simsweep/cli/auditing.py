@@ -69,7 +69,7 @@ def audit_sweep(request: RunRequest, claim: Claim, *, price_only: bool, tables: 
     besides = len(wanted) * len(paraphrases.STYLES) + len(models)
     page = planning.forecast_page(price)
     page += (
-        f"\n\nParaphrases and asking about the study add up to {count(besides, 'short call')}."
+        f"\n\nParaphrases and asking about the study add at most {count(besides, 'short call')}."
         * bool(besides)
     )
     if price_only:

@@ -147,7 +147,8 @@ def _mean_answers(found: list["Comparison"]) -> str:
             for one in found
         ]
     )
-    return f"Mean answers, and shares of options:\n\n{table}\n\n{wrapped([doubts])}".rstrip()
+    title = f"Mean answers, and shares of options, by {found[0].by}:"
+    return f"{title}\n\n{table}\n\n{wrapped([doubts])}".rstrip()
 
 
 def conditions_page(described: dict[str, Any]) -> str:
@@ -225,7 +226,10 @@ def _usage(usage: Usage) -> list[Any]:
     cost = dollars(usage.cost_usd)
     if usage.unpriced:
         cost = f"{cost} + {usage.unpriced:,} unknown" if usage.unpriced < usage.calls else "unknown"
-    shares = [f"{n / (usage.decisions or 1):.1%}" for n in (usage.repaired, usage.invalid)]
+    shares = [
+        f"{n / usage.decisions:.1%}" if usage.decisions else "-"
+        for n in (usage.repaired, usage.invalid)
+    ]
     return [usage.calls, cost, usage.decisions, *shares]
 
 

@@ -42,7 +42,7 @@ def view(
     def announce(url: str) -> None:
         with contextlib.redirect_stdout(stdout):
             output.emit(output.Result(lambda: {"url": url}, lambda: url), as_json)
-        output.say("Open that address in a browser. Ctrl-C ends the view, and no sweep.")
+        output.say("Open that address in a browser. Ctrl-C ends the view, but not the sweep.")
 
     def command() -> output.Result:
         from sim_core.store.layout import open_folder
