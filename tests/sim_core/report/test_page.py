@@ -124,7 +124,7 @@ def test_a_small_cost_has_three_digits():
 def test_the_band_of_two_replicates_spans_them(sweep):
     source = world_with("    def metrics(self):\n        return {'y': self.rng.random()}")
     swept = sweep(plugin_game(replicates=2), plugin=source)
-    band = Page(swept).figure("y")[0]["y"]
+    band = [y for y in Page(swept).figure("y")[0]["y"] if y is not None]
     assert sorted(band) == pytest.approx(sorted(swept.column("metrics", "value")), abs=1e-4)
 
 
