@@ -1,6 +1,7 @@
 """Runs a sweep with its jobs in threads: the real owner, store and loop, with no start-up cost."""
 
 import contextlib
+import functools
 import json
 import threading
 from pathlib import Path
@@ -10,6 +11,7 @@ from sim_core.analysis.findings import Findings
 from sim_core.analysis.status import Summary, summarise
 from sim_core.job.runner import run_job
 from sim_core.resolve.reading import resolve
+from sim_core.rounds.review import OutcomeReview
 from sim_core.store.disk import Folder
 from sim_core.store.opening import open_view
 from sim_core.sweep.coordinator import own
@@ -66,9 +68,11 @@ class ThreadJob:
         return "its thread ended"
 
 
-def sweep_plan(plan, folder, **options):
+def sweep_plan(plan, folder, *, with_outcomes=False, **options):
     notices, errors = [], []
-    with own(folder, plan, Options(**{"workers": 1, **options}), notices.append) as sweep:
+    options = Options(**{"workers": 1, **options})
+    review = functools.partial(OutcomeReview, notice=notices.append, rule=None)
+    with own(folder, plan, options, notices.append, review if with_outcomes else None) as sweep:
         while True:
             for pack in sweep.packs():
                 with contextlib.suppress(JobDied):

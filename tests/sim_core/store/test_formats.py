@@ -4,6 +4,7 @@ A sample is never rewritten. A new format version adds its own, with `tests.supp
 A checkpoint holds the attributes of worlds and policies, so their names are part of the format.
 """
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -20,6 +21,8 @@ from sim_core.store.opening import open_view
 from sim_core.store.records import RELEASE
 from sim_core.store.state import decode_state
 from simsweep import Results
+from tests.support.command import read_rows
+from tests.support.fake_batches import Batch, FakeBatches
 from tests.support.inline import sweep_plan
 from tests.support.samples import plan_of, row_counts
 
@@ -75,6 +78,26 @@ def test_stored_runs_go_on_from_their_checkpoints_to_the_same_digests(kind, paus
     assert swept.digests.items() >= expected["digests"].items()
     assert (len(server.seen), swept.notices) == (expected["calls_left"], [])
     assert row_counts(out).items() >= expected["rows_when_done"].items()
+
+
+def test_a_stored_batch_is_collected_and_nothing_is_paid_again(unpack, monkeypatch):
+    sample, out = unpack("batch")
+    expected = json.loads((sample / "expected.json").read_text())
+    assert row_counts(out).items() >= expected["rows"].items()
+    first = read_rows(out, "runs")[0]
+    assert (first["youngest"], first["spoken"], first["fair"] in (0, 1)) == (4, 6, True)
+    lives = [row for row in read_rows(out, "agents") if row["run_id"] == first["run_id"]]
+    assert [row["born"] for row in lives] == [0, 0, 1, 2, 3]
+
+    with contextlib.closing(FakeBatches()) as server:
+        monkeypatch.setenv("SAMPLE_SERVER", server.url)
+        waiting = Batch(**expected["at_the_provider"])
+        server.batches[waiting.id] = waiting
+        swept = sweep_plan(plan_of(sample, server), Folder(out), with_outcomes=True)
+    assert (swept.halt, swept.notices, swept.digests) == (None, [], expected["digests"])
+    assert (sum(server.sizes[1:]), server.seen) == (expected["calls_left"], [])
+    assert row_counts(out).items() >= expected["rows_when_done"].items()
+    assert swept.summary.spent.calls == expected["rows_when_done"]["calls"]
 
 
 def test_a_stored_trained_policy_is_started_from(unpack, sweep):
