@@ -64,13 +64,8 @@ def run(
     for bad input. After failed or paused runs, reading the results warns.
     """
     options = {
-        "out": None if out is None else os.fspath(out),
-        "engine": engine,
-        "workers": workers,
+        **shared_options(out, engine, workers, ray_address, changed_plugins, changed_models),
         "runs-per-job": runs_per_job,
-        "ray-address": ray_address,
-        "changed-plugins": changed_plugins,
-        "changed-models": changed_models,
         "redo-older": redo_older,
     }
     code, printed = run_command("run", file, options, set, sweep, keys=keys)
@@ -99,15 +94,10 @@ def calibrate(
     if not isinstance(ranges, Mapping) or not all(isinstance(v, Iterable) for v in ranges.values()):
         raise InputError("`ranges` is a dict of ends by path, such as {'beta': (0.1, 0.9)}.")
     options = {
-        "out": None if out is None else os.fspath(out),
+        **shared_options(out, engine, workers, ray_address, changed_plugins, changed_models),
         "minimize": minimize,
         "range": [f"{path}={':'.join(map(_spell, ends))}" for path, ends in ranges.items()],
         "runs": runs,
-        "engine": engine,
-        "workers": workers,
-        "ray-address": ray_address,
-        "changed-plugins": changed_plugins,
-        "changed-models": changed_models,
     }
     printed = run_command("calibrate", file, options, set, None, keys=keys)[1]
     if "best" not in printed:
@@ -141,7 +131,7 @@ def audit(
     Raises `InputError` for bad input, and `SimsweepError` if the audit pauses.
     """
     options = {
-        "out": None if out is None else os.fspath(out),
+        **shared_options(out, engine, workers, ray_address, changed_plugins, changed_models),
         "metric": metric,
         "by": by,
         "baseline": None if baseline is None else _spell(baseline),
@@ -149,11 +139,6 @@ def audit(
         "steps": steps,
         "price": price,
         "tables": tables,
-        "engine": engine,
-        "workers": workers,
-        "ray-address": ray_address,
-        "changed-plugins": changed_plugins,
-        "changed-models": changed_models,
     }
     printed = run_command("audit", file, options, set, sweep, keys=keys)[1]
     if not price and "cells" not in printed:
@@ -195,6 +180,25 @@ def describe(file: Path, sets: list[str], sweeps: list[str]) -> dict[str, Any]:
         ],
         "notices": notices,
         **({"hypotheses_hash": fixed.hash} if (fixed := registration_of(plan)) else {}),
+    }
+
+
+def shared_options(
+    out: Location | None,
+    engine: str,
+    workers: int | None,
+    ray_address: str | None,
+    changed_plugins: str | None,
+    changed_models: str | None,
+) -> dict[str, object]:
+    """Return, by their flags, the options of every command that carries out runs."""
+    return {
+        "out": None if out is None else os.fspath(out),
+        "engine": engine,
+        "workers": workers,
+        "ray-address": ray_address,
+        "changed-plugins": changed_plugins,
+        "changed-models": changed_models,
     }
 
 

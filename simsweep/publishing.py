@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from sim_core.errors import InputError
 from sim_core.store.layout import open_folder
-from simsweep.api import Changes, Runnable, run_command
+from simsweep.api import Changes, Runnable, run_command, shared_options
 from simsweep.results import Location
 
 
@@ -29,13 +29,8 @@ def plan(
     Raises `InputError` for bad input. A pilot that pauses raises nothing, and adds the key `error`.
     """
     options = {
-        "out": None if out is None else os.fspath(out),
+        **shared_options(out, engine, workers, ray_address, changed_plugins, changed_models),
         "pilot": pilot,
-        "engine": engine,
-        "workers": workers,
-        "ray-address": ray_address,
-        "changed-plugins": changed_plugins,
-        "changed-models": changed_models,
     }
     return run_command("plan", file, options, set, sweep, keys=keys)[1]
 
