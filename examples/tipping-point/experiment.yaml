@@ -15,7 +15,7 @@ agents:
     policy: {type: constant, action: new}
 
 outcomes:
-  new_name: {mean: share_1, steps: "-1:"}  # The share that says "new" in the end.
+  new_name: {max: share_1}  # The largest share that said "new", which is name number 1.
 
 sweep:
   grid:

@@ -46,7 +46,10 @@ def caveat(found: list[Contrast], *, brief: bool = False, undecided: bool = Fals
 
 
 def headline(metric: str, found: list[Contrast]) -> str:
-    """Return the one line that says what a metric goes with, and whether losses could be why."""
+    """Return the one line that says what a metric goes with, and whether losses could be why.
+
+    `found` has the weightiest factor first.
+    """
     if claim := _claim(metric, found):
         return claim + caveat(found, brief=True)
     tested = [one.effects[at] for one in found for at in changes(one)]
@@ -55,10 +58,10 @@ def headline(metric: str, found: list[Contrast]) -> str:
     losses = caveat(found, brief=True, undecided=bool(few))
     is_untested = all(effect.p is None for effect in tested) and not has_trend
     if few and is_untested and not losses and any(effect.diff for effect in tested):
-        means = [e.mean for one in found for e in one.effects if e.mean is not None]
+        means = [e.mean for e in found[0].effects if e.mean is not None]
         write = number_format(max(means) - min(means))
         return (
-            f"{metric} by {listed(titles, 4)} ranges from {write(min(means))} to "
+            f"{metric} by {titles[0]} ranges from {write(min(means))} to "
             f"{write(max(means))}, but {few} whether that is chance"
         )
     if few:

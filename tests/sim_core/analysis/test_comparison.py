@@ -134,7 +134,9 @@ def test_runs_that_are_left_out_are_warned_of(swept):
     assert found.effects[1].n == 12 - failed < 12
     assert found.warnings[0].startswith("Failed runs are left out, and differ between levels")
     assert f"{failed} of 12 at true and 0 of 12 at false" in found.warnings[0]
-    assert "without a finite value" in compared(done, "gappy", "a", where={"fails": False}).warnings[0]
+    assert (
+        "without a finite value" in compared(done, "gappy", "a", where={"fails": False}).warnings[0]
+    )
 
 
 def test_invalid_replies_that_differ_are_warned_of(server, sweep):
