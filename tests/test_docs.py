@@ -47,7 +47,7 @@ def test_an_example_runs(name, server, lab):
         (out,) = lab.folder.glob("results/*")
         assert len(simsweep.Results(out).table(table)) > 0
     if name == "echo-chambers":
-        page = (lab.folder / "results" / name / "report.html").read_text()
+        page = next(lab.folder.glob("results/*/report.html")).read_text()
         assert re.search("<h3>(.*)</h3>", page)[1] == "clusters falls with confidence"
     if name == "segregation":  # The README's finding.
         assert re.search(r"^ +0.3 +10 +0.7(4[5-9]|5[0-4])", finished.out, re.M)
