@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from time import monotonic
 
 RARELY = 100_000
-AS_USUAL = 700
+AS_USUAL = 2000  # Python's own threshold since 3.13.
 COLLECT_S = 0.25
 MANY_MODULES = 300
 MAX_OPEN_FILES = 1 << 20

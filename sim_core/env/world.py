@@ -33,6 +33,7 @@ MAX_METRICS = 1000
 Metrics = dict[str, float | None]
 
 _ARRAY, _FLOAT = np.ndarray, np.dtype("<f8")
+_NO_REWARDS = np.empty(0)
 
 
 class World:
@@ -191,6 +192,8 @@ class World:
         """Apply the actions, and return a reward or NaN for each agent that was alive before."""
         census, count = self.census, self.n_agents
         changes, self._first_newborn = census.changes, census.ever
+        if not (self.actor or count):
+            return _NO_REWARDS
         alive = census.alive if changes else None
         given = self.actor.act(agents, actions) if self.actor else None
         if census.changes != changes and self._pays_the_living(given, len(agents), count):

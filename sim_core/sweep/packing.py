@@ -9,7 +9,7 @@ from sim_core.experiment.spec import Run
 
 MAX_RUNS_PER_PACK = 50_000
 # A warm worker's share goes out in ever smaller packs, so that one that is ahead can take more.
-TAPER = (8, 4, 2, 1, 1)
+TAPER = (16, 8, 5, 2, 1)
 
 
 @dataclass(eq=False)
@@ -52,7 +52,7 @@ def pack_runs(
             count = min(len(units), -(-count // workers) * workers)
         weights = [1] * count
         is_even = runs_per_job or units is waiting or not 1 < count == workers
-        if warm and not is_even and len(units) >= workers * sum(TAPER):
+        if warm and not is_even and len(units) >= workers * max(TAPER):
             weights = [weight for weight in TAPER for _ in range(workers)]
         # Dealt like cards, so that costly conditions spread over all packs.
         dealt = [Pack(len(packs) + place + 1, []) for place in range(len(weights))]
