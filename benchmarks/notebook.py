@@ -17,6 +17,7 @@ from sim_core.experiment.spec import Precision
 from sim_core.rounds.precision import replicates_needed
 
 STEPS = 200
+PROCESSES = 9
 
 _BATCH_RUN = """\
 import mesa
@@ -45,7 +46,7 @@ import simsweep
 def grow(rate, rng):
     return {"size": [rng.normal(rate * step) for step in range(20)]}
 
-for seed in range(6):
+for seed in range(2):
     began = time.perf_counter()
     simsweep.run(grow, sweep={"rate": [0.1, 0.5]}, replicates=5, seed=seed, engine="local")
     print(time.perf_counter() - began)
@@ -72,13 +73,12 @@ def beside_batch_run(replicates: int, repeats: int) -> dict[str, Any]:
 
 
 def second_run() -> dict[str, float]:
-    """Return the seconds of a process's first small sweep, and of its second and later ones."""
-    first, second, *later = map(float, run_script(_TWICE)[1].split())
+    """Return the median seconds of a process's first small sweep, and of its second."""
+    first, second = np.array([run_script(_TWICE)[1].split() for _ in range(PROCESSES)], float).T
     return {
-        "first_s": first,
-        "second_s": second,
-        "later_s": float(np.median(later)),
-        "ratio": second / first,
+        "first_s": float(np.median(first)),
+        "second_s": float(np.median(second)),
+        "median_ratio": float(np.median(second / first)),
     }
 
 

@@ -50,7 +50,8 @@ def to_batches(
     ) -> Iterator[pa.RecordBatch]:
         for together in sets:
             for piece in _pieces(together, table):
-                yield pa.record_batch(build(piece), names=schemas[table].names)
+                if batch := pa.record_batch(build(piece), names=schemas[table].names):
+                    yield batch
 
     personas = added.get("agents", [])
     batches: dict[str, Iterable[pa.RecordBatch]] = {

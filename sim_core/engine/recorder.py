@@ -124,7 +124,7 @@ class Recorder:
                 digest = xxhash.xxh3_128_digest(
                     b"".join((digest, active.hash, status, done, got, names_hash, values))
                 )
-                if with_rows:
+                if with_rows and status:
                     rows.decisions.append((step, active, done, status, got))
                     size += 5 * len(done) + _ROW_OVERHEAD
             else:

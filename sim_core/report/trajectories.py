@@ -189,6 +189,7 @@ def _figure(
             middle = means_of(values[own], outline.setting[conditions[own]], draws)
             if outline.draws.max() == 1:  # An interval from two would dwarf the line.
                 middle = _spanning(middle)
+            middle = _narrowed(middle, values[own])
         # Where arms are one run, the first band stands for all, whose colours would only mix.
         low = np.where(steps < split.shared_until, np.nan, middle.low) if bands else middle.low
         bands.append(figures.band(steps, low, middle.high, colour, str(number)))
@@ -218,6 +219,12 @@ def _spanning(middle: Means) -> Means:
     """Return means of two draws between those draws, which lie one standard error off."""
     error = (middle.high - middle.mean) / half_width(np.sqrt(2), 2)
     return Means(middle.mean, middle.mean - error, middle.mean + error)
+
+
+def _narrowed(middle: Means, values: Reals) -> Means:
+    """Return means whose band, if they have one, narrows to the line where all runs agree."""
+    agree = (np.ptp(values, axis=0) == 0) & np.isfinite(middle.low).any()
+    return Means(middle.mean, *np.where(agree, middle.mean, [middle.low, middle.high]))
 
 
 def _quartiles(values: Reals) -> Means:

@@ -121,6 +121,14 @@ def test_a_small_cost_has_three_digits():
     assert costs == ["$0.00", "$0.00000004", "$0.059", "$0.10", "$1,234.50"]
 
 
+def test_a_band_narrows_to_the_line_where_the_runs_agree(sweep):
+    body = "    def metrics(self):\n        return {'y': self.rng.random() * (self.now.step == 2)}"
+    band = Page(sweep(plugin_game(replicates=4), plugin=world_with(body))).figure("y")[0]
+    assert band["x"] == [1, 2, 3, 3, 2, 1, None]
+    assert [band["y"][at] for at in (0, 2, 3, 5)] == [0] * 4
+    assert band["y"][1] < band["y"][4]
+
+
 def test_the_band_of_two_replicates_spans_them(sweep):
     source = world_with("    def metrics(self):\n        return {'y': self.rng.random()}")
     swept = sweep(plugin_game(replicates=2), plugin=source)

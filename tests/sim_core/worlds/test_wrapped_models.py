@@ -219,3 +219,10 @@ def test_a_mesa_model_whose_run_has_ended_takes_no_memory():
         assert savers() == before + 7
     del router
     assert savers() == before
+
+
+def test_a_world_without_agents_stores_no_empty_shards(sweep, tmp_path):
+    swept = sweep(function(tmp_path, "return {'y': [1, 2]}"))
+    tables = {path.name.split(".")[1] for path in (swept.out / "store/shards").iterdir()}
+    assert tables == {"metrics", "spans"}
+    assert swept.rows("decisions") == swept.rows("agents") == []
