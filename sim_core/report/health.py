@@ -10,14 +10,25 @@ from sim_core.errors import count
 from sim_core.experiment.spec import Run
 from sim_core.policies.generation import CUT_OFF_ADVICE
 from sim_core.report.figures import ReportTable, RunLink
-from sim_core.report.invalid_replies import MOST_CALLS, MOST_RUNS, Rejected, rejected_replies
 from sim_core.report.outline import Outline
+from sim_core.report.rejections import (
+    MOST_CALLS,
+    MOST_RUNS,
+    Rejected,
+    refused_calls,
+    rejected_replies,
+)
 from sim_core.report.wording import share, spread
 from sim_core.store.records import Usage
 
 MOST_ROWS = 20
 MOST_FAILURES, MOST_LINKS = 100, 50
 MOST_EXAMPLES = 3
+
+_OF_A_SAMPLE = (
+    f"The counts are of a sample: about {MOST_CALLS:,} calls at most, in up to {MOST_RUNS} of the "
+    "runs with the most trouble."
+)
 
 
 class Health(NamedTuple):
@@ -59,6 +70,7 @@ def health(outline: Outline, summary: Summary) -> Health:
     tables = {
         "Why runs failed": _failures(outline),
         "Why replies were invalid": _rejections(outline, summary),
+        "Why tool calls were refused": _refusals(outline, summary),
         "Where the trouble is": _trouble(outline),
         "Survey answers": _surveys(outline, summary),
         "Models": _models(outline, summary),
@@ -96,31 +108,42 @@ def _failures(outline: Outline) -> ReportTable:
 
 def _rejections(outline: Outline, summary: Summary) -> ReportTable:
     kinds = rejected_replies(outline, summary.losses)
+    rows = [
+        [*row, f"{sum(one.was_last for one in some):,}"]
+        for row, some in zip(_with_examples(outline, kinds), kinds, strict=False)
+    ]
+    note = f"{_OF_A_SAMPLE} After a last try, the model was not asked again."
+    if any(usage.cut_off for usage in summary.models.values()):
+        note += f" {CUT_OFF_ADVICE}"
+    return ReportTable(["Why", "Examples", "Replies", "Last tries"], rows, note, 2)
+
+
+def _refusals(outline: Outline, summary: Summary) -> ReportTable:
+    rows = _with_examples(outline, refused_calls(outline, summary.losses))
+    return ReportTable(["Why", "Examples", "Calls"], rows, _OF_A_SAMPLE, 2)
+
+
+def _with_examples(
+    outline: Outline, kinds: list[list[Rejected]]
+) -> list[list[str | list[RunLink]]]:
+    """Return a row for each of the first kinds: its fault, some examples, and its count."""
     position = {id(c): at for at, c in enumerate(outline.snapshot.plan.conditions)} if kinds else {}
 
     def example(one: Rejected) -> RunLink:
         where = f"{outline.name_of(position[id(one.run.condition)])}, step {one.step:,}"
         return RunLink(where, one.run.run_id, shortened(one.text, 240) or "(nothing)")
 
-    rows: list[list[str | list[RunLink]]] = [
+    return [
         [
-            shortened(some[0].why, 240),
+            shortened(outline.public(some[0].why), 240),
             [
                 example(one)
                 for one in spread([*{o.text: o for o in some[::-1]}.values()][::-1], MOST_EXAMPLES)
             ],
             f"{len(some):,}",
-            f"{sum(one.was_last for one in some):,}",
         ]
         for some in kinds[:MOST_ROWS]
     ]
-    note = (
-        f"The counts are of a sample: about {MOST_CALLS:,} calls at most, in up to {MOST_RUNS} of "
-        "the runs with the most trouble. After a last try, the model was not asked again."
-    )
-    if any(usage.cut_off for usage in summary.models.values()):
-        note += f" {CUT_OFF_ADVICE}"
-    return ReportTable(["Why", "Examples", "Replies", "Last tries"], rows, note, 2)
 
 
 def _trouble(outline: Outline) -> ReportTable:

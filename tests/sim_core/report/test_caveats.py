@@ -157,6 +157,28 @@ def test_health_groups_invalid_replies_by_why(sweep, server, decisions):
     assert "Raise the model's max_tokens" in page
 
 
+def test_health_groups_refused_tool_calls_by_why(sweep):
+    source = world_with("""
+    @tool
+    def buy(self, agent: Caller, amount: int) -> None:
+        "Buy."
+        if amount:
+            raise ValueError(f"lot {amount} is sold." if amount < 3 else "that is too many.")
+
+class Buyer(Policy):
+    def decide(self, seen, rng):
+        for amount in range(4):
+            with __import__("contextlib").suppress(ValueError):
+                self.use(0, "buy", amount=amount)
+        return [0] * len(seen)
+""")
+    page = report_on(sweep(plugin_game(policy="buyer"), plugin=source))
+    table = page.partition("Why tool calls were refused")[2].partition("</table>")[0]
+    sold, many = table.split("<tr>")[2:]
+    assert "sold" in sold and sold.count("<q>buy ") == 2 and re.findall(r"<td>(\d+)", sold) == ["6"]
+    assert "too many" in many and re.findall(r"<td>(\d+)", many) == ["3"]
+
+
 def test_an_outcome_leads_even_if_only_another_metric_changes(tmp_path):
     (tmp_path / "plugin.py").write_text(world("{'y': a * (9 + noise), 'z': 1}"))
     more = {"outcomes": {"peak": {"max": "z"}}, "plugins": ["plugin.py"], "replicates": 4}

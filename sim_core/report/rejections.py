@@ -1,4 +1,4 @@
-"""Why replies could not be used, from a sample of the calls of the runs that had the most.
+"""Why replies were unusable and tool calls refused, from a sample of the runs that had the most.
 
 The reader's words for a reply are in the next prompt, where the model was asked again. A last
 reply has no next prompt, and is told by how it ended and by the same text elsewhere.
@@ -7,7 +7,7 @@ reply has no next prompt, and is told by how it ended and by the same text elsew
 import contextlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sim_core.analysis.inference import Reals
 from sim_core.analysis.losses import Losses, label_of
 from sim_core.experiment.spec import Run
 from sim_core.llm import replies
@@ -34,42 +35,58 @@ MOST_BYTES = 64_000_000
 _LOST = ("invalid", "fallback", "refused")
 _UNASKED = ("skipped", "not_reached")
 _CORRECTION = re.compile(rf"\[user\]\n{UNUSABLE} (.*?)\. Reply with (?!.*\n\n\[\w+\]\n)", re.S)
-_PARTICULARS = re.compile(r"^('.*'|\".*\"|[-+\d.e]+|\[.*\]|\{.*\}) (?=is |was |has )", re.S)
+_PARTICULARS = re.compile(r"^('.*'|\".*\"|[-+\d.e]+|\[.*\]|\{.*\}) (?=is |was |has )|[\d.]+", re.S)
 
 _Key = tuple[str, int, int | None, str]  # A run, a step, an agent and a purpose.
 
 
 class Rejected(NamedTuple):
-    """One unusable reply. It `was_last` if the model was not asked again."""
+    """An unusable reply or a refused call. A reply `was_last` if the model was not asked again."""
 
     run: Run
     step: int
     text: str
     why: str
-    was_last: bool
+    was_last: bool = False
+
+
+_Reader = Callable[[Folder, View, dict[str, Run]], Iterator[Rejected]]
 
 
 def rejected_replies(outline: Outline, losses: Losses) -> list[list[Rejected]]:
     """Return the sample's unusable replies by their kind of fault, the most common first."""
-    if not (runs := _worst_runs(outline, losses)):
-        return []
-    folder, view = outline.snapshot.folder, outline.view.narrowed(runs)
-    by_kind: dict[str, list[Rejected]] = defaultdict(list)
-    with contextlib.suppress(Damaged):  # The next sweep names the file, and mends it.
-        for one in _rejected(folder, view, {run.run_id: run for run in runs}):
-            by_kind[_PARTICULARS.sub("", one.why)].append(one)
-    return sorted(by_kind.values(), key=len, reverse=True)
-
-
-def _worst_runs(outline: Outline, losses: Losses) -> list[Run]:
-    """Return runs with unusable replies, of as many conditions as there are."""
-    snapshot, replicates = outline.snapshot, outline.done.shape[1]
+    snapshot = outline.snapshot
     _, invalid, repaired = snapshot.replies.T
     weight = invalid + repaired / (repaired.max() + 2)
     if troubled := {of.condition for of in losses.surveys if of.invalid + of.refused + of.repaired}:
         labels = (label_of(run) in troubled for run in outline.view.runs)
         weight = weight + np.fromiter(labels, bool) * (snapshot.done | snapshot.failed)
-    weight = weight.reshape(-1, replicates)
+    return _by_kind(outline, weight, _rejected)
+
+
+def refused_calls(outline: Outline, losses: Losses) -> list[list[Rejected]]:
+    """Return the sample's refused tool calls by their kind of fault, the most common first."""
+    if not losses.counts.refused_tool_calls:
+        return []
+    counts = (progress and progress.counts for progress in outline.snapshot.progress)
+    weight = np.array([of.refused_tool_calls if of else 0 for of in counts], float)
+    return _by_kind(outline, weight, _refused)
+
+
+def _by_kind(outline: Outline, weight: Reals, read: _Reader) -> list[list[Rejected]]:
+    if not (runs := _worst_runs(outline, weight)):
+        return []
+    folder, view = outline.snapshot.folder, outline.view.narrowed(runs)
+    by_kind: dict[str, list[Rejected]] = defaultdict(list)
+    with contextlib.suppress(Damaged):  # The next sweep names the file, and mends it.
+        for one in read(folder, view, {run.run_id: run for run in runs}):
+            by_kind[_PARTICULARS.sub("", one.why)].append(one)
+    return sorted(by_kind.values(), key=len, reverse=True)
+
+
+def _worst_runs(outline: Outline, weight: Reals) -> list[Run]:
+    """Return the runs that weigh the most, of as many conditions as there are."""
+    weight = weight.reshape(outline.done.shape)
     rank = np.argsort(np.argsort(-weight, axis=1, kind="stable"), axis=1).ravel()
     rows = np.lexsort((-weight.ravel(), rank))
     return [outline.view.runs[row] for row in rows[weight.ravel()[rows] > 0][:MOST_RUNS]]
@@ -85,6 +102,16 @@ def _batches(folder: Folder, view: View, table: str, wanted: pc.Expression) -> I
 
 def _cells(rows: pa.Table, *names: str) -> Iterator[Any]:
     return zip(*(rows[name].to_pylist() for name in names), strict=True)
+
+
+def _refused(folder: Folder, view: View, runs: dict[str, Run]) -> Iterator[Rejected]:
+    wanted = pc.field("run_id").isin(list(runs)) & pc.field("error").is_valid()
+    names = "run_id", "step", "tool", "arguments", "error"
+    rows = (
+        row for of in _batches(folder, view, "tool_calls", wanted) for row in _cells(of, *names)
+    )
+    for run_id, step, tool, arguments, error in islice(rows, MOST_CALLS):
+        yield Rejected(runs[run_id], step, f"{tool} {arguments}", error)
 
 
 def _statuses(folder: Folder, view: View, ours: pc.Expression) -> dict[_Key, list[str]]:
