@@ -19,6 +19,8 @@ from sim_core.experiment.headers import is_no_answer
 from sim_core.experiment.paths import show
 from sim_core.experiment.tables import MAX_BYTES, column_name, read_table
 
+_NUMBER_AND_LABEL = re.compile(r"([-+]?\d{1,9})\W+(.+)")  # As in "7 - surely".
+
 
 class Beside(NamedTuple):
     """One level beside the people of that level. `human_diff` is theirs from the baseline's.
@@ -136,6 +138,9 @@ def _number(cell: str, forms: Sequence[Question]) -> float:
     """Return a number that some form allows, or a point by its label. Raises `ValueError`."""
     points = {label.casefold(): n for form in forms for n, label in form.labels.items()}
     kinds = [kind for form in forms if not form.options and (kind := form.answer_type())]
+    both = _NUMBER_AND_LABEL.fullmatch(cell.casefold())
+    if both and both[0] not in points and points.get(both[2]) == int(both[1]):
+        cell = both[2]
     with contextlib.suppress(ValueError):
         value = float(points.get(cell.casefold(), cell))
         if not kinds and math.isfinite(value):

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from sim_core.analysis.status import Summary, summarise
+from sim_core.errors import count
 from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Plan, Run
 from sim_core.forecast.estimator import Demand, Estimator
@@ -122,8 +123,8 @@ def forecast(plan: Plan, folder: Folder, *, workers: int, local: bool) -> Foreca
     notes += [_about_batches(n, need, batches[n]) for n, need in batched.items() if need.calls.high]
     if sent.calls.high:
         notes.append(
-            f"{sent.calls.high:,.0f} call(s) wait in a batch that is already sent. They do not "
-            "count as left to pay."
+            f"What is left to pay excludes {count(round(sent.calls.high), 'call')} in a batch "
+            "that is already sent."
         )
     total = Need()
     for need in models.values():
@@ -211,12 +212,12 @@ def _about_the_folder(view: View, left: list[Run]) -> list[str]:
     notes = []
     if counts["failed"]:
         notes.append(
-            f"{counts['failed']:,} failed run(s) count as left, as `run` tries them again."
+            f"What is left includes {count(counts['failed'], 'failed run')}, to be tried again."
         )
     if counts["done"]:
         notes.append(
-            f"{counts['done']:,} finished run(s) count as left, because a plug-in has changed. "
-            "With --changed-plugins keep they cost nothing."
+            f"What is left includes {count(counts['done'], 'finished run')}, because a plug-in has "
+            "changed. With --changed-plugins keep, finished runs cost nothing."
         )
     return notes
 

@@ -133,17 +133,12 @@ def _with_examples(
         where = f"{outline.name_of(position[id(one.run.condition)])}, step {one.step:,}"
         return RunLink(where, one.run.run_id, shortened(one.text, 240) or "(nothing)")
 
-    return [
-        [
-            shortened(outline.public(some[0].why), 240),
-            [
-                example(one)
-                for one in spread([*{o.text: o for o in some[::-1]}.values()][::-1], MOST_EXAMPLES)
-            ],
-            f"{len(some):,}",
-        ]
-        for some in kinds[:MOST_ROWS]
-    ]
+    def row(kind: list[Rejected]) -> list[str | list[RunLink]]:
+        shown = spread([*{one.text: one for one in kind[::-1]}.values()][::-1], MOST_EXAMPLES)
+        why = shortened(outline.public(shown[0].why), 240)
+        return [why, list(map(example, shown)), f"{len(kind):,}"]
+
+    return list(map(row, kinds[:MOST_ROWS]))
 
 
 def _trouble(outline: Outline) -> ReportTable:

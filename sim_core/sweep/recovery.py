@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from sim_core.errors import InputError
+from sim_core.errors import InputError, count
 from sim_core.experiment.spec import Plan
 from sim_core.job.messages import job_spec_name
 from sim_core.store import layout
@@ -127,8 +127,8 @@ def _decide_on_changes(
         files += inputs.changed_since({old for old, _ in {*changes} - kept - redone})
         files[MOST_NAMED:] = ["and more"] * (len(files) > MOST_NAMED)
         raise InputError(
-            f"Plug-in code, or what it uses, has changed since {undecided} finished run(s) "
-            f"were made{' (' + ', '.join(files) + ')' if files else ''}. Add one of:\n"
+            f"Plug-in code, or what it uses, has changed since {count(undecided, 'run')} "
+            f"finished{' (' + ', '.join(files) + ')' if files else ''}. Add one of:\n"
             "  --changed-plugins keep   if the change alters no result\n"
             "  --changed-plugins redo   to run them again, paying only for prompts that changed"
         )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
+from sim_core.errors import count
 from sim_core.experiment.schema import Model
 from sim_core.experiment.spec import Plan, Run
 from sim_core.store.records import RELEASE, Given, Progress
@@ -46,12 +47,12 @@ def view_to_show(view: View, earlier: Given, notice: Callable[[str], None], *, p
         return view
     if not pilot:
         notice(
-            f"{hidden:,} earlier run(s) are not part of this experiment, and leave the tables. "
-            "They stay in the store, and come back with their conditions."
+            f"This experiment leaves out {count(hidden, 'earlier run')}. Such runs leave the "
+            "tables but stay in the store, and come back with their conditions."
         )
         return view
     notice(
-        f"{hidden:,} earlier run(s) are not part of this experiment, so the tables stay as "
+        f"This experiment leaves out {count(hidden, 'earlier run')}, so the tables stay as "
         "they are. `run` reuses the pilot's runs. To look at them first, give another --out."
     )
     given = msgspec.structs.replace(

@@ -247,7 +247,10 @@ def test_answers_are_set_beside_those_of_people(server, tmp_path):
     assert everyone["sd_ratio"] == pytest.approx(
         data.answer_value.std() / np.std([1, 3, 7, 5], ddof=1)
     )
+    file.write_text("support\n7 - Surely\n7 = surely\n7. surely\n3\n")
+    assert results.compare("support", against=file)[0]["human_mean"] == 6
     for text, message in (
+        ("support,job\n6 - surely,a", "person 1 has '6 - surely' in support"),
         ("suport,job\n1,a", "no column 'support'.*'suport'"),
         (
             "support,job\n1,a\n9,b",

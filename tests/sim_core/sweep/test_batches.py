@@ -284,7 +284,7 @@ def test_plan_leaves_out_the_calls_of_a_batch_that_is_sent(server, lab, sweep):
     assert (before["model_calls"], waiting["model_calls"]) == (12, 8)
     assert waiting["cost_usd"] == pytest.approx(before["cost_usd"] * 8 / 12)
     assert waiting["total_cost_usd"] == pytest.approx(before["total_cost_usd"])
-    assert any(note.startswith("4 call(s) wait in a batch") for note in waiting["notes"])
+    assert any("excludes 4 calls in a batch" in note for note in waiting["notes"])
     assert planned(seed=5)["model_calls"] == 12
 
 
