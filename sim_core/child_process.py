@@ -123,10 +123,10 @@ def keep(start: Callable[[], int], line: int, scratch: str = "") -> int:
     reaper.start()
     threading.Thread(target=watch_owner, daemon=True).start()
     over.wait()
-
-    import psutil
-
+    reaper.join(0.002 if codes else 0)  # A child that has left nothing needs no search.
     while reaper.is_alive():
+        import psutil
+
         for descendant in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.Error):
                 descendant.kill()

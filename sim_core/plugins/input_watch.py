@@ -186,7 +186,7 @@ class InputWatch:
             contents = vars(module) if type(module) is ModuleType else {}
             if not isinstance(file := contents.get("__file__"), str):
                 continue
-            if _package_of(name) in self._packages:
+            if self._packages and _package_of(name) in self._packages:
                 self._note_code(file)
             elif file not in self._code:
                 continue

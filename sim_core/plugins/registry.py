@@ -57,7 +57,7 @@ class Catalogue(Mapping[str, type[Kind]]):
         self._code = code
         self._classes: dict[str, type[Kind]] = {}
         self._unloaded: dict[str, EntryPoint] = {}
-        for entry in _entry_points().select(group=group):
+        for entry in _entry_points(group):
             if entry.attr:
                 self._unloaded[entry.name] = entry
                 continue
@@ -144,7 +144,7 @@ def registry_with(plugins: Plugins) -> Iterator[Registry]:
 
 def installed_packages() -> set[str]:
     """Return the top-level packages that offer modules or policies, but for our own."""
-    groups = (_entry_points().select(group=f"simsweep.{kind}") for kind in ("modules", "policies"))
+    groups = (_entry_points(f"simsweep.{kind}") for kind in ("modules", "policies"))
     return {entry.module.partition(".")[0] for group in groups for entry in group} - {"sim_core"}
 
 
@@ -206,7 +206,12 @@ def _vet_play(cls: type[Component], where: str) -> None:
 
 
 @functools.cache
-def _entry_points() -> Any:
+def _entry_points(group: str) -> list[EntryPoint]:
+    return list(_all_entry_points().select(group=group))
+
+
+@functools.cache
+def _all_entry_points() -> Any:
     return entry_points()
 
 
