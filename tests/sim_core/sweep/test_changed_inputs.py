@@ -43,7 +43,7 @@ def test_a_changed_data_file_is_a_changed_program(plugin, sweep, tmp_path):
     assert sweep(more, plugin=plugin).summary.runs["reused"] == 2
 
     file.write_text("3")
-    with pytest.raises(InputError, match="since 2 finished"):
+    with pytest.raises(InputError, match="since 2 runs finished"):
         sweep(more, plugin=plugin)
     assert sweep(more, plugin=plugin, changed_plugins="redo").column("runs", "n") == [3, 3]
 

@@ -13,7 +13,7 @@ from tests.support.experiments import rule_game
 
 @pytest.mark.parametrize(
     ("replicates", "warm", "sizes"),
-    [(16, False, [16, 16]), (16, True, [8, 8, 4, 4, 2, 2, 2, 2]), (4, True, [4, 4])],
+    [(16, False, [16, 16]), (32, True, [16, 16, 8, 8, 5, 5, 2, 2, 1, 1]), (4, True, [4, 4])],
 )
 def test_only_warm_workers_with_many_runs_get_ever_smaller_packs(replicates, warm, sizes, tmp_path):
     (file := tmp_path / "e.json").write_text(json.dumps(rule_game(replicates=replicates)))
