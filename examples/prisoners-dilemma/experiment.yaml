@@ -1,7 +1,7 @@
 # Which classic strategies do well together in the repeated prisoner's dilemma?
 name: prisoners-dilemma
 replicates: 4  # They all agree, which shows that chance plays no part here.
-steps: 40
+steps: 200
 
 environment:
   matrix_game:
