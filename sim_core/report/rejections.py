@@ -104,12 +104,17 @@ def _cells(rows: pa.Table, *names: str) -> Iterator[Any]:
     return zip(*(rows[name].to_pylist() for name in names), strict=True)
 
 
+def _rows(
+    folder: Folder, view: View, table: str, wanted: pc.Expression, *names: str
+) -> Iterator[Any]:
+    for batch in _batches(folder, view, table, wanted):
+        yield from _cells(batch, *names)
+
+
 def _refused(folder: Folder, view: View, runs: dict[str, Run]) -> Iterator[Rejected]:
     wanted = pc.field("run_id").isin(list(runs)) & pc.field("error").is_valid()
     names = "run_id", "step", "tool", "arguments", "error"
-    rows = (
-        row for of in _batches(folder, view, "tool_calls", wanted) for row in _cells(of, *names)
-    )
+    rows = _rows(folder, view, "tool_calls", wanted, *names)
     for run_id, step, tool, arguments, error in islice(rows, MOST_CALLS):
         yield Rejected(runs[run_id], step, f"{tool} {arguments}", error)
 
@@ -123,9 +128,7 @@ def _statuses(folder: Folder, view: View, ours: pc.Expression) -> dict[_Key, lis
         ("turns", None, status.is_valid()),
     ):
         names = "run_id", "step", "agent", "status" if purpose else "name", "status"
-        rows = (
-            row for of in _batches(folder, view, table, ours & wanted) for row in _cells(of, *names)
-        )
+        rows = _rows(folder, view, table, ours & wanted, *names)
         for run_id, step, agent, name, how in islice(rows, 20 * MOST_CALLS):
             found[run_id, step, agent, purpose or name].append(how)
     return found
