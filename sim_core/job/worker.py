@@ -4,11 +4,16 @@ from sim_core import offline, process_tuning
 from sim_core.launcher.behavior import Behavior, action
 from sim_core.launcher.fork_server import ForkServer
 
+FORKED_AHEAD = 2  # While the experiment is read and tried. More would be wasted on a small sweep.
+
 
 def server_of_workers() -> ForkServer:
     """Start the process from which the local engine's workers are forked."""
     offline.apply()
-    return ForkServer([__name__, "sim_core.job.runner"], process_tuning.job_environment())
+    server = ForkServer([__name__, "sim_core.job.runner"], process_tuning.job_environment())
+    for _ in range(FORKED_AHEAD):
+        server.fork_ahead()
+    return server
 
 
 class JobRunner(Behavior):

@@ -35,6 +35,16 @@ class ForkedProcess:
         self._closing = threading.Lock()
         self._said = b""
 
+    def begin(self, streams: Sequence[int]) -> bool:
+        """Hand it its descriptors 0 to 2, if any. Return False if it has died."""
+        with socket.socket(fileno=os.dup(self.pipe)) as pipe, contextlib.suppress(OSError):
+            return bool(socket.send_fds(pipe, [b"."], streams))
+        return False
+
+    def release(self) -> None:
+        """Do not wait for one that is ending. Its keeper still ends all that it started."""
+        self._line.close()
+
     def close(self) -> int | None:
         """End it and all it started. Return its exit code, unless its keeper was killed too."""
         with self._closing, self._line, contextlib.suppress(OSError):
@@ -67,27 +77,43 @@ class ForkServer:
         self._stop_themselves = stop_themselves
         self._modules, self._env = modules, {**os.environ, **(env or {})}
         self._lock = threading.Lock()
+        self._spares: list[ForkedProcess] = []
         is_ready = _loaded_in == self._env and all(module in sys.modules for module in modules)
         self._start(by_forking=is_ready and threading.active_count() == 1)
 
     def fork(self, streams: Sequence[int] = ()) -> ForkedProcess:
         """Return a new copy, without waiting for it. `streams` become its descriptors 0 to 2."""
-        (line, their_line), (pipe, their_pipe) = socket.socketpair(), socket.socketpair()
-        with self._lock, their_line, their_pipe:
-            if not self._process.alive:
-                self.close()
-                self._start()
-            with contextlib.suppress(OSError):  # If it has just died, so has the copy.
-                descriptors = [their_line.fileno(), their_pipe.fileno(), *streams]
-                # While a keeper holds our end too, only `ForkedProcess.close` can shut it.
-                descriptors += [line.fileno()] * self._stop_themselves
-                socket.send_fds(self._orders, [b"."], descriptors)
-        return ForkedProcess(line, pipe.detach())
+        with self._lock:
+            while self._spares:
+                if (copy := self._spares.pop(0)).begin(streams):
+                    return copy
+                _dismiss(copy)
+            (copy := self._order()).begin(streams)
+            return copy
+
+    def fork_ahead(self) -> None:
+        """Have a copy made meanwhile, so that a later `fork` need not wait for it."""
+        with self._lock:
+            self._spares.append(self._order())
 
     def close(self) -> None:
         """End the server and its copies."""
+        while self._spares:
+            _dismiss(self._spares.pop())
         self._orders.close()
         self._process.close()
+
+    def _order(self) -> ForkedProcess:
+        if not self._process.alive:
+            self.close()
+            self._start()
+        (line, their_line), (pipe, their_pipe) = socket.socketpair(), socket.socketpair()
+        descriptors = [their_line.fileno(), their_pipe.fileno()]
+        # While a keeper holds our end too, only `ForkedProcess.close` can shut it.
+        descriptors += [line.fileno()] * self._stop_themselves
+        with their_line, their_pipe, contextlib.suppress(OSError):  # The copy dies with the server.
+            socket.send_fds(self._orders, [b"."], descriptors)
+        return ForkedProcess(line, pipe.detach())
 
     def _start(self, *, by_forking: bool = False) -> None:
         self._orders, theirs = socket.socketpair()
@@ -126,6 +152,11 @@ class _Untethered:
         self._pid = None
 
 
+def _dismiss(spare: ForkedProcess) -> None:
+    os.close(spare.pipe)
+    spare.release()
+
+
 def _spawn(command: list[str], env: Mapping[str, str], orders: int) -> int:
     os.set_inheritable(orders, True)
     files: list[tuple[Any, ...]] = [
@@ -150,20 +181,17 @@ def _serve(descriptor: str, *modules: str) -> None:
     _loaded_in.update(os.environ)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # No keeper is waited for.
     orders = socket.socket(fileno=int(descriptor))
-    while descriptors := socket.recv_fds(orders, 1, 6)[1]:
-        fork(lambda: _keep_a_copy(orders, *descriptors))
+    while descriptors := socket.recv_fds(orders, 1, 3)[1]:
+        fork(lambda: _keep_a_copy(orders, *descriptors[:2]))
         for number in descriptors:
             os.close(number)
 
 
-def _keep_a_copy(orders: socket.socket, line: int, pipe: int, *streams: int) -> None:
+def _keep_a_copy(orders: socket.socket, line: int, pipe: int) -> None:
     """Tell the owner this keeper's id, and in the end the copy's exit code."""
     orders.close()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.setsid()
-    for number, stream in enumerate(streams[:3]):
-        os.dup2(stream, number)
-        os.close(stream)
     os.write(line, os.getpid().to_bytes(_PID_BYTES))
 
     def start() -> int:
@@ -175,13 +203,17 @@ def _keep_a_copy(orders: socket.socket, line: int, pipe: int, *streams: int) -> 
 
 
 def _work(line: int, pipe: int) -> None:
-    """Take a task from the pipe, and send back how it ended."""
+    """Take streams and a task from the pipe, and send back how it ended."""
     from multiprocessing.connection import Connection
 
     from sim_core.launcher.exchange import portable
 
     os.close(line)
     os.set_inheritable(pipe, False)
+    with socket.socket(fileno=os.dup(pipe)) as owner:
+        for number, stream in enumerate(socket.recv_fds(owner, 1, 3)[1]):
+            os.dup2(stream, number)
+            os.close(stream)
     faulthandler.enable()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # It is killed, not asked to leave.

@@ -61,12 +61,9 @@ class Catalogue(Mapping[str, type[Kind]]):
             if entry.attr:
                 self._unloaded[entry.name] = entry
                 continue
-            package = entry.load()
-            files = pkgutil.iter_modules(getattr(package, "__path__", ()), f"{entry.module}.")
-            for module in (package, *(importlib.import_module(file.name) for file in files)):
-                for cls in _components(module, {module.__name__} - _INTERFACES):
-                    if issubclass(cls, base):
-                        self.add(cls, entry.value, _release_hash(entry))
+            for cls in _components_of_package(entry.module):
+                if issubclass(cls, base):
+                    self.add(cls, entry.value, _release_hash(entry))
 
     def add(self, cls: type[Kind], where: str, code: str | None) -> None:
         """Register a class. Raises `InputError` if it cannot be used."""
@@ -219,6 +216,14 @@ def _release_hash(entry: EntryPoint) -> str | None:
     if entry.module.startswith("sim_core.") or entry.dist is None:
         return None
     return fingerprint([entry.dist.name, entry.dist.version])
+
+
+@functools.cache
+def _components_of_package(name: str) -> list[type[Component]]:
+    package = importlib.import_module(name)
+    files = pkgutil.iter_modules(getattr(package, "__path__", ()), f"{name}.")
+    modules = (package, *(importlib.import_module(file.name) for file in files))
+    return [cls for one in modules for cls in _components(one, {one.__name__} - _INTERFACES)]
 
 
 def _components(module: ModuleType, defined_in: set[str]) -> list[type[Component]]:

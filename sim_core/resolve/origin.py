@@ -13,6 +13,7 @@ from sim_core.llm import keys
 _COMMENT = re.compile(r"\ufeff?\s*(?:#\s*yaml-language-server:.*\s*)?((?:#+.*\S.*\n?){1,4})")
 _QUESTION = re.compile(r"[^?\uff1f\u061f]{8,240}\?(?=\s|$)|[^?\uff1f\u061f]{3,240}[\uff1f\u061f]")
 _WIDE = "[\u2e80-\ua4cf\uff00-\uffef]"  # Chinese and Japanese, which have no spaces between words.
+_BREAK_IN_WIDE = re.compile(f"(?<={_WIDE})\n(?={_WIDE})")
 
 
 def origin_of(
@@ -37,5 +38,5 @@ def _question_in(text: str) -> str:
     # A line that ends a sentence is no part of a question that a later line asks.
     ends = [at for at, line in enumerate(lines, 1) if not line or line.endswith((".", "\u3002"))]
     joined = "\n".join(lines[: min(ends, default=None)])
-    asked = _QUESTION.match(re.sub(f"(?<={_WIDE})\n(?={_WIDE})", "", joined).replace("\n", " "))
+    asked = _QUESTION.match(_BREAK_IN_WIDE.sub("", joined).replace("\n", " "))
     return asked[0] if asked else ""

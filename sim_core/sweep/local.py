@@ -2,6 +2,7 @@
 
 import contextlib
 import queue
+import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
@@ -35,13 +36,19 @@ def run_locally(sweep: SweepCoordinator, server: ForkServer | None = None) -> No
         finally:
             idle.put(worker)
 
-    with contextlib.closing(server), ThreadPoolExecutor(sweep.options.workers) as pool:
-        try:
+    def dismiss() -> None:
+        with contextlib.closing(server):
+            for worker in workers:
+                worker.kill()
+
+    try:
+        with ThreadPoolExecutor(sweep.options.workers) as pool:
             list(pool.map(carry, sweep.packs(warm=True)))
             while sweep.rounds.advance():
                 list(pool.map(carry, sweep.packs(warm=True)))
-        finally:
-            list(pool.map(_LocalWorker.kill, workers))
+    finally:
+        # Every attempt is over, so the tables need not wait for the processes to be gone.
+        threading.Thread(target=dismiss).start()
 
 
 class _LocalWorker:

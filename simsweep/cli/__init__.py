@@ -2,10 +2,10 @@
 
 import functools
 import sys
-from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
+from typer.core import TyperGroup
 
 from sim_core import process_tuning
 from simsweep.cli import output
@@ -42,9 +42,9 @@ def _options(
 
 
 @functools.cache
-def parser() -> Callable[..., Any]:
+def parser() -> TyperGroup:
     """Return what parses and performs a command line."""
-    return typer.main.get_command(app)
+    return typer.main.get_group(app)
 
 
 def main() -> None:

@@ -77,7 +77,9 @@ def _started(
 
 
 def _forked(arguments: list[str], streams: tuple[int, int, int]) -> Callable[[], int]:
-    process = _server().fork(streams)
+    server = _server()
+    process = server.fork(streams)
+    server.fork_ahead()
     connection = Connection(process.pipe)
     with contextlib.suppress(OSError):
         connection.send((_main, (arguments, Path.cwd()), {}))
@@ -86,6 +88,7 @@ def _forked(arguments: list[str], streams: tuple[int, int, int]) -> Callable[[],
         code = 1
         with contextlib.closing(process), connection, contextlib.suppress(EOFError, OSError):
             error, code = connection.recv()
+            process.release()
             if error:
                 raise error
         return code
@@ -128,6 +131,9 @@ def _main(arguments: list[str], folder: Path) -> int:
         main()
     except SystemExit as end:
         return int(end.code or 0)
+    finally:
+        sys.stderr.flush()
+        os.close(_STDERR)  # The caller's relay would otherwise wait for this process to be gone.
     return 0
 
 

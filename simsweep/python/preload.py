@@ -2,6 +2,7 @@
 
 import importlib
 
+from sim_core.env.component import parameters_of
 from sim_core.experiment.schema import Experiment, Operation
 from sim_core.plugins.registry import Registry
 from sim_core.report.page import prepare
@@ -15,6 +16,8 @@ for _module in (
     importlib.import_module(_module)
 for _schema in (Experiment, Operation):
     _schema.model_rebuild()
-Registry()
+for _world in ("function", "mesa"):
+    parameters_of(Registry().modules[_world])
 prepare()
-parser()
+# Typer builds what checks an option when it first parses one.
+parser().commands["run"].make_context("run", ["--engine=local", "--out=-", "-"])
