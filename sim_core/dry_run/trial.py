@@ -50,13 +50,11 @@ def tried(
     with reading.resolving(changes) as ((plan, notices), registry):
         check_outcomes(plan, registry, outcomes)
         trial, found = _Trial(plan, registry), _Findings()
-        if is_needed := bool(trial.to_try or trial.to_compare):
+        if trial.to_try or trial.to_compare:
             from sim_core.dry_run.forked import in_a_fork
 
             found = [found, *in_a_fork(trial.findings, MOST_S)][-1]
     notices = [*notices, *_left_untested(reading, plan)]
-    if not is_needed:
-        return Resolved(plan, notices)
     if found.refusal:
         raise InputError(found.refusal)
     inputs = plan.plugin_inputs | (found.inputs or {})

@@ -115,6 +115,8 @@ def keywords_in(code: Callable[..., Any]) -> Keywords:
 
 def number_or_text(value: Any) -> tuple[float | None, str | None]:
     """Return a model's value as a number if it is one, and otherwise as text or JSON."""
+    if type(value) is float:
+        return value, None
     value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
     if value is None or isinstance(value, Real):
         return None if value is None else float(value), None

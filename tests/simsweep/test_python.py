@@ -52,3 +52,51 @@ def test_the_sweep_stops_with_its_caller(how, server, lab):
     assert ("KeyboardInterrupt" in caller.finish().err) == (how == signal.SIGINT)
     wait_until(lambda: not caller.survivors(), 10)
     assert len(lab.rows("calls")) == len(server.seen)
+
+
+AFTER_A_KILL = """
+import sys, time, psutil, simsweep
+
+def run(out):
+    return simsweep.run("experiment.yaml", out, engine="local").exit_code
+
+codes = [run("first")]
+while len(waiting := psutil.Process().children(recursive=True)) != 3:
+    time.sleep(0.01)  # For the server, and the next command behind its keeper, to be all.
+(server,) = psutil.Process().children()
+(keeper,) = server.children()
+victims = {"next": keeper.children(), "server": [server], "all": waiting}[sys.argv[1]]
+for victim in victims:
+    victim.kill()
+psutil.wait_procs(victims, 10)
+print(codes + [run("second"), run("third")])
+"""
+STRAY = """
+import subprocess
+from simsweep import Module
+
+class Stray(Module):
+    def setup(self):
+        subprocess.Popen(["sleep", "600"], start_new_session=True)
+"""
+
+
+@pytest.mark.parametrize("victim", ["next", "server", "all"])
+def test_a_later_run_does_without_the_processes_that_waited_for_it(victim, lab):
+    lab.write(rule_game())
+    caller = lab.spawn(sys.executable, "-c", AFTER_A_KILL, victim)
+    assert caller.finish().out.strip() == "[0, 0, 0]"
+    wait_until(lambda: not caller.survivors(), 10)
+
+
+def test_what_a_plug_in_starts_ends_with_the_run_and_not_only_with_its_caller(lab):
+    lab.write({"steps": 1, "environment": "stray", "plugins": ["stray.py"]}, stray=STRAY)
+    script = (
+        "import pathlib, time, simsweep;"
+        "assert simsweep.run('experiment.yaml', 'out', engine='local').exit_code == 0;"
+        "pathlib.Path('returned').touch(); time.sleep(600)"
+    )
+    caller = lab.spawn(sys.executable, "-c", script)
+    caller.until((lab.folder / "returned").exists)
+    wait_until(lambda: len(caller.survivors()) == 4, 10)  # The caller, and the three that wait.
+    assert "sleep" not in {process.name() for process in caller.survivors()}
