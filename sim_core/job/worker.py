@@ -11,8 +11,7 @@ def server_of_workers() -> ForkServer:
     """Start the process from which the local engine's workers are forked."""
     offline.apply()
     server = ForkServer([__name__, "sim_core.job.runner"], process_tuning.job_environment())
-    for _ in range(FORKED_AHEAD):
-        server.fork_ahead()
+    server.fork_ahead(FORKED_AHEAD)
     return server
 
 

@@ -91,10 +91,13 @@ class ForkServer:
             (copy := self._order()).begin(streams)
             return copy
 
-    def fork_ahead(self) -> None:
-        """Have a copy made meanwhile, so that a later `fork` need not wait for it."""
+    def fork_ahead(self, count: int) -> None:
+        """Have just `count` copies wait for the next calls of `fork`, which are then quicker."""
         with self._lock:
-            self._spares.append(self._order())
+            while len(self._spares) > count:
+                _dismiss(self._spares.pop())
+            for _ in range(count - len(self._spares)):
+                self._spares.append(self._order())
 
     def close(self) -> None:
         """End the server and its copies."""

@@ -43,7 +43,9 @@ def run_locally(sweep: SweepCoordinator, server: ForkServer | None = None) -> No
 
     try:
         with ThreadPoolExecutor(sweep.options.workers) as pool:
-            list(pool.map(carry, sweep.packs(warm=True)))
+            packs = sweep.packs(warm=True)
+            server.fork_ahead(min(len(packs), len(workers)))
+            list(pool.map(carry, packs))
             while sweep.rounds.advance():
                 list(pool.map(carry, sweep.packs(warm=True)))
     finally:

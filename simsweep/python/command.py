@@ -79,7 +79,7 @@ def _started(
 def _forked(arguments: list[str], streams: tuple[int, int, int]) -> Callable[[], int]:
     server = _server()
     process = server.fork(streams)
-    server.fork_ahead()
+    server.fork_ahead(1)
     connection = Connection(process.pipe)
     with contextlib.suppress(OSError):
         connection.send((_main, (arguments, Path.cwd()), {}))
