@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any
 
 from sim_core.env.wrapping import (
@@ -64,23 +64,24 @@ class Mesa(WrappedModel):
         collectors = [getattr(self._model, "datacollector", None), *vars(self._model).values()]
         self._collector = next((one for one in collectors if isinstance(one, kind)), None) or kind()
         self._step = self._collected = 0
-        self._collects_first = False
-        collected = self._newly_collected()
-        self._asked_at_start = None if collected else self._asked(lenient=True)
-        self._note(collected or self._asked_at_start or {})
+        self._reporters = self._collector.model_reporters
+        self._spares: dict[str, Any] = {}  # Collectors of one reporter each, for `_asked`.
+        first = self._newly_collected() or self._asked(self._reporters, lenient=True)
+        self._unchanged = {name: _spelt(value) for name, value in first.items()}
+        self._lagging: list[str] = []
+        self._note(first)
 
     def advance(self) -> None:
         if self._model.running:
             self._take_step()
         self._step += 1
-        collected = self._newly_collected()
-        # A model that collects before it steps reports the step before. Its first row shows that.
-        if self._step == 1 and collected and self._asked_at_start:
-            self._collects_first = repr(collected) == repr(self._asked_at_start)
-        is_last = self._step == self.horizon or self.done()
-        self._note(
-            self._asked() if self._collects_first or (is_last and not collected) else collected
-        )
+        if values := self._newly_collected():
+            values |= self._asked(self._lagging)
+            self._find_lagging(values)
+        else:
+            is_last = self._step == self.horizon or self.done()
+            values = self._asked(self._reporters if is_last else self._lagging)
+        self._note(values)
 
     def metrics(self) -> Mapping[str, Any]:
         return self._numbers
@@ -110,18 +111,36 @@ class Mesa(WrappedModel):
         before, self._collected = self._collected, min(map(len, series.values()), default=0)
         return {name: of[-1] for name, of in series.items()} if self._collected > before else {}
 
-    def _asked(self, *, lenient: bool = False) -> dict[str, Any]:
-        """Return what the reporters say now. With `lenient`, those that fail are left out."""
+    def _find_lagging(self, values: dict[str, Any]) -> None:
+        """Put right the values that were collected before the step had changed them.
+
+        A reporter shows that in the step in which it first changes. Each is judged by itself,
+        since a clock has moved even in a model that collects before all else.
+        """
+        for name, first in list(self._unchanged.items()):
+            if _spelt(values[name]) == first:
+                values |= self._asked([name], lenient=True)
+                if _spelt(values[name]) == first:
+                    continue
+                self._lagging.append(name)
+            del self._unchanged[name]
+
+    def _asked(self, names: Iterable[str], *, lenient: bool = False) -> dict[str, Any]:
+        """Return what these reporters say now. With `lenient`, those that fail are left out."""
         values: dict[str, Any] = {}
-        for name, reporter in self._collector.model_reporters.items():
-            spare = sys.modules["mesa"].DataCollector({name: reporter})
+        for name in names:
+            if name not in self._spares:
+                self._spares[name] = sys.modules["mesa"].DataCollector(
+                    {name: self._reporters[name]}
+                )
+            spare = self._spares[name]
             try:
                 spare.collect(self._model)
             except Exception:
                 if not lenient:
                     raise
             else:
-                (values[name],) = spare.model_vars[name]
+                values[name] = spare.model_vars[name].pop()
         return values
 
     def _note(self, values: Mapping[str, Any]) -> None:
@@ -145,6 +164,11 @@ def is_mesa_model(code: Any) -> bool:
     """Return whether `code` is a subclass of `mesa.Model`."""
     base = getattr(sys.modules.get("mesa"), "Model", ())
     return isinstance(code, type) and issubclass(code, base)
+
+
+def _spelt(value: Any) -> str:
+    """Return text that is the same for equal values, even NaN."""
+    return repr(number_or_text(value))
 
 
 def _built(cls: Any, given: dict[str, Any], seed: int) -> tuple[Any, Callable[[], object]]:

@@ -104,6 +104,42 @@ def test_a_step_has_the_state_after_it_wherever_the_model_collects(collecting, s
     assert series(sweep(economy(tmp_path, *collecting), out="other"), "total") == wanted
 
 
+TIMED = """
+import mesa
+
+class Timed(mesa.Model):
+    def __init__(self, at_start, seed=None):
+        super().__init__(seed=seed)
+        self.x = self.late = self.born = 0
+        clock = {"year": lambda model: 2000 + model.steps, "none": lambda model: float("nan")}
+        self.datacollector = mesa.DataCollector({"x": "x", "late": "late", "born": "born", **clock})
+        if at_start:
+            self.datacollector.collect(self)
+
+    def step(self):
+        FIRST
+        self.x, self.born = self.x + 1, 7
+        self.late += self.steps > 2
+        LAST
+"""
+
+
+@pytest.mark.parametrize("at_start", [False, True])
+@pytest.mark.parametrize(
+    ("first", "last"), [(COLLECT, ""), ("", COLLECT), ("", f"{COLLECT}; self.born = 0")]
+)
+def test_no_reporter_lags_whichever_step_first_changes_it(first, last, at_start, sweep, tmp_path):
+    (tmp_path / "timed.py").write_text(TIMED.replace("FIRST", first).replace("LAST", last))
+    world = {"model": "timed.py:Timed", "kwargs": {"at_start": at_start}}
+    swept = sweep({"steps": 4, "environment": {"mesa": world}})
+    assert {name: [*series(swept, name).values()] for name in ("x", "late", "born", "year")} == {
+        "x": [0, 1, 2, 3, 4],
+        "late": [0, 0, 0, 1, 2],
+        "born": [0, 7, 7, 7, 7],
+        "year": [2000, 2001, 2002, 2003, 2004],
+    }
+
+
 def test_a_model_that_takes_no_seed_is_seeded_stops_and_replays(sweep, tmp_path):
     swept = sweep(economy(tmp_path, kwargs={"stop": 2}, agent_reporters=True))
     assert (swept.run["status"], swept.run["steps"]) == ("done", 2)
