@@ -97,11 +97,12 @@ def _forked(arguments: list[str], streams: tuple[int, int, int]) -> Callable[[],
 
 
 def _server() -> ForkServer:
-    """Return the server. It is replaced if the environment or the installed packages change."""
+    """Return the server. It is replaced if the environment, umask or installed packages change."""
     packages = Path(sysconfig.get_path("purelib"))
     installed = packages.stat().st_mtime_ns if packages.exists() else 0
-    key = os.getpid(), repr([installed, *sorted(os.environ.items())])
     with _lock:
+        os.umask(umask := os.umask(0o077))  # It can only be read by setting it.
+        key = os.getpid(), repr([installed, umask, *sorted(os.environ.items())])
         if key not in _servers:
             _close_server()
             env = offline.environment() | process_tuning.job_environment()

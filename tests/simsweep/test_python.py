@@ -100,3 +100,19 @@ def test_what_a_plug_in_starts_ends_with_the_run_and_not_only_with_its_caller(la
     caller.until((lab.folder / "returned").exists)
     wait_until(lambda: len(caller.survivors()) == 4, 10)  # The caller, and the three that wait.
     assert "sleep" not in {process.name() for process in caller.survivors()}
+
+
+def test_a_later_run_heeds_a_new_umask(lab):
+    lab.write(rule_game())
+    script = (
+        "import os, simsweep\n"
+        "for mask in (0o022, 0o077):\n"
+        "    os.umask(mask)\n"
+        "    simsweep.run('experiment.yaml', f'{mask:o}', engine='local')"
+    )
+    assert lab.spawn(sys.executable, "-c", script).finish().code == 0
+    modes = {
+        mask: {path.stat().st_mode & 0o044 for path in (lab.folder / mask).rglob("*.parquet")}
+        for mask in ("22", "77")
+    }
+    assert modes == {"22": {0o044}, "77": {0}}
