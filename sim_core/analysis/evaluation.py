@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from sim_core.analysis.series import in_groups, reduce, series_of
 from sim_core.env.wrapping import REFERENCE, load
 from sim_core.errors import InputError, brief, suggest
+from sim_core.experiment.schema import MAX_STEPS
 from sim_core.experiment.spec import OutcomeSpec, Plan, Run
 from sim_core.plugins.sources import imported
 from sim_core.store.disk import Folder
@@ -76,10 +77,27 @@ def check_query_columns(names: Sequence[str]) -> None:
         raise InputError("its query must give two columns: run_id, and a number.")
 
 
+def check_target_reached(outcome: OutcomeSpec, plan: Plan, ends: set[int]) -> None:
+    """Raise `InputError` if a function's runs, with these last steps, all miss the target alike.
+
+    Any other world has `steps`, against which a target is checked as it is read.
+    """
+    is_open = all(condition.spec.steps == MAX_STEPS for condition in plan.conditions)
+    is_in_doubt = is_open and len(ends) == 1 and not plan.ended_early
+    if is_in_doubt and (last := outcome.target[-1][0]) > max(ends):
+        raise InputError(
+            f"its target has step {last:,}, and the function's series end in step {max(ends):,}. "
+            "If they may end early, say what then counts, with `ended_early`."
+        )
+
+
 def _reduced(
     folder: Folder, view: View, outcome: OutcomeSpec, runs: list[Run], notice: Callable[[str], None]
 ) -> _Values:
     ended_early, values, has_any = view.given.plan.ended_early, _Values(), False
+    if outcome.target:
+        states = (view.progress(run) for run in view.runs if view.status(run) == "done")
+        check_target_reached(outcome, view.given.plan, {state.step for state in states if state})
     for series in series_of(folder, view, outcome.of, runs):
         value, _, is_short = reduce(series, outcome, ended_early or "hold")
         values[series.run.run_id], has_any = _finite(value), has_any or len(series.steps) > 0

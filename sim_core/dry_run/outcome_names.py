@@ -6,10 +6,10 @@ import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sim_core.analysis.answers import questions_of, split_metric
-from sim_core.analysis.evaluation import check_query_columns, function_of
+from sim_core.analysis.evaluation import check_query_columns, check_target_reached, function_of
 from sim_core.analysis.factors import factors_of, find_factor, position_in
 from sim_core.analysis.outcomes import LENGTH
 from sim_core.analysis.respondents import assigned_in, attribute_named, attributes_of
@@ -25,10 +25,19 @@ from sim_core.store.catalog import Catalog
 from sim_core.store.disk import Folder
 from sim_core.store.records import Given
 from sim_core.store.view import View
+from sim_core.worlds.function import Function
 
 MOST_S = 2.0
 MOST_STEPS = 20
 MOST_CONDITIONS = 6
+
+
+class _Seen(NamedTuple):
+    """The metrics of some dry runs, those of them in step 0, and the last steps of a function."""
+
+    metrics: dict[str, None]
+    at_start: set[str]
+    ends: set[int]
 
 
 def check_outcomes(plan: Plan, registry: Registry, also: Sequence[str] = ()) -> None:
@@ -61,9 +70,9 @@ def check_outcomes(plan: Plan, registry: Registry, also: Sequence[str] = ()) -> 
         return
     seen = in_a_fork(lambda: _metrics(plan, registry, {*wanted}), MOST_S)
     has_world = any(condition.spec.modules for condition in plan.conditions)
-    if has_world and not (seen and seen[-1]):
+    if has_world and not (seen and seen[-1].metrics):
         return
-    metrics = seen[-1] if has_world else []
+    metrics = list(seen[-1].metrics) if has_world else []
     for name in (name for name in own if name in metrics):
         raise InputError(f"outcomes.{name}: a metric has that name too. Give the outcome another.")
     # A plug-in may report a metric only late in a run.
@@ -75,6 +84,15 @@ def check_outcomes(plan: Plan, registry: Registry, also: Sequence[str] = ()) -> 
             )
             what = f"{user}: the world has no" if user else "There is no outcome or"
             raise InputError(f"{what} metric {brief(name)}. {hint}")
+    for outcome in (
+        outcome for outcome in plan.outcomes if outcome.target and outcome.of in metrics
+    ):
+        try:
+            check_target_reached(outcome, plan, seen[-1].ends)
+            if outcome.target[0][0] == 0 and outcome.of not in seen[-1].at_start:
+                raise InputError(f"its target has step 0, and {outcome.of} is recorded only later.")
+        except InputError as error:
+            raise InputError(f"outcomes.{outcome.name}: {error}") from None
 
 
 def unmet_hypotheses(plan: Plan) -> dict[str, str]:
@@ -107,21 +125,25 @@ def check_levels(plan: Plan, column: str, values: Sequence[Any]) -> None:
         position_in(levels or [], value, column)
 
 
-def _metrics(plan: Plan, registry: Registry, wanted: set[str]) -> Iterator[list[str]]:
-    """Yield the metrics that are known, once they can be relied on."""
-    runs, found, loop = DryRuns(plan, registry, math.inf), dict[str, None](), asyncio.Runner()
+def _metrics(plan: Plan, registry: Registry, wanted: set[str]) -> Iterator[_Seen]:
+    """Yield what is known, once it can be relied on."""
+    runs, seen, loop = DryRuns(plan, registry, math.inf), _Seen({}, set(), set()), asyncio.Runner()
     kinds = {tuple(module.name for module in c.spec.modules): c for c in plan.conditions}
     some = [*kinds.values(), plan.conditions[0], *spread(plan.conditions, MOST_CONDITIONS)]
+    found = seen.metrics
     for number, condition in enumerate(some, 1):
         with contextlib.suppress(Exception):  # A plug-in's bug recurs in the runs.
             run = loop.run(runs.played(condition, 0, small=False))
+            modules = run.world.modules
+            seen.at_start.update(run.world.metrics([m for m in modules if m.metrics_from_start]))
+            seen.ends.update(m.last_step for m in modules if isinstance(m, Function))
             while not (run.ended or wanted <= found.keys()) and run.step < MOST_STEPS:
                 found |= dict.fromkeys(loop.run(run.play(run.step + 1)).final_metrics)
                 if number >= len(kinds) and len(plan.conditions) == 1:
-                    yield list(found)
+                    yield seen
             run.close()
         if number > len(kinds) or wanted <= found.keys():
-            yield list(found)
+            yield seen
 
 
 def _check_sql(plan: Plan, sql: str) -> None:

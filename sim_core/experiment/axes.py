@@ -18,6 +18,7 @@ from sim_core.experiment.sweeps import MAX_CONDITIONS, MAX_PATHS, Sample, Sample
 # No key of the file: it names the rows of a zip or table, and is a column of `runs` like a path.
 LABEL: KeyPath = ("label",)
 _LABEL_HEADERS = ("label", "condition")
+_LIKE_STEP = re.compile("ste?ps?|setp|step_?size|by", re.I)
 _NOTE_HEADERS = ("note", "notes", "comment", "comments", "remark", "remarks", "description")
 
 
@@ -165,11 +166,18 @@ def with_ranges(values: list[Any], place: str) -> list[Any]:
 
 
 def _is_range(value: Any) -> bool:
-    return isinstance(value, dict) and {"from", "to"} <= value.keys() <= {"from", "to", "step"}
+    """Return whether it is one, even with `step` misspelt. Any other key makes it a plain value."""
+    return (
+        isinstance(value, dict)
+        and {"from", "to"} <= value.keys()
+        and all(_LIKE_STEP.fullmatch(str(key)) for key in value.keys() - {"from", "to"})
+    )
 
 
 def _range(given: dict[str, Any], place: str) -> list[Any]:
     """Count in exact fractions of the decimals as written, so that 0.1 + 0.2 is 0.3."""
+    for key in given.keys() - {"from", "to", "step"}:
+        raise InputError(f"{place}: a range has no {brief(key)}. Did you mean 'step'?")
     numbers = given["from"], given["to"], given.get("step", 1)
     if not all(type(number) in (int, float) for number in numbers):
         raise InputError(f"{place}: from, to and step are numbers. Write decimals with a point.")

@@ -1,6 +1,7 @@
 """Lists the parameters that an experiment's modules, policies and models take."""
 
 import contextlib
+import inspect
 from typing import Any
 
 from sim_core.env.component import Component, parameters_of
@@ -9,18 +10,21 @@ from sim_core.experiment.document import KeyPath
 from sim_core.experiment.mistakes import ConfigError, dotted
 from sim_core.experiment.schema import OPERATIONAL_OF_MODEL, Model
 from sim_core.plugins.registry import Registry
+from sim_core.worlds.mesa import Mesa
 
 
-def parameters_in(data: dict[str, Any], registry: Registry) -> dict[KeyPath, bool]:
-    """Return their paths, each with whether it seems to take only whole numbers.
+def parameters_in(data: dict[str, Any], registry: Registry) -> dict[KeyPath, bool | None]:
+    """Return their paths, each with whether it takes only whole numbers.
 
-    `data` is not checked yet. Raises `ConfigError` for a wrapped model that cannot be loaded.
+    That is None where only a default suggests it. `data` is not checked yet. Raises `ConfigError`
+    for a wrapped model that cannot be loaded.
     """
-    found: dict[KeyPath, bool] = {}
+    found: dict[KeyPath, bool | None] = {}
     for name, params in _sections(data, "environment"):
         at, cls = ("environment", name), registry.modules.get(name)
         if cls and issubclass(cls, WrappedModel):
             found |= _keywords(cls, params, at)
+            found |= {(*at, "agent_reporters"): False} if cls is Mesa else {}
         else:
             found |= _fields(cls, at)
     for name, group in _sections(data, "agents"):
@@ -43,17 +47,19 @@ def _fields(cls: type[Component] | None, at: KeyPath) -> dict[KeyPath, bool]:
     return {(*at, key): field.annotation in (int, int | None) for key, field in fields.items()}
 
 
-def _keywords(cls: type[WrappedModel], params: dict[str, Any], at: KeyPath) -> dict[KeyPath, bool]:
+def _keywords(
+    cls: type[WrappedModel], params: dict[str, Any], at: KeyPath
+) -> dict[KeyPath, bool | None]:
     if cls.code_in not in params:
         return {}
     try:
         keywords = cls.keywords_of(load(str(params[cls.code_in])))
     except ValueError as error:
         raise ConfigError((*at, cls.code_in), f"{dotted(at)}: {error}") from None
-    return {
-        (*at, "kwargs", name): type(one.default) is int
-        if one.annotation is one.empty
-        else one.annotation in (int, "int")
-        for name, one in keywords.items()
-        if name != "**"
-    }
+    return {(*at, "kwargs", name): _is_whole(one) for name, one in keywords.items() if name != "**"}
+
+
+def _is_whole(keyword: inspect.Parameter) -> bool | None:
+    if keyword.annotation is keyword.empty:
+        return None if type(keyword.default) is int else False
+    return keyword.annotation in (int, "int")

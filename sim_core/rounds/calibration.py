@@ -14,6 +14,7 @@ import numpy as np
 
 from sim_core.analysis.inference import Reals, half_width
 from sim_core.analysis.snapshot import Snapshot
+from sim_core.analysis.status import failures_of
 from sim_core.errors import InputError, brief
 from sim_core.experiment.paths import read_value, split_assignment
 from sim_core.experiment.spec import Plan, fingerprint
@@ -106,8 +107,9 @@ class Calibration:
         if len(losses) != len(self._rows):
             raise InputError("Some points of the search are the same run, as no world uses them.")
         if np.isnan(losses).all():
+            why = "".join(f" They failed with: {f.cause}" for f in failures_of(snapshot.view)[:1])
             raise InputError(
-                f"No run has given a value of {self._loss}, so the search cannot go on."
+                f"No run has given a value of {self._loss}, so the search cannot go on.{why}"
             )
         try:
             self._batch = self._stages.send(np.nan_to_num(losses[-len(self._batch) :], nan=np.inf))

@@ -49,8 +49,8 @@ class Function(WrappedModel):
             if name in self._by_step[step]:
                 raise RunFailed(f"{self.call} returned two values of {name!r} for one step.")
             self._by_step[step][name] = value
-        self._last = max([1, *self._by_step])
-        self._by_step[self._last] |= self._by_step.pop(_AT_THE_END, {})
+        self.last_step = max([1, *self._by_step])
+        self._by_step[self.last_step] |= self._by_step.pop(_AT_THE_END, {})
         self.advance()
 
     def advance(self) -> None:
@@ -60,7 +60,7 @@ class Function(WrappedModel):
         return self._numbers
 
     def done(self) -> bool:
-        return self.now.step >= self._last
+        return self.now.step >= self.last_step
 
     def get_state(self) -> dict[str, Any]:
         return {}

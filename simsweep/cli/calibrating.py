@@ -1,6 +1,7 @@
 """`simsweep calibrate`: run the search as a sweep that grows, and show what it found."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,6 +20,8 @@ from simsweep.cli.folders import default_out, refuse_unrelated
 from simsweep.cli.output import Result, say
 from simsweep.cli.pages import grid
 from simsweep.cli.running import RunRequest, begin, carry_out, result_of
+
+FEWEST_GUESSED = 5  # In a narrower range, `rate=1` is as likely to stand for 1.0.
 
 
 def calibrate_sweep(request: RunRequest, loss: str, given: list[str], runs: int) -> Result:
@@ -40,12 +43,12 @@ def calibrate_sweep(request: RunRequest, loss: str, given: list[str], runs: int)
     ends = [{one.path: one.low for one in ranges}, {one.path: one.high for one in ranges}]
     with reading.resolving(table(ends)) as ((at_ends, _), registry):
         whole = parameters_in(spell_out(json.loads(at_ends.origin.values)), registry)
-    counting = {dotted(path) for path, is_so in whole.items() if is_so}
+    counting = {dotted(path): is_so for path, is_so in whole.items() if is_so is not False}
     for one, path in zip(ranges, at_ends.paths, strict=False):
         try:  # Which a parameter such as `action` does only in some worlds.
             plan_with([ends[0] | {one.path: one.low + 0.5 * one.is_whole}])
         except InputError:
-            counting.add(path)
+            counting[path] = True
     ranges = _typed(ranges, at_ends, counting)
     search = Calibration(loss, ranges, runs, at_ends.conditions[0].spec.seed, plan_with)
     plan, notices = tried(reading, table(search.first_rows()), [loss])
@@ -78,8 +81,13 @@ def _noted(plan: Plan, loss: str, found: Calibrated | None = None) -> Plan:
     return replace(plan, design=plan.design | {"calibration": search})
 
 
-def _typed(ranges: list[SearchRange], plan: Plan, whole: set[str]) -> list[SearchRange]:
-    """Return the ranges, of which only those of parameters that count something stay whole."""
+def _typed(
+    ranges: list[SearchRange], plan: Plan, whole: Mapping[str, bool | None]
+) -> list[SearchRange]:
+    """Return the ranges, of which only those of parameters that count something stay whole.
+
+    `whole` has those parameters, with None where that is a guess.
+    """
     if any(condition.arm for condition in plan.conditions):
         raise InputError("An experiment with a fork cannot be calibrated. Take the fork out.")
     if len(plan.paths) < len(ranges):
@@ -89,7 +97,13 @@ def _typed(ranges: list[SearchRange], plan: Plan, whole: set[str]) -> list[Searc
     typed = []
     for one, path in zip(ranges, plan.paths, strict=True):
         if is_whole := one.is_whole and path in whole:
-            say(f"{one.path} is searched in whole numbers.")
+            advice = f"To search decimals too, write its ends as {one.low}.0 and {one.high}.0."
+            if not whole[path] and one.high - one.low < FEWEST_GUESSED:
+                raise InputError(
+                    f"--range {one.path}: its default is a whole number, but the range holds few "
+                    f"of those. {advice} Otherwise, annotate it as `int`."
+                )
+            say(f"{one.path} is searched in whole numbers.{f' {advice}' * (not whole[path])}")
         low, high = (one.low, one.high) if is_whole else (float(one.low), float(one.high))
         typed.append(SearchRange(one.path, low, high, is_whole))
     return typed

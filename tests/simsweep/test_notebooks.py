@@ -129,6 +129,15 @@ def test_policies_and_mesa_models_are_given_as_classes():
     assert results.table("decisions")["action_value"].to_pylist() == [5, 5]
     assert simsweep.plan(experiment, engine="local", replicates=3)["runs"] == 3
     assert simsweep.check(BoltzmannWealth, sweep={"n": [5, 6]}, steps=3)["runs"] == 2
+    wanted = {"n": 5, "agent_reporters": True}
+    results = simsweep.run(BoltzmannWealth, set=wanted, steps=1, engine="local")
+    assert len(results.table("mesa_agents")) == 10
+
+
+@pytest.mark.parametrize("key", ["stp", "by", "Steps"])
+def test_a_range_with_another_word_for_step_is_refused(key):
+    with pytest.raises(simsweep.InputError, match=f"no '{key}'. Did you mean 'step'"):
+        simsweep.check(lambda rate: rate, sweep={"rate": {"from": 0, "to": 1, key: 0.5}})
 
 
 def test_what_cannot_travel_is_named():

@@ -93,6 +93,7 @@ def test_outcomes_are_columns_rerun_nothing_and_serve_as_metrics(lab, write):
         ({"mean": "x", "steps": "-7:"}, "", "needs 7 steps"),
         ({"rmse": "x", "target": "cases.csv"}, "step,xs\n1,1", "Did you mean 'xs'"),
         ({"rmse": "x", "target": "cases.csv"}, "step,x\n7,1", "has step 7"),
+        ({"rmse": "x", "target": "cases.csv"}, "step,x\n0,1", "has step 0"),
         ({"rmse": "x", "target": "cases.csv"}, "step,x\n1,1\n1,2", "step 1 twice"),
         ({"rmse": "x", "target": "cases.csv"}, "step,x\n1,many", "not a number"),
         ({"sql": "select run_id, max(valu) from metrics group by 1"}, "", "valu"),
@@ -103,6 +104,42 @@ def test_outcomes_are_columns_rerun_nothing_and_serve_as_metrics(lab, write):
 def test_check_refuses_an_outcome_that_cannot_be_had(outcome, cases, message, write):
     with pytest.raises(InputError, match=message):
         simsweep.check(write(cases, outcomes={"y": outcome}))
+
+
+LINE = """
+import time
+
+def line(length=3, seconds=0):
+    time.sleep(seconds)
+    return {"y": [1.0] * length}
+"""
+
+
+def fitted(lab, steps, **keys):
+    outcome = {"rmse": "y", "target": {"step": steps, "y": [3] * len(steps)}}
+    world = {"function": {"call": "line.py:line"}}
+    return lab.write({"environment": world, "outcomes": {"misfit": outcome}} | keys, line=LINE)
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"), [([2001, 2002], "has step 2,002, .* end in step 3"), ([0, 1], "step 0")]
+)
+def test_check_refuses_a_target_with_steps_that_a_function_lacks(steps, message, lab):
+    with pytest.raises(InputError, match=message):
+        simsweep.check(fitted(lab, steps))
+
+
+@pytest.mark.slow
+def test_a_function_too_slow_to_try_has_its_target_refused_after_the_runs(lab):
+    fitted(lab, [2001])
+    assert "series end in step 3" in lab.run("--set", "seconds=2.5", expect=2).err
+    assert [(row["status"], row["misfit"]) for row in lab.rows("runs")] == [("done", None)]
+
+
+@pytest.mark.parametrize("keys", [{"ended_early": "hold"}, {"sweep": {"grid": {"length": [2, 3]}}}])
+def test_a_function_that_may_end_early_holds_its_last_value(keys, lab):
+    results = simsweep.run(fitted(lab, [1, 9], **keys), lab.out, engine="local")
+    assert {*results.table("runs")["misfit"].to_pylist()} == {2}
 
 
 def test_an_outcome_that_fails_loses_no_run(lab, write):
@@ -227,6 +264,7 @@ def test_a_calibration_pauses_at_its_budget_and_pays_nothing_twice(lab, server):
     [
         ({"ranges": {"aa": (0, 1)}}, "Did you mean 'a'"),
         ({"ranges": {"a": (1, 0)}}, "low end"),
+        ({"ranges": {"n": (0, 1)}}, "write its ends as 0.0 and 1.0"),
         ({"minimize": "los"}, "Did you mean 'loss'"),
         ({"runs": 3}, "--runs is from"),
     ],
@@ -237,3 +275,10 @@ def test_a_calibration_that_cannot_work_is_refused(changes, message, lab):
     with pytest.raises(InputError, match=message):
         simsweep.calibrate(file, lab.out, **arguments)
     assert not lab.out.exists()
+
+
+def test_a_calibration_whose_runs_all_fail_says_why(lab):
+    source = "def count(n):\n    return len(range(n))"
+    file = lab.write({"environment": {"function": {"call": "f.py:count"}}}, f=source)
+    with pytest.raises(InputError, match=r"failed with: TypeError: 'float'"):
+        simsweep.calibrate(file, lab.out, minimize="value", ranges={"n": (1, 9)}, engine="local")
