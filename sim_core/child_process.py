@@ -41,6 +41,14 @@ def free_port(preferred: int = 0) -> int:
         return port
 
 
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Return two joined sockets that block, whatever default timeout the user's code has set."""
+    pair = socket.socketpair()
+    for end in pair:
+        end.setblocking(True)
+    return pair
+
+
 class Tethered:
     """A running command. `scratch` is a folder to remove once it has ended."""
 
@@ -54,7 +62,7 @@ class Tethered:
         scratch: Path | None = None,
         pass_fd: int | None = None,
     ) -> None:
-        self._line, theirs = socket.socketpair()
+        self._line, theirs = socket_pair()
         self._closing = threading.Lock()
         shared = [] if pass_fd is None else [pass_fd]
         with theirs:

@@ -19,7 +19,7 @@ from sim_core.dry_run.playthrough import DryRuns
 from sim_core.errors import InputError, brief, suggest
 from sim_core.experiment.mistakes import validate
 from sim_core.experiment.outcomes import REDUCTIONS, Hypothesis
-from sim_core.experiment.spec import Plan
+from sim_core.experiment.spec import OutcomeSpec, Plan
 from sim_core.plugins.registry import Registry
 from sim_core.store.catalog import Catalog
 from sim_core.store.disk import Folder
@@ -84,15 +84,18 @@ def check_outcomes(plan: Plan, registry: Registry, also: Sequence[str] = ()) -> 
             )
             what = f"{user}: the world has no" if user else "There is no outcome or"
             raise InputError(f"{what} metric {brief(name)}. {hint}")
-    for outcome in (
-        outcome for outcome in plan.outcomes if outcome.target and outcome.of in metrics
-    ):
-        try:
-            check_target_reached(outcome, plan, seen[-1].ends)
-            if outcome.target[0][0] == 0 and outcome.of not in seen[-1].at_start:
-                raise InputError(f"its target has step 0, and {outcome.of} is recorded only later.")
-        except InputError as error:
-            raise InputError(f"outcomes.{outcome.name}: {error}") from None
+    for outcome in plan.outcomes:
+        if outcome.target and outcome.of in metrics:
+            _check_target(plan, outcome, seen[-1])
+
+
+def _check_target(plan: Plan, outcome: OutcomeSpec, seen: _Seen) -> None:
+    try:
+        check_target_reached(outcome, plan, seen.ends)
+        if outcome.target[0][0] == 0 and outcome.of not in seen.at_start:
+            raise InputError(f"its target has step 0, and {outcome.of} is recorded only later.")
+    except InputError as error:
+        raise InputError(f"outcomes.{outcome.name}: {error}") from None
 
 
 def unmet_hypotheses(plan: Plan) -> dict[str, str]:

@@ -17,7 +17,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sim_core import process_tuning
-from sim_core.child_process import Tethered, fork, keep, python_module
+from sim_core.child_process import Tethered, fork, keep, python_module, socket_pair
 
 _STDERR = 2
 _PID_BYTES = 8
@@ -38,6 +38,7 @@ class ForkedProcess:
     def begin(self, streams: Sequence[int]) -> bool:
         """Hand it its descriptors 0 to 2, if any. Return False if it has died."""
         with socket.socket(fileno=os.dup(self.pipe)) as pipe, contextlib.suppress(OSError):
+            pipe.setblocking(True)
             return bool(socket.send_fds(pipe, [b"."], streams))
         return False
 
@@ -110,7 +111,7 @@ class ForkServer:
         if not self._process.alive:
             self.close()
             self._start()
-        (line, their_line), (pipe, their_pipe) = socket.socketpair(), socket.socketpair()
+        (line, their_line), (pipe, their_pipe) = socket_pair(), socket_pair()
         descriptors = [their_line.fileno(), their_pipe.fileno()]
         # While a keeper holds our end too, only `ForkedProcess.close` can shut it.
         descriptors += [line.fileno()] * self._stop_themselves
@@ -119,7 +120,7 @@ class ForkServer:
         return ForkedProcess(line, pipe.detach())
 
     def _start(self, *, by_forking: bool = False) -> None:
-        self._orders, theirs = socket.socketpair()
+        self._orders, theirs = socket_pair()
         self._process: Tethered | _Untethered
         with theirs:
             if by_forking:

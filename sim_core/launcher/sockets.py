@@ -95,6 +95,7 @@ class _Home(Mailboxes):
         super().__init__()
         self._key = key
         self._listener = socket.create_server((_LOOPBACK, 0))
+        self._listener.setblocking(True)  # The user's code may have set a default timeout.
         self._wires: set[_Wire] = set()
         self.address: tuple[str, int] = self._listener.getsockname()
         threading.Thread(target=self._accept, daemon=True).start()

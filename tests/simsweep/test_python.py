@@ -116,3 +116,14 @@ def test_a_later_run_heeds_a_new_umask(lab):
         for mask in ("22", "77")
     }
     assert modes == {"22": {0o044}, "77": {0}}
+
+
+def test_a_default_timeout_for_sockets_stops_no_run(lab):
+    timeout = "import socket; socket.setdefaulttimeout(0.001)\n"
+    world = {"function": {"call": "model.py:same"}}
+    sweep = {"grid": {"x": [1, 2, 3]}}
+    lab.write({"environment": world, "sweep": sweep}, model=f"{timeout}def same(x): return x")
+    script = f"{timeout}import simsweep; simsweep.run('experiment.yaml', 'out', engine='local')"
+    caller = lab.spawn(sys.executable, "-c", script).finish()
+    assert (caller.code, "died" in caller.err) == (0, False)
+    assert [run["value"] for run in lab.rows("runs")] == [1, 2, 3]
