@@ -1,4 +1,5 @@
 import contextlib
+import time
 from pathlib import Path
 
 import httpx
@@ -61,7 +62,11 @@ class Stack:
     def ask(self, method, path, **body):
         auth = tuple(self.told["prefect_password"].split(":"))
         url = f"{self.told['prefect_ui']}/api/{path}"
-        answer = httpx.request(method, url, json=body or None, auth=auth, timeout=60)
+        for _ in range(20):
+            answer = httpx.request(method, url, json=body or None, auth=auth, timeout=60)
+            if answer.status_code != 503:  # Its database is locked. Its own client retries too.
+                break
+            time.sleep(0.5)
         return answer.raise_for_status().json()
 
     def read(self, what, **filters):
