@@ -182,7 +182,11 @@ class InputWatch:
 
     def _scan_modules(self) -> None:
         """Note what the user's modules import, which raises no event if it is loaded already."""
-        for name, module in list(sys.modules.items()):
+        # In a forked process, a look at every module copies much of the memory.
+        sources = self._plugins.sources
+        is_all_known = not self._packages and self._code == {one.path for one in sources.values()}
+        for name in list(sources if is_all_known else sys.modules):
+            module = sys.modules.get(name)
             contents = vars(module) if type(module) is ModuleType else {}
             if not isinstance(file := contents.get("__file__"), str):
                 continue

@@ -33,13 +33,13 @@ _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("figures", "pictures", "turns", "transcripts", "live", "page")
 
 
-def page(snapshot: Snapshot, version: str, people: People | None = None) -> bytes:
-    """Return the report. Raises `InputError`."""
+def page(snapshot: Snapshot, version: str, people: People | None, stamp: bytes) -> bytes:
+    """Return the report, which ends in `stamp`. Raises `InputError`."""
     outline = Outline(snapshot)
     with tables(snapshot) as table:
         sections = findings(outline, table, people)
         sections["transcripts"] = transcripts(outline, table, sections["health"].tables.values())
-    return with_scripts(markup(sections | {"version": version}))
+    return with_scripts(markup(sections | {"version": version}) + stamp)
 
 
 @contextlib.contextmanager

@@ -33,4 +33,4 @@ def write_report(
             return
     from sim_core.report.page import page
 
-    folder.replace(REPORT, page(snapshot, RELEASE, people) + stamp)
+    folder.replace(REPORT, page(snapshot, RELEASE, people, stamp))
