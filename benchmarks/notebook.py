@@ -1,16 +1,20 @@
 """What a modeller meets: Mesa beside `batch_run`, a second run's time, and `until`'s coverage."""
 
 import argparse
+import contextlib
 import itertools
 import json
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from sim_core.analysis.inference import half_width
 from sim_core.experiment.spec import Precision
@@ -18,6 +22,7 @@ from sim_core.rounds.precision import replicates_needed
 
 STEPS = 200
 PROCESSES = 9
+TURN_S = 1.0
 
 _BATCH_RUN = """\
 import mesa
@@ -53,28 +58,73 @@ for seed in range(2):
 """
 
 
-def run_script(text: str) -> tuple[float, str]:
-    """Return the seconds that a script takes in a folder of its own, and what it prints."""
-    with tempfile.TemporaryDirectory() as folder:
-        with open(f"{folder}/study.py", "w") as file:  # noqa: PTH123
-            file.write(text)
-        began = time.perf_counter()
+@contextlib.contextmanager
+def _started(text: str) -> Iterator[subprocess.Popen[str]]:
+    """Give the process of a script, which has a folder of its own and must succeed."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as errors:
+        Path(folder, "study.py").write_text(text)
         command = [sys.executable, "study.py"]
-        done = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True)
-        return time.perf_counter() - began, done.stdout
+        with subprocess.Popen(
+            command, cwd=folder, stdout=subprocess.PIPE, stderr=errors, text=True
+        ) as script:
+            try:
+                yield script
+            finally:
+                _signal_all(script, signal.SIGCONT)
+        if script.returncode:
+            errors.seek(0)
+            raise RuntimeError(errors.read())
+
+
+def _signal_all(script: subprocess.Popen[str], number: signal.Signals) -> None:
+    """Signal a script and all that descends from it, also what starts meanwhile."""
+    done: set[psutil.Process] = set()
+    while script.poll() is None:
+        root = psutil.Process(script.pid)
+        if not (new := {root, *root.children(recursive=True)} - done):
+            return
+        for process in new:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+        done |= new
+
+
+def in_turns(texts: Sequence[str]) -> list[float]:
+    """Return the seconds of each script, which has the machine to itself for `TURN_S` at a time.
+
+    A shared machine's speed changes within a minute by more than the scripts differ.
+    """
+    with contextlib.ExitStack() as stack:
+        seconds = {}
+        for text in texts:
+            _signal_all(script := stack.enter_context(_started(text)), signal.SIGSTOP)
+            seconds[script] = 0.0
+        while left := [script for script in seconds if script.poll() is None]:
+            for script in left:
+                began = time.perf_counter()
+                _signal_all(script, signal.SIGCONT)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    script.wait(TURN_S)
+                _signal_all(script, signal.SIGSTOP)
+                seconds[script] += time.perf_counter() - began
+    return list(seconds.values())
 
 
 def beside_batch_run(replicates: int, repeats: int) -> dict[str, Any]:
     """Return the seconds of the same runs under each, from the start of the script to its end."""
     scripts = [text.format(replicates=replicates, steps=STEPS) for text in (_BATCH_RUN, _SIMSWEEP)]
-    theirs, ours = np.transpose([[run_script(s)[0] for s in scripts] for _ in range(repeats)])
+    theirs, ours = np.transpose([in_turns(scripts) for _ in range(repeats)])
     seconds = {"batch_run_s": theirs.round(1).tolist(), "simsweep_s": ours.round(1).tolist()}
     return seconds | {"median_ratio": float(np.median(ours / theirs))}
 
 
 def second_run() -> dict[str, float]:
     """Return the median seconds of a process's first small sweep, and of its second."""
-    first, second = np.array([run_script(_TWICE)[1].split() for _ in range(PROCESSES)], float).T
+    printed = []
+    for _ in range(PROCESSES):
+        with _started(_TWICE) as script:
+            printed.append(script.communicate()[0].split())
+    first, second = np.array(printed, float).T
     return {
         "first_s": float(np.median(first)),
         "second_s": float(np.median(second)),
