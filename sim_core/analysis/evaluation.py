@@ -77,6 +77,12 @@ def check_query_columns(names: Sequence[str]) -> None:
         raise InputError("its query must give two columns: run_id, and a number.")
 
 
+def check_target_start(outcome: OutcomeSpec, *, starts_later: bool) -> None:
+    """Raise `InputError` if the outcome has a target with step 0, and its metric `starts_later`."""
+    if starts_later and outcome.target and outcome.target[0][0] == 0:
+        raise InputError(f"its target has step 0, and {outcome.of} is recorded only later.")
+
+
 def check_target_reached(outcome: OutcomeSpec, plan: Plan, ends: set[int]) -> None:
     """Raise `InputError` if a function's runs, with these last steps, all miss the target alike.
 
@@ -106,8 +112,7 @@ def _reduced(
                 "Some runs ended early. In outcomes, such a run holds its last value. To say so, "
                 "add `ended_early: hold`, and to leave it out, `ended_early: leave_out`."
             )
-        if outcome.target and outcome.target[0][0] == 0 and series.steps[:1].any():
-            raise InputError(f"its target has step 0, and {outcome.of} is recorded only later.")
+        check_target_start(outcome, starts_later=bool(series.steps[:1].any()))
     known = {name for run in runs for name in view.finals(run)}
     if not (has_any or outcome.values or outcome.of in known):
         raise InputError(f"no run has a metric {brief(outcome.of)}. {suggest(outcome.of, known)}")

@@ -9,7 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sim_core.analysis.answers import questions_of, split_metric
-from sim_core.analysis.evaluation import check_query_columns, check_target_reached, function_of
+from sim_core.analysis.evaluation import (
+    check_query_columns,
+    check_target_reached,
+    check_target_start,
+    function_of,
+)
 from sim_core.analysis.factors import factors_of, find_factor, position_in
 from sim_core.analysis.outcomes import LENGTH
 from sim_core.analysis.respondents import assigned_in, attribute_named, attributes_of
@@ -92,8 +97,7 @@ def check_outcomes(plan: Plan, registry: Registry, also: Sequence[str] = ()) -> 
 def _check_target(plan: Plan, outcome: OutcomeSpec, seen: _Seen) -> None:
     try:
         check_target_reached(outcome, plan, seen.ends)
-        if outcome.target[0][0] == 0 and outcome.of not in seen.at_start:
-            raise InputError(f"its target has step 0, and {outcome.of} is recorded only later.")
+        check_target_start(outcome, starts_later=outcome.of not in seen.at_start)
     except InputError as error:
         raise InputError(f"outcomes.{outcome.name}: {error}") from None
 
@@ -137,9 +141,8 @@ def _metrics(plan: Plan, registry: Registry, wanted: set[str]) -> Iterator[_Seen
     for number, condition in enumerate(some, 1):
         with contextlib.suppress(Exception):  # A plug-in's bug recurs in the runs.
             run = loop.run(runs.played(condition, 0, small=False))
-            modules = run.world.modules
-            seen.at_start.update(run.world.metrics([m for m in modules if m.metrics_from_start]))
-            seen.ends.update(m.last_step for m in modules if isinstance(m, Function))
+            seen.at_start.update(run.world.metrics_at_start())
+            seen.ends.update(m.last_step for m in run.world.modules if isinstance(m, Function))
             while not (run.ended or wanted <= found.keys()) and run.step < MOST_STEPS:
                 found |= dict.fromkeys(loop.run(run.play(run.step + 1)).final_metrics)
                 if number >= len(kinds) and len(plan.conditions) == 1:

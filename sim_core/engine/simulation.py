@@ -116,9 +116,7 @@ class Simulation:
             names = names_by_column(self.world.modules)
             self.recorder.add_agents(self._everyone, list(self.policies.values()), names)
             self._end_lives()
-            if metrics := self.world.metrics(
-                [m for m in self.world.modules if m.metrics_from_start]
-            ):
+            if metrics := self.world.metrics_at_start():
                 self.recorder.add_start(self._everyone, metrics)
             self._draw()
             self.gather()

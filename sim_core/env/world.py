@@ -248,6 +248,10 @@ class World:
                     _add_metric(found, name, value)
         return found
 
+    def metrics_at_start(self) -> Metrics:
+        """Return the metrics of step 0, which only some modules have."""
+        return self.metrics([module for module in self.modules if module.metrics_from_start])
+
     def done(self) -> bool:
         """Return whether any module ends the run."""
         for module in self.modules:  # noqa: SIM110  (a generator would triple its cost)

@@ -67,7 +67,7 @@ class Mesa(WrappedModel):
         self._reporters = self._collector.model_reporters
         self._spares: dict[str, Any] = {}  # Collectors of one reporter each, for `_asked`.
         first = self._newly_collected() or self._asked(self._reporters, lenient=True)
-        self._unchanged = {name: _spelt(value) for name, value in first.items()}
+        self._unchanged = {name: _as_text(value) for name, value in first.items()}
         self._lagging: list[str] = []
         self._note(first)
 
@@ -77,7 +77,7 @@ class Mesa(WrappedModel):
         self._step += 1
         if values := self._newly_collected():
             values |= self._asked(self._lagging)
-            self._find_lagging(values)
+            self._correct_lagging(values)
         else:
             is_last = self._step == self.horizon or self.done()
             values = self._asked(self._reporters if is_last else self._lagging)
@@ -111,16 +111,16 @@ class Mesa(WrappedModel):
         before, self._collected = self._collected, min(map(len, series.values()), default=0)
         return {name: of[-1] for name, of in series.items()} if self._collected > before else {}
 
-    def _find_lagging(self, values: dict[str, Any]) -> None:
+    def _correct_lagging(self, values: dict[str, Any]) -> None:
         """Put right the values that were collected before the step had changed them.
 
         A reporter shows that in the step in which it first changes. Each is judged by itself,
         since a clock has moved even in a model that collects before all else.
         """
         for name, first in list(self._unchanged.items()):
-            if _spelt(values[name]) == first:
+            if _as_text(values[name]) == first:
                 values |= self._asked([name], lenient=True)
-                if _spelt(values[name]) == first:
+                if _as_text(values[name]) == first:
                     continue
                 self._lagging.append(name)
             del self._unchanged[name]
@@ -166,7 +166,7 @@ def is_mesa_model(code: Any) -> bool:
     return isinstance(code, type) and issubclass(code, base)
 
 
-def _spelt(value: Any) -> str:
+def _as_text(value: Any) -> str:
     """Return text that is the same for equal values, even NaN."""
     return repr(number_or_text(value))
 

@@ -21,7 +21,7 @@ from simsweep.cli.output import Result, say
 from simsweep.cli.pages import grid
 from simsweep.cli.running import RunRequest, begin, carry_out, result_of
 
-FEWEST_GUESSED = 5  # In a narrower range, `rate=1` is as likely to stand for 1.0.
+NARROWEST_GUESSED_RANGE = 5  # In a narrower range, `rate=1` is as likely to stand for 1.0.
 
 
 def calibrate_sweep(request: RunRequest, loss: str, given: list[str], runs: int) -> Result:
@@ -98,7 +98,7 @@ def _typed(
     for one, path in zip(ranges, plan.paths, strict=True):
         if is_whole := one.is_whole and path in whole:
             advice = f"To search decimals too, write its ends as {one.low}.0 and {one.high}.0."
-            if not whole[path] and one.high - one.low < FEWEST_GUESSED:
+            if not whole[path] and one.high - one.low < NARROWEST_GUESSED_RANGE:
                 raise InputError(
                     f"--range {one.path}: its default is a whole number, but the range holds few "
                     f"of those. {advice} Otherwise, annotate it as `int`."
