@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from sim_core.env.wrapping import (
@@ -14,6 +14,7 @@ from sim_core.env.wrapping import (
     load,
     number_or_text,
 )
+from sim_core.worlds.mesa_reporters import Reporters
 
 
 class Mesa(WrappedModel):
@@ -60,28 +61,14 @@ class Mesa(WrappedModel):
 
     def setup(self) -> None:
         self._model, self._take_step = _built(load(self.model), self.kwargs, self.take_seed())
-        kind = sys.modules["mesa"].DataCollector
-        collectors = [getattr(self._model, "datacollector", None), *vars(self._model).values()]
-        self._collector = next((one for one in collectors if isinstance(one, kind)), None) or kind()
-        self._step = self._collected = 0
-        self._reporters = self._collector.model_reporters
-        self._spares: dict[str, Any] = {}  # Collectors of one reporter each, for `_asked`.
-        first = self._newly_collected() or self._asked(self._reporters, lenient=True)
-        self._unchanged = {name: _as_text(value) for name, value in first.items()}
-        self._lagging: list[str] = []
-        self._note(first)
+        self._reporters, self._step = Reporters(self._model), 0
+        self._note(self._reporters.first)
 
     def advance(self) -> None:
         if self._model.running:
             self._take_step()
         self._step += 1
-        if values := self._newly_collected():
-            values |= self._asked(self._lagging)
-            self._correct_lagging(values)
-        else:
-            is_last = self._step == self.horizon or self.done()
-            values = self._asked(self._reporters if is_last else self._lagging)
-        self._note(values)
+        self._note(self._reporters.after_step(is_last=self._step == self.horizon or self.done()))
 
     def metrics(self) -> Mapping[str, Any]:
         return self._numbers
@@ -105,55 +92,13 @@ class Mesa(WrappedModel):
             self.advance()
             self.world.sink.recorded.clear()
 
-    def _newly_collected(self) -> dict[str, Any]:
-        """Return the model's own latest row, if it has collected one since the last call."""
-        series = self._collector.model_vars
-        before, self._collected = self._collected, min(map(len, series.values()), default=0)
-        return {name: of[-1] for name, of in series.items()} if self._collected > before else {}
-
-    def _correct_lagging(self, values: dict[str, Any]) -> None:
-        """Put right the values that were collected before the step had changed them.
-
-        A reporter shows that in the step in which it first changes. Each is judged by itself,
-        since a clock has moved even in a model that collects before all else.
-        """
-        for name, first in list(self._unchanged.items()):
-            if _as_text(values[name]) == first:
-                values |= self._asked([name], lenient=True)
-                if _as_text(values[name]) == first:
-                    continue
-                self._lagging.append(name)
-            del self._unchanged[name]
-
-    def _asked(self, names: Iterable[str], *, lenient: bool = False) -> dict[str, Any]:
-        """Return what these reporters say now. With `lenient`, those that fail are left out."""
-        values: dict[str, Any] = {}
-        for name in names:
-            if name not in self._spares:
-                self._spares[name] = sys.modules["mesa"].DataCollector(
-                    {name: self._reporters[name]}
-                )
-            spare = self._spares[name]
-            try:
-                spare.collect(self._model)
-            except Exception:
-                if not lenient:
-                    raise
-            else:
-                values[name] = spare.model_vars[name].pop()
-        return values
-
     def _note(self, values: Mapping[str, Any]) -> None:
         self._numbers = self.numbers_in(values)
         if not self.agent_reporters:
             return
-        by_type = {object: self._collector.agent_reporters, **self._collector.agenttype_reporters}
         rows = [
-            (agent.unique_id, type(agent).__name__, str(name), *number_or_text(reporter(agent)))
-            for agent in self._model.agents
-            for kind, reporters in by_type.items()
-            if isinstance(agent, kind)
-            for name, reporter in reporters.items()
+            (agent.unique_id, type(agent).__name__, name, *number_or_text(value))
+            for agent, name, value in self._reporters.of_agents()
         ]
         if rows:
             columns = zip(self.tables["agents"], zip(*rows, strict=True), strict=True)
@@ -164,11 +109,6 @@ def is_mesa_model(code: Any) -> bool:
     """Return whether `code` is a subclass of `mesa.Model`."""
     base = getattr(sys.modules.get("mesa"), "Model", ())
     return isinstance(code, type) and issubclass(code, base)
-
-
-def _as_text(value: Any) -> str:
-    """Return text that is the same for equal values, even NaN."""
-    return repr(number_or_text(value))
 
 
 def _built(cls: Any, given: dict[str, Any], seed: int) -> tuple[Any, Callable[[], object]]:

@@ -3,6 +3,7 @@ import importlib
 import json
 import random
 
+import numpy as np
 import pytest
 
 import simsweep
@@ -138,6 +139,51 @@ def test_no_reporter_lags_whichever_step_first_changes_it(first, last, at_start,
         "born": [0, 7, 7, 7, 7],
         "year": [2000, 2001, 2002, 2003, 2004],
     }
+
+
+POLLED = """
+import random, mesa, numpy as np
+
+class Polled(mesa.Model):
+    def __init__(self, seed=None):
+        super().__init__(seed=seed)
+        mesa.Agent(self)
+        self.x, self.old = 0, np.random.RandomState(seed)
+        reporters = {
+            "x": "x",
+            "coin": lambda model: int(2 * model.draw()),
+            "poll": lambda model: model.x + model.draw(),
+        }
+        self.datacollector = mesa.DataCollector(reporters, {"noise": lambda _: self.draw()})
+
+    def draw(self):
+        streams = random, np.random, self.random, self.rng, self.old
+        return sum(stream.random() for stream in streams) % 1
+
+    def step(self):
+        FIRST
+        self.x += self.draw()
+        LAST
+"""
+
+
+@pytest.mark.parametrize("collects_first", [False, True])
+def test_reporters_that_draw_give_the_series_of_a_direct_run(collects_first, sweep, tmp_path):
+    first, last = (COLLECT, "") if collects_first else ("", COLLECT)
+    source = POLLED.replace("FIRST", first).replace("LAST", last)
+    (tmp_path / "polled.py").write_text(source)
+    world = {"model": "polled.py:Polled", "agent_reporters": True}
+    swept = sweep({"steps": 8, "replicates": 6, "environment": {"mesa": world}})
+    exec(source, defined := {})
+    for run in swept.rows("runs"):
+        random.seed(seed := run["model_seed"])
+        np.random.seed(seed)
+        model = defined["Polled"](seed)
+        for _ in range(9):
+            model.step()
+        for name, values in model.datacollector.model_vars.items():
+            ours = list(series(swept, name, run["run_id"]).values())
+            assert ours[1:] == (values[1:] if collects_first else values[:-1]), name
 
 
 def test_a_model_that_takes_no_seed_is_seeded_stops_and_replays(sweep, tmp_path):
