@@ -109,10 +109,11 @@ def test_an_agent_of_ones_own_plans_and_reflects_and_resumes_after_a_kill(lab, s
     folder = ROOT / "examples/own-agent"
     text = (folder / "experiment.yaml").read_text().replace("http://127.0.0.1:8080/v1", small_model)
     lab.write(text, planner=(folder / "planner.py").read_text())
+    # So small a model leaves about 1 plan in 20 blank. Of four, one will be usable.
     changes = [
         "steps=2",
         "replicates=1",
-        "agents.subjects={count: 1, policy: planner}",
+        "agents.subjects={count: 2, policy: {type: planner, max_invalid: 1}}",
         "sweep=null",
     ]
     flags = [f"--set={change}" for change in (*changes, "models.default.transport=direct")]
@@ -122,12 +123,15 @@ def test_an_agent_of_ones_own_plans_and_reflects_and_resumes_after_a_kill(lab, s
     running.finish()
     finished = lab.run(*flags).json
     assert {call["purpose"] for call in lab.rows("calls")} == {"plan", "decide", "reflect"}
+    statuses = [decision["status"] for decision in lab.rows("decisions")]
+    assert len(statuses) == 4 > statuses.count("invalid")
     assert finished["new_model_calls"] < finished["model_calls"]
     assert lab.call("replay", "out", "--trust").code == 0
 
 
 def test_an_ultimatum_is_played_and_resumes_after_a_kill_in_mid_conversation(lab, small_model):
-    lab.write(ultimatum(pairs=1, url=small_model), plugin=ULTIMATUM)
+    # About 1 offer in 8 is above 100. Of six, one will be usable.
+    lab.write(ultimatum(pairs=3, url=small_model), plugin=ULTIMATUM)
     flags = ["--set=models.default.max_tokens=120"]
     flags += [f"--set=agents.{group}.policy.max_invalid=1" for group in ("proposers", "responders")]
     running = lab.start(*flags)
