@@ -31,11 +31,8 @@ class Reporters:
         self._reporters = self._collector.model_reporters
         self._spares: dict[str, Any] = {}  # Collectors of one reporter each.
         self.first = self._newly_collected() or self._asked(self._reporters, lenient=True)
+        self._unchanged = {name: _as_text(value) for name, value in self.first.items()}
         self._lagging: list[str] = []
-        self._drawing = [name for name in self.first if self._draws(name)]
-        self._unchanged = {
-            name: _as_text(value) for name, value in self.first.items() if name not in self._drawing
-        }
 
     def after_step(self, *, is_last: bool) -> Row:
         """Return the row of the step that the model has just taken."""
@@ -72,19 +69,19 @@ class Reporters:
         """
         doubtful = [name for name, first in self._unchanged.items() if _as_text(row[name]) == first]
         now = row | self._asked(doubtful, lenient=True)
+        lagged_before = len(self._lagging)
         for name, first in list(self._unchanged.items()):
             if _as_text(now[name]) == first:
                 continue
             del self._unchanged[name]
-            if self._draws(name):  # It may have had nothing to draw from at first.
-                self._drawing.append(name)
-            elif name in doubtful:
+            if name in doubtful and (lagged_before or not self._draws(name)):
                 self._lagging.append(name)
                 row[name] = now[name]
-        if self._lagging:
-            row |= self._asked(self._drawing)
-            self._lagging += self._drawing
-            self._drawing = []
+        if len(self._lagging) > lagged_before:
+            drawing = [name for name in row if name not in self._lagging and self._draws(name)]
+            self._lagging += drawing
+            row |= self._asked(drawing)
+            self._unchanged = {k: v for k, v in self._unchanged.items() if k not in drawing}
 
     def _asked(self, names: Collection[str], *, lenient: bool = False) -> Row:
         """Return what these reporters say now. With `lenient`, those that fail are left out."""
@@ -119,13 +116,13 @@ class _Streams:
     def __init__(self, model: Any) -> None:
         self._access: list[tuple[Callable[[], Any], Callable[[Any], None]]] = [
             (random.getstate, random.setstate),
-            (np.random.get_state, np.random.set_state),
+            (partial(_legacy_state, np.random), np.random.set_state),
         ]
         for one in vars(model).values():
             if isinstance(one, random.Random) and not isinstance(one, random.SystemRandom):
                 self._access.append((one.getstate, one.setstate))
             elif isinstance(one, np.random.RandomState):
-                self._access.append((one.get_state, one.set_state))
+                self._access.append((partial(_legacy_state, one), one.set_state))
             elif isinstance(one, np.random.Generator):
                 state = one.bit_generator, "state"
                 self._access.append((partial(getattr, *state), partial(setattr, *state)))
@@ -142,6 +139,14 @@ class _Streams:
         finally:
             for (_, write), state in zip(self._access, states, strict=True):
                 write(state)
+
+
+def _legacy_state(stream: Any) -> dict[str, Any]:
+    """Return the state of `np.random` or a `RandomState`. NumPy sets a list 20 times sooner."""
+    state: dict[str, Any] = stream.get_state(legacy=False)
+    if state["bit_generator"] == "MT19937":
+        state["state"]["key"] = state["state"]["key"].tolist()
+    return state
 
 
 def _as_text(value: Any) -> str:
