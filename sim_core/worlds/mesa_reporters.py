@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sim_core.env.streams import get_globals, set_globals
 from sim_core.env.wrapping import number_or_text
 
 Row = dict[str, Any]
@@ -115,14 +116,13 @@ class _Streams:
 
     def __init__(self, model: Any) -> None:
         self._access: list[tuple[Callable[[], Any], Callable[[Any], None]]] = [
-            (random.getstate, random.setstate),
-            (partial(_legacy_state, np.random), np.random.set_state),
+            (get_globals, set_globals)
         ]
         for one in vars(model).values():
             if isinstance(one, random.Random) and not isinstance(one, random.SystemRandom):
                 self._access.append((one.getstate, one.setstate))
             elif isinstance(one, np.random.RandomState):
-                self._access.append((partial(_legacy_state, one), one.set_state))
+                self._access.append((partial(one.get_state, legacy=False), one.set_state))
             elif isinstance(one, np.random.Generator):
                 state = one.bit_generator, "state"
                 self._access.append((partial(getattr, *state), partial(setattr, *state)))
@@ -139,14 +139,6 @@ class _Streams:
         finally:
             for (_, write), state in zip(self._access, states, strict=True):
                 write(state)
-
-
-def _legacy_state(stream: Any) -> dict[str, Any]:
-    """Return the state of `np.random` or a `RandomState`. NumPy sets a list 20 times sooner."""
-    state: dict[str, Any] = stream.get_state(legacy=False)
-    if state["bit_generator"] == "MT19937":
-        state["state"]["key"] = state["state"]["key"].tolist()
-    return state
 
 
 def _as_text(value: Any) -> str:
